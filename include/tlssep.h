@@ -1,0 +1,306 @@
+/*
+ * libtlssep: TLS with the keys and the verification outside the program.
+ *
+ * A context stands for one decorator, which does the TLS under the administrator's policy. A
+ * descriptor stands for one verified connection. The caller allocates both.
+ *
+ * The library never prints, exits, raises SIGPIPE, installs a signal handler or starts a thread.
+ * A blocking call carries on after a signal. Times are in milliseconds.
+ *
+ * Threads: any thread may make connections on a context. On one connection, one thread may read
+ * (read, peek, poll) while another writes (write, sendfile, flush, shutdown). Nothing else may run
+ * on a connection during its handshake or its close, nor on a context during its termination.
+ *
+ * Fork: a context works in a child, also after chroot and setuid, with the rights that it had at
+ * init. A connection belongs to the process that made it: in a child, calls on it give
+ * TLSSEP_STATUS_FORKED, and tlssep_close() only frees the child's copy.
+ */
+#ifndef TLSSEP_H
+#define TLSSEP_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define TLSSEP_MAX_NAME_SIZE 256     /* of a peer's name, with its NUL */
+#define TLSSEP_MAX_LANES 64          /* in one process, on one context */
+#define TLSSEP_MAX_CONNECTIONS 16384 /* on one lane */
+
+typedef enum {
+	TLSSEP_STATUS_OK = 0,
+	TLSSEP_STATUS_AGAIN,     /* the call would block: wait on notificationfd and repeat it */
+	TLSSEP_STATUS_TIMEOUT,   /* a time limit ran out */
+	TLSSEP_STATUS_TRUNCATED, /* the stream was cut: the peer did not end it with close_notify */
+	TLSSEP_STATUS_CLOSED, /* nothing more can be written: the peer has gone, or we shut down */
+	TLSSEP_STATUS_UNTRUSTED, /* the peer's certificate is missing or does not satisfy the policy
+	                          */
+	TLSSEP_STATUS_REFUSED,   /* the peer refused us with an alert */
+	TLSSEP_STATUS_PROTOCOL,  /* the peer's TLS is broken, or has nothing in common with ours */
+	TLSSEP_STATUS_NETWORK,   /* tlssep_dial() could not resolve or reach the host */
+	TLSSEP_STATUS_NAME,      /* the program gave something that is no host name or address */
+	TLSSEP_STATUS_CONFIG,    /* a fault in the configuration, or in a CA file that it names */
+	TLSSEP_STATUS_IDENTITY,  /* our own certificate or key is missing or unusable */
+	TLSSEP_STATUS_DENIED,    /* the policy does not grant this to the caller */
+	TLSSEP_STATUS_ISOLATION, /* this needs the setuid decorator or the service, and has neither
+	                          */
+	TLSSEP_STATUS_FILE,      /* a file given to tlssep_sendfile() is unfit, or has shrunk */
+	TLSSEP_STATUS_LIMIT,     /* out of descriptors, memory or connections */
+	TLSSEP_STATUS_DIED,      /* this connection's worker died; new connections get a new one */
+	TLSSEP_STATUS_LOST,    /* the decorator is gone or never started; the context is useless */
+	TLSSEP_STATUS_VERSION, /* the library and the decorator are of different versions */
+	TLSSEP_STATUS_FORKED,  /* the connection belongs to another process */
+	TLSSEP_STATUS_ABSENT,  /* the connection has no such fact */
+	TLSSEP_STATUS_INVALID, /* a bad argument, or a call at the wrong time */
+	TLSSEP_STATUS_SYSTEM   /* any other failure of a system call */
+} tlssep_status_t;
+
+typedef struct {
+	void *opaque;
+} tlssep_context_t;
+
+typedef struct {
+	/*
+	 * For select, poll and epoll, level- or edge-triggered; never read, write or close it.
+	 * Readable exactly when tlssep_read() would not block, and writable exactly when
+	 * tlssep_write() would not. During a handshake it is neither, and then both until a call
+	 * has collected the result.
+	 */
+	int notificationfd;
+	void *opaque;
+} tlssep_desc_t;
+
+/* Errors */
+
+/* A fixed description of a status. */
+const char *tlssep_strerror(tlssep_status_t error);
+
+/*
+ * The cause of the calling thread's last failure, such as "certificate for a.test expired on
+ * 2026-03-01": one line of printable ASCII, valid until that thread's next failure.
+ * TLSSEP_STATUS_AGAIN is no failure and leaves it alone.
+ */
+const char *tlssep_detail(void);
+
+/* Contexts */
+
+/* Zero means the default in every field, here and in tlssep_options_t. */
+typedef struct {
+	const char
+		*profile; /* selects a stanza, and must exist; default: $TLSSEP_PROFILE, or none */
+	unsigned int lanes; /* workers that share this process's connections; default: 1 */
+	void *reserved[6];
+} tlssep_context_options_t;
+
+typedef enum {
+	TLSSEP_MODE_SETUID = 1, /* the decorator runs as the tlssep user */
+	TLSSEP_MODE_SERVICE,    /* the same, behind a socket */
+	TLSSEP_MODE_SAME_USER   /* separate processes, but with the caller's own rights */
+} tlssep_mode_t;
+
+/*
+ * Starts a decorator and has it load the policy. The caller's user, groups, program and profile
+ * at this moment decide for good which stanzas and keys the context can use.
+ */
+tlssep_status_t tlssep_init(tlssep_context_t *context);
+tlssep_status_t tlssep_init_with(tlssep_context_t *context,
+                                 const tlssep_context_options_t *options);
+
+/* Tells how the decorator runs (mode may be NULL), or gives TLSSEP_STATUS_LOST if it is gone. */
+tlssep_status_t tlssep_mode(tlssep_context_t *context, tlssep_mode_t *mode);
+
+/*
+ * Tells whether a server could present the named identity now or, given NULL, each of its
+ * default ones: granted, readable, a matching pair and within its dates.
+ */
+tlssep_status_t tlssep_check_identity(tlssep_context_t *context, const char *identity);
+
+/*
+ * Waits until this process's accepted bytes have been sent, and frees the context. Connections
+ * that are still open are cut as by exit, and still need tlssep_close(). Other processes that
+ * share the context go on. Harmless after a failed init.
+ */
+tlssep_status_t tlssep_terminate(tlssep_context_t *context);
+
+/* Making connections */
+
+enum {
+	TLSSEP_SERVER = 1 << 0,        /* take the server's side */
+	TLSSEP_NONBLOCK = 1 << 1,      /* as if tlssep_setnonblock() had been called */
+	TLSSEP_CLIENT_CERT = 1 << 2,   /* server: demand a verified client certificate */
+	TLSSEP_OPTIONAL_CERT = 1 << 3, /* server: ask for one; admit none, but never a bad one */
+	TLSSEP_NO_SOCKET = 1 << 4      /* the program carries the ciphertext: see tlssep_feed() */
+};
+
+typedef struct {
+	unsigned int flags;
+	unsigned int handshake_timeout; /* default: 30 seconds */
+	const char *expected_name;      /* as for tlssep_connect() and tlssep_accept() */
+	const char *server_name;        /* client: the SNI, "" for none; default: expected_name */
+	const char *alpn;               /* protocols, best first, such as "h2,http/1.1" */
+	const char *identity;           /* the name of one of the stanza's identities */
+	void *reserved[8];
+} tlssep_options_t;
+
+/*
+ * Makes a verified connection over a connected stream socket, as its client. The library owns
+ * the socket from the call on, on failure too; take it out of any epoll set first.
+ *
+ * expected_name is a host name or an IP address, in any letter case, with or without a final
+ * dot, brackets, a zone or a port. name is NULL or a buffer of TLSSEP_MAX_NAME_SIZE bytes, and
+ * receives the verified name in its plain form. After a failure there is nothing to close.
+ */
+tlssep_status_t tlssep_connect(tlssep_context_t *context, int file_descriptor,
+                               const char *expected_name, char *name, tlssep_desc_t *desc);
+
+/*
+ * The same, as the server. Demands a verified client certificate if expected_name or name is
+ * given, or the policy says so. name receives the certificate's first alternative name, or its
+ * common name if it has none. expected_name must be that name or another alternative name.
+ */
+tlssep_status_t tlssep_accept(tlssep_context_t *context, int file_descriptor,
+                              const char *expected_name, char *name, tlssep_desc_t *desc);
+
+/*
+ * Resolves host, connects to the first of its addresses that answers, and verifies it as host.
+ * port is a number or a service name, used unless host has its own ("a.test:8443", "[::1]:443"),
+ * and may then be NULL. options may be NULL. The call blocks, and handshake_timeout covers
+ * connecting too; TLSSEP_NONBLOCK applies afterwards. After a failure there is nothing to close.
+ */
+tlssep_status_t tlssep_dial(tlssep_context_t *context, const char *host, const char *port,
+                            const tlssep_options_t *options, tlssep_desc_t *desc);
+
+/*
+ * Begins a handshake and returns at once, owning the socket like tlssep_connect(). With
+ * TLSSEP_NO_SOCKET, file_descriptor is -1. If it returns OK, desc needs tlssep_close(), whatever
+ * becomes of the handshake; closing early cancels it.
+ */
+tlssep_status_t tlssep_start(tlssep_context_t *context, int file_descriptor,
+                             const tlssep_options_t *options, tlssep_desc_t *desc);
+
+/*
+ * Gives the result of the handshake, waiting for it unless the connection is non-blocking.
+ * The calls that read or write do this first, so no byte ever moves before the peer is verified.
+ */
+tlssep_status_t tlssep_handshake(tlssep_desc_t *desc);
+
+/* Reading and writing */
+
+/*
+ * Reads at least one byte and at most buf_size, which must be positive. After all data has been
+ * read, the end is one of: OK with zero bytes (clean), TLSSEP_STATUS_TRUNCATED,
+ * TLSSEP_STATUS_DIED, or the error that broke the connection. Further reads repeat it.
+ */
+tlssep_status_t tlssep_read(tlssep_desc_t *desc, void *buf, int buf_size, int *num_read);
+
+/* Like tlssep_read(), but the bytes stay to be read again. */
+tlssep_status_t tlssep_peek(tlssep_desc_t *desc, void *buf, int buf_size, int *num_read);
+
+/*
+ * Blocking, takes all the bytes. Non-blocking, takes what fits, like write(2), and gives
+ * TLSSEP_STATUS_AGAIN only if nothing does. bytes_written may be NULL if the connection blocks;
+ * it is set after a time-out or an error too. Bytes that were taken are sent even if the program
+ * exits at once; a failure to send them comes back from a later call.
+ */
+tlssep_status_t tlssep_write(tlssep_desc_t *desc, const void *buf, int buf_size,
+                             int *bytes_written);
+
+/*
+ * Sends length bytes of a regular file from offset, in order with the writes around it. The
+ * decorator reads them; the caller keeps the descriptor, whose position does not move. OK means
+ * that the whole range is taken, AGAIN or TIMEOUT that none is. The connection is not writable
+ * until the range has been read, and a blocking call waits for that. A file that turns out
+ * shorter breaks the connection with TLSSEP_STATUS_FILE.
+ */
+tlssep_status_t tlssep_sendfile(tlssep_desc_t *desc, int file_descriptor, uint64_t offset,
+                                uint64_t length);
+
+/*
+ * Waits until all that was taken has reached the socket. Nothing needs a flush to be sent. After
+ * AGAIN or TIMEOUT the connection is not writable until the flush is complete.
+ */
+tlssep_status_t tlssep_flush(tlssep_desc_t *desc);
+
+/* Ends our half of the stream cleanly, after all that was taken. Reading goes on. Never waits. */
+tlssep_status_t tlssep_shutdown(tlssep_desc_t *desc);
+
+/*
+ * Ends the connection cleanly and frees desc, whatever the result. Blocking, it waits until all
+ * that was taken has reached the socket, and reports any failure to send it, a late refusal
+ * included. Non-blocking, it returns at once and the decorator finishes the job. The connection
+ * is cut if the peer takes nothing for 30 seconds, or when the TLSSEP_CLOSE time limit runs out.
+ * Harmless on a descriptor that failed to connect or is already closed.
+ */
+tlssep_status_t tlssep_close(tlssep_desc_t *desc);
+
+/*
+ * Moves the ciphertext of a TLSSEP_NO_SOCKET connection, which is always non-blocking. Hands the
+ * decorator in_size bytes from the peer (0 for none, TLSSEP_FEED_END once the transport has
+ * ended), waits until it has done all that it can, and collects the bytes for the peer. So call
+ * it after start, write, sendfile and shutdown too. TLSSEP_STATUS_AGAIN means that work is left:
+ * send what was produced, read any plaintext, and call again with the input not yet consumed.
+ * The connection's own errors come from the other calls. For a clean end, shut down and feed
+ * before closing.
+ */
+#define TLSSEP_FEED_END (-1)
+tlssep_status_t tlssep_feed(tlssep_desc_t *desc, const void *in, int in_size, int *consumed,
+                            void *out, int out_size, int *produced);
+
+/* Waiting */
+
+enum { TLSSEP_READ = 1 << 0, TLSSEP_WRITE = 1 << 1, TLSSEP_CLOSE = 1 << 2 };
+
+/* From now on, calls give TLSSEP_STATUS_AGAIN where they would wait. */
+tlssep_status_t tlssep_setnonblock(tlssep_desc_t *desc);
+
+/*
+ * Limits how long each later call of the given kinds waits: TLSSEP_READ (read, peek),
+ * TLSSEP_WRITE (write, sendfile, flush) and TLSSEP_CLOSE, joined with |. -1 is no limit, the
+ * default, and 0 is non-blocking. A connection stays usable after a read or a write times out.
+ */
+tlssep_status_t tlssep_settimeout(tlssep_desc_t *desc, unsigned int calls, int timeout);
+
+/*
+ * Waits until a read would not block (OK), or gives TLSSEP_STATUS_TIMEOUT. A timeout of 0 only
+ * looks, and one above INT_MAX is no limit.
+ */
+tlssep_status_t tlssep_poll(tlssep_desc_t *desc, unsigned int timeout);
+
+/* The same for TLSSEP_READ, TLSSEP_WRITE or both. ready, unless NULL, tells which. -1: no limit. */
+tlssep_status_t tlssep_wait(tlssep_desc_t *desc, unsigned int events, int timeout,
+                            unsigned int *ready);
+
+/* Facts */
+
+typedef enum {
+	TLSSEP_INFO_VERSION,        /* "TLSv1.2" or "TLSv1.3" */
+	TLSSEP_INFO_CIPHER,         /* the IANA name, such as "TLS_AES_128_GCM_SHA256" */
+	TLSSEP_INFO_GROUP,          /* of the key exchange, such as "x25519" */
+	TLSSEP_INFO_ALPN,           /* the agreed protocol */
+	TLSSEP_INFO_SERVER_NAME,    /* the SNI, in lower case */
+	TLSSEP_INFO_PEER_NAME,      /* the verified name */
+	TLSSEP_INFO_METHODS,        /* the methods that passed, such as "ca,self-signed" */
+	TLSSEP_INFO_RESUMED,        /* "yes" or "no" */
+	TLSSEP_INFO_LOCAL_ADDRESS,  /* "127.0.0.1:443" or "[::1]:443" */
+	TLSSEP_INFO_PEER_ADDRESS,   /* the same */
+	TLSSEP_INFO_MODE,           /* "setuid", "service" or "same-user" */
+	TLSSEP_INFO_PEER_CHAIN,     /* bytes: DER certificates end to end as sent, the leaf first */
+	TLSSEP_INFO_CHANNEL_BINDING /* bytes: the 32 of RFC 9266's tls-exporter */
+} tlssep_info_t;
+
+/*
+ * Copies a fact about a connection whose handshake has succeeded, and does not wait. Text ends
+ * with a NUL and fits in TLSSEP_MAX_NAME_SIZE bytes. length, unless NULL, receives the size
+ * without any NUL, also when buf is too small (TLSSEP_STATUS_LIMIT). TLSSEP_STATUS_ABSENT: there
+ * is no such fact, as with no ALPN, no client certificate or a socket that is not IP.
+ */
+tlssep_status_t tlssep_info(tlssep_desc_t *desc, tlssep_info_t fact, void *buf, size_t buf_size,
+                            size_t *length);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

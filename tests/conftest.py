@@ -1,0 +1,175 @@
+"""
+Fixtures for the end-to-end tests: TLSSEP_BUILD=build python3 -m pytest tests
+
+TLSSEP_TEST_DECORATOR replaces the build's decorator, as with one built under a sanitizer.
+"""
+
+import contextlib
+import itertools
+import os
+import re
+import shutil
+import sys
+import types
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("talk")
+
+import scratch  # noqa: E402
+import tlssep  # noqa: E402
+from config import Config  # noqa: E402
+from party import Party  # noqa: E402
+from peers import Syslog  # noqa: E402
+from pki import Certificate  # noqa: E402
+from support import SOURCE, decorator_processes, wait_until  # noqa: E402
+from talk import Link  # noqa: E402
+
+SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|SUMMARY): \w+Sanitizer|: runtime error: ")
+
+
+def pytest_configure():
+    if "TLSSEP_BUILD" not in os.environ:
+        raise pytest.UsageError("set TLSSEP_BUILD to the build directory")
+    for name in ("TLSSEP_CONFIG", "TLSSEP_PROFILE", "TLSSEP_SOCKET", "TLSSEP_DECORATOR"):
+        os.environ.pop(name, None)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(call):
+    """A decorator is nobody's child, so its stderr is all that tells of a sanitizer's finding."""
+    report = (yield).get_result()
+    stderr = dict(report.sections).get(f"Captured stderr {call.when}", "")
+    if SANITIZER_REPORT.search(stderr) and not report.failed:
+        report.outcome = "failed"
+        report.longrepr = "a sanitizer report, from this test or one just before it:\n" + stderr
+
+
+@pytest.fixture(scope="session", autouse=True)
+def decorators_end(tmp_path_factory):
+    """Also keeps the capture open for reports made at exit."""
+    ours = f"{tmp_path_factory.getbasetemp()}/"
+    yield
+    wait_until(lambda: not decorator_processes(ours), "the decorators to end")
+
+
+@pytest.fixture(scope="session")
+def build():
+    """The paths of what was built."""
+    directory = Path(os.environ["TLSSEP_BUILD"]).resolve()
+    built = directory / "decorator/tlssep-decorator"
+    decorator = Path(os.environ.get("TLSSEP_TEST_DECORATOR") or built).resolve()
+    brief = decorator.with_name("tlssep-decorator-brief")
+    return types.SimpleNamespace(
+        directory=directory,
+        library=directory / "lib/libtlssep.so",
+        command=directory / "cli/tlssep",
+        decorator=decorator,
+        brief_decorator=brief if brief.exists() else built.with_name(brief.name),
+    )
+
+
+@pytest.fixture(scope="session")
+def ca(tmp_path_factory):
+    """A root: ca.issue("a.test") gives a leaf. See pki.Certificate."""
+    return Certificate.root(tmp_path_factory.mktemp("pki"))
+
+
+@pytest.fixture(scope="session")
+def other_ca(ca):
+    return Certificate.root(ca.directory, "Other root")
+
+
+@pytest.fixture(scope="session")
+def leaf(ca):
+    """A server certificate for a.test, localhost and the loopback addresses."""
+    return ca.issue("a.test", "localhost", "127.0.0.1", "::1")
+
+
+@pytest.fixture(params=["1.2", "1.3"])
+def version(request):
+    return request.param
+
+
+@pytest.fixture
+def cleanup():
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def link(cleanup):
+    return cleanup.enter_context(contextlib.closing(Link()))
+
+
+@pytest.fixture
+def syslog(cleanup):
+    return cleanup.enter_context(contextlib.closing(Syslog()))
+
+
+@pytest.fixture
+def configure(build, syslog, tmp_path):
+    """configure(capath=...) writes a new config.Config, whose env is for programs to run with."""
+    numbers = itertools.count(1)
+
+    def configure(text="", brief=False, **settings):
+        path = tmp_path / f"tlssep-{next(numbers)}.cfg"
+        decorator = build.brief_decorator if brief else build.decorator
+        return Config(path, syslog, decorator).write(text, **settings)
+
+    return configure
+
+
+@pytest.fixture
+def init(build, cleanup, configure):
+    """init(capath=...) or init(config) gives a tlssep.Context, with its Config as .config."""
+    tlssep.load(build.library)
+
+    def init(config=None, profile=None, lanes=0, **settings):
+        config = config or configure(**settings)
+        context = tlssep.Context(config.env, profile, lanes)
+        context.config = config
+        cleanup.callback(context.terminate)
+        return context
+
+    return init
+
+
+@pytest.fixture
+def party(build, cleanup):
+    """party(config) gives a party.Party. program is where to put its executable."""
+
+    def party(config, profile=None, program=None):
+        if program and not program.exists():
+            shutil.copy(sys.executable, program)
+        command = [program or sys.executable, "-BS", SOURCE / "tests/party.py", build.library]
+        started = Party(command, os.environ | config.env, profile)
+        return cleanup.enter_context(contextlib.closing(started))
+
+    return party
+
+
+@pytest.fixture(scope="session")
+def shared_tmp(tmp_path_factory):
+    """A directory that all the processes of one pytest-xdist run share."""
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+
+@pytest.fixture(scope="session")
+def session_install(shared_tmp):
+    try:
+        install = scratch.Install()
+    except scratch.Unavailable as reason:
+        pytest.skip(str(reason))
+    with contextlib.closing(install):
+        install.install(scratch.build(shared_tmp / "scratch-build", scratch.PREFIX))
+        yield install
+
+
+@pytest.fixture
+def install(session_install):
+    """A scratch.Install with no configuration. Undo any change outside its SYSCONFDIR."""
+    yield session_install
+    session_install.reset()

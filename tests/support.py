@@ -1,0 +1,57 @@
+"""Waiting, running programs, and finding a decorator's processes."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+SOURCE = Path(__file__).resolve().parent.parent
+PATIENCE = 30  # seconds; only a failing test waits this long
+LONG = os.environ.get("TLSSEP_TEST_LONG") == "1"
+
+
+def wait_until(condition, what, patience=PATIENCE):
+    """Gives the first true value of condition()."""
+    deadline = time.monotonic() + patience
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.02)
+    return value
+
+
+def run(*command, env=None, input=b"", check=True, timeout=4 * PATIENCE, cwd=None):
+    """Runs a program with env added to ours. Its stderr is repeated, for sanitizer reports."""
+    result = subprocess.run(
+        [str(word) for word in command],
+        env=os.environ | {name: str(value) for name, value in (env or {}).items()},
+        input=input,
+        capture_output=True,
+        check=False,
+        timeout=timeout,
+        cwd=cwd,
+    )
+    sys.stderr.write(result.stderr.decode(errors="replace"))
+    if check:
+        output = result.stdout[-4000:].decode(errors="replace")
+        assert result.returncode == 0, f"{command} exited with {result.returncode}:\n{output}"
+    return result
+
+
+def replace(path, data):
+    """Changes a file in one step, as a careful administrator does."""
+    fresh = path.with_name(path.name + ".new")
+    fresh.write_bytes(data.encode() if isinstance(data, str) else data)
+    fresh.replace(path)
+
+
+def decorator_processes(marker, role=""):
+    """The ids of the processes called tlssep-ROLE whose command line holds marker, a path."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            named = (process / "comm").read_bytes().startswith(f"tlssep-{role}".encode())
+            if named and os.fsencode(marker) in (process / "cmdline").read_bytes():
+                found.append(int(process.name))
+    return found

@@ -1,0 +1,215 @@
+"""Runs a plan, and samples the CPU time and memory of all the processes that it starts."""
+
+import ctypes
+import os
+import re
+import statistics
+import subprocess
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from plan import GROUP, SUITE_13, Command, Plan, Tunnel
+from rows import Row
+
+PR_SET_CHILD_SUBREAPER = 36
+TIME_LIMIT = 120  # seconds for one process
+SETTLE = 2  # seconds after their last byte that connections count as idle
+WATCH = 1  # seconds for which their CPU time is then measured
+
+Process = subprocess.Popen[str]
+
+
+class Failure(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Per byte, request or connection. For idle rows: bytes, and the share of a core for all."""
+
+    cost: float  # seconds
+    cpu: float | None
+    resumed: float | None = None
+
+
+def adopt_orphans() -> None:
+    """A decorator detaches. This keeps it among our descendants, where it can be found."""
+    if ctypes.CDLL(None, use_errno=True).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) != 0:
+        raise OSError(ctypes.get_errno(), "PR_SET_CHILD_SUBREAPER")
+
+
+def reap_orphans(patience: float) -> None:
+    deadline = time.monotonic() + patience
+    with suppress(ChildProcessError):
+        while (pid := os.waitpid(-1, os.WNOHANG)[0]) or time.monotonic() < deadline:
+            if not pid:
+                time.sleep(0.01)
+
+
+def descendants() -> set[int]:
+    parents = {}
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):
+            parents[int(stat.parent.name)] = int(stat.read_bytes().rpartition(b")")[2].split()[1])
+    found: set[int] = set()
+    generation = {os.getpid()}
+    while generation := {pid for pid, parent in parents.items() if parent in generation}:
+        found |= generation
+    return found
+
+
+def cpu_times(pids: set[int]) -> dict[int, float]:
+    """By the clocks that clock_getcpuclockid(3) names: exact, and with threads that have ended."""
+    times = {}
+    for pid in pids:
+        with suppress(OSError):
+            times[pid] = time.clock_gettime(~pid << 3 | 2)
+    return times
+
+
+def cpu_since(before: dict[int, float], pids: set[int]) -> float:
+    return sum(now - before.get(pid, 0) for pid, now in cpu_times(pids).items())
+
+
+def memory(pids: set[int]) -> int:
+    """Proportional set size plus page tables, in bytes."""
+    total = 0
+    for pid in pids:
+        with suppress(FileNotFoundError, ProcessLookupError):
+            text = "".join(Path(f"/proc/{pid}/{f}").read_text() for f in ("smaps_rollup", "status"))
+            total += sum(map(int, re.findall(r"^(?:Pss|VmPTE):\s+(\d+) kB", text, re.MULTILINE)))
+    return total * 1024
+
+
+@contextmanager
+def running(command: Command) -> Iterator[Process]:
+    """Linux may share the cores out by session. A decorator has its own, so everything gets one."""
+    inherited = {name: value for name, value in os.environ.items() if "TLSSEP_" not in name}
+    with subprocess.Popen(
+        command.argv,
+        env=inherited | command.environment,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    ) as process:
+        watchdog = threading.Timer(TIME_LIMIT, process.kill)
+        watchdog.start()
+        try:
+            yield process
+        finally:
+            watchdog.cancel()
+            process.kill()
+
+
+def expect(process: Process, word: str) -> dict[str, float]:
+    assert process.stdout
+    words = process.stdout.readline().split()
+    if words[:1] != [word]:
+        raise Failure(f"a process ended with status {process.wait()} before it was {word}")
+    return {name: float(value) for name, value in (each.split("=") for each in words[1:])}
+
+
+def release(process: Process) -> None:
+    assert process.stdin
+    with suppress(BrokenPipeError):
+        os.write(process.stdin.fileno(), b"\n")
+
+
+def finish(process: Process) -> None:
+    release(process)
+    if process.wait() != 0:
+        raise Failure(f"a process ended with status {process.returncode}")
+
+
+def await_tunnel(tunnel: Tunnel, process: Process) -> None:
+    while not tunnel.pid_file.exists():
+        if process.poll() is not None:
+            raise Failure(f"stunnel ended with status {process.returncode}")
+        time.sleep(0.005)
+
+
+def check_tunnel(tunnel: Tunnel, row: Row) -> int:
+    """What workloads.c checks for the other contestants. Returns the resumed handshakes."""
+    log = tunnel.log.read_text()
+    terms = set(re.findall(r"(?:ciphersuite|temporary key): (\w+)", log))
+    resumed = log.count("previous session reused")
+    if terms != {SUITE_13, GROUP}:
+        raise Failure(f"unequal terms: stunnel used {sorted(terms)}")
+    if resumed and row.has("fresh"):
+        raise Failure("a handshake that should be full was resumed")
+    return resumed
+
+
+def time_work(plan: Plan, row: Row, others: set[int]) -> Sample:
+    with running(plan.client) as client:
+        expect(client, "ready")
+        before = cpu_times(descendants() - others)
+        release(client)
+        done = expect(client, "done")
+        cpu = cpu_since(before, descendants() - others)
+        finish(client)
+    units = row.number("count") * row.number("threads")
+    units *= row.number("size") if row.workload == "stream" else 1
+    resumed = max([done["resumed"], *(check_tunnel(tunnel, row) for tunnel in plan.tunnels)])
+    return Sample(
+        done["seconds"] / units,
+        None if row.workload == "contexts" else cpu / units,  # those decorators are gone by now
+        resumed / units if row.workload == "connects" else None,
+    )
+
+
+def time_processes(plan: Plan, row: Row, others: set[int]) -> Sample:
+    """Times whole client processes. Of several, the first only warms the server up."""
+    times, cpus = [], []
+    for _ in range(row.number("runs")):
+        before = cpu_times(descendants() - others)
+        began = time.monotonic()
+        with running(plan.client) as client:
+            done = expect(client, "done")
+            times.append(done["clock"] - began)
+            cpus.append(cpu_since(before, descendants() - others) + done["reaped"])
+            finish(client)
+    return Sample(statistics.median(times[1:] or times), statistics.median(cpus[1:] or cpus))
+
+
+def weigh_idle(plan: Plan, row: Row, others: set[int]) -> Sample:
+    """Counts everything but the client program, which is plain OpenSSL unless overridden."""
+    with running(plan.client) as client:
+        expect(client, "ready")
+        others = others | {client.pid}
+        empty = memory(descendants() - others)
+        release(client)
+        expect(client, "done")
+        time.sleep(SETTLE)
+        pids = descendants() - others
+        before = cpu_times(pids)
+        time.sleep(WATCH)
+        cpu = cpu_since(before, pids)
+        full = memory(pids)
+        finish(client)
+    for tunnel in plan.tunnels:
+        check_tunnel(tunnel, row)
+    return Sample((full - empty) / row.number("connections"), cpu / WATCH)
+
+
+def measure(plan: Plan, row: Row) -> Sample:
+    idle = row.workload == "idle"
+    reap_orphans(5 if idle else 0)  # One that ended later would change the shares of shared pages.
+    with ExitStack() as stack:
+        busy_loop = Command(["sh", "-c", "while kill -0 $PPID; do :; done"], {})
+        for _ in os.sched_getaffinity(0) if row.busy else ():
+            stack.enter_context(running(busy_loop))
+        others = descendants()
+        server = stack.enter_context(running(plan.server))
+        expect(server, "listening")
+        for tunnel in plan.tunnels:
+            await_tunnel(tunnel, stack.enter_context(running(tunnel.command)))
+        method = weigh_idle if idle else time_processes if row.has("cold") else time_work
+        sample = method(plan, row, others)
+        finish(server)
+    return sample

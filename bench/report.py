@@ -1,0 +1,165 @@
+"""The results as Markdown tables and an SVG chart."""
+
+import math
+import statistics
+from collections.abc import Iterable
+from html import escape
+
+from measure import Sample
+from rows import LABELS, Goal, Row
+
+Results = dict[tuple[str, str], list[Sample]]  # by row name and contestant
+
+
+def figure(value: float) -> str:
+    """Three significant digits, never with an exponent."""
+    return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value))))}f}" if value else "0"
+
+
+def cost(results: Results, row: str, contestant: str) -> float | None:
+    samples = results.get((row, contestant))
+    return statistics.median(sample.cost for sample in samples) if samples else None
+
+
+def divide(a: float | None, b: float | None) -> float | None:
+    return a / b if a is not None and b is not None and b > 0 else None
+
+
+def ratio(results: Results, row: str, contestant: str, other: str = "openssl") -> float | None:
+    """Higher is better, for memory too."""
+    return divide(cost(results, row, other), cost(results, row, contestant))
+
+
+def median_cpu(samples: list[Sample]) -> float | None:
+    times = [sample.cpu for sample in samples if sample.cpu is not None]
+    return statistics.median(times) if times else None
+
+
+def show_cost(row: Row, value: float | None) -> str:
+    if value is None:
+        return ""
+    if row.unit == "MB/s":
+        return f"{figure(1e-6 / value)} MB/s"
+    return f"{figure(value * {'KB': 1e-3, 'ms': 1e3, 'µs': 1e6}[row.unit])} {row.unit}"
+
+
+def show_cpu(row: Row, value: float | None) -> str:
+    if value is None:
+        return ""
+    if row.unit == "MB/s":
+        return f"{figure(value * 1e9)} ns/byte"
+    return f"{value:.2%} of a core" if row.unit == "KB" else show_cost(row, value)
+
+
+def show_ratio(value: float | None) -> str:
+    return "" if value is None else f"{value:.2f}x"
+
+
+def show_goal(results: Results, row: Row, goal: Goal) -> str:
+    match goal.kind:
+        case "speed":
+            value, what = ratio(results, row.name, "tlssep", goal.other), f"x {LABELS[goal.other]}"
+        case "growth":
+            value = divide(cost(results, row.name, "tlssep"), cost(results, goal.other, "tlssep"))
+            what = f"x the cost in `{goal.other}`"
+        case "keeps":
+            value = divide(ratio(results, row.name, "tlssep"), ratio(results, goal.other, "tlssep"))
+            what = f"x the ratio in `{goal.other}`"
+        case "memory":
+            value, what = divide(cost(results, row.name, "tlssep"), 1000), " KB"
+        case "cpu":
+            value = divide(median_cpu(results.get((row.name, "tlssep"), [])), 0.01)
+            what = "% of a core"
+    if goal.limit is None:
+        return "" if value is None else f"{value:.2f}{what}"
+    at_least = goal.kind in ("speed", "keeps")
+    target = f"{'≥' if at_least else '≤'} {goal.limit:g}{what}"
+    if value is None:
+        return f"{target}: not measured"
+    met = value >= goal.limit if at_least else value <= goal.limit
+    return f"{target}: {'met' if met else '**missed**'} ({value:.2f})"
+
+
+def table(head: list[str], lines: Iterable[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(line)} |" for line in (head, ["---"] * len(head), *lines))
+
+
+def summary(rows: list[Row], results: Results) -> str:
+    return table(
+        ["Row", "Workload", LABELS["tlssep"], LABELS["openssl"], "Ratio", "Target"],
+        (
+            [
+                f"`{row.name}`",
+                row.title,
+                show_cost(row, cost(results, row.name, "tlssep")),
+                show_cost(row, cost(results, row.name, "openssl")),
+                show_ratio(ratio(results, row.name, "tlssep")),
+                "; ".join(show_goal(results, row, goal) for goal in row.goals),
+            ]
+            for row in rows
+        ),
+    )
+
+
+def detail(row: Row, contestant: str, results: Results) -> list[str]:
+    samples = results[row.name, contestant]
+    costs = [sample.cost for sample in samples]
+    spread = divide(max(costs) - min(costs), statistics.median(costs)) if len(costs) > 1 else None
+    resumed = [sample.resumed for sample in samples if sample.resumed is not None]
+    return [
+        f"`{row.name}`",
+        LABELS[contestant],
+        show_cost(row, statistics.median(costs)),
+        "" if spread is None else f"{spread:.0%} of {len(costs)} runs",
+        show_cpu(row, median_cpu(samples)),
+        f"{statistics.mean(resumed):.0%}" if resumed else "",
+        show_ratio(ratio(results, row.name, contestant)),
+    ]
+
+
+def markdown(rows: list[Row], results: Results) -> str:
+    details = table(
+        ["Row", "Contestant", "Median", "Spread", "CPU", "Resumed", "Ratio"],
+        (detail(row, who, results) for row in rows for who in LABELS if (row.name, who) in results),
+    )
+    return f"""{summary(rows, results)}
+
+{details}
+
+Ratio: of the medians, against plain OpenSSL; higher is better. Spread: slowest minus fastest run,
+over the median. CPU: of all processes at both ends, for one byte, request or connection; in idle
+rows, of the server's processes for all their connections. Memory: proportional set size plus page
+tables, without the kernel's socket buffers. Where a row names one end, the other is plain OpenSSL.
+"""
+
+
+def chart(rows: list[Row], results: Results) -> str:
+    """libtlssep's ratios as bars from 1x on a logarithmic axis, with a tick at each target."""
+    bars = [(row, value) for row in rows if (value := ratio(results, row.name, "tlssep"))]
+    one, step, top = 560, 22, 50
+    bottom = top + step * len(bars)
+
+    def x(value: float) -> int:
+        return one + round(55 * math.log2(min(max(value, 1 / 4), 32)))
+
+    def text(left: int, y: int, anchor: str, words: str) -> str:
+        return f'<text x="{left}" y="{y}" text-anchor="{anchor}">{escape(words)}</text>'
+
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 900 {bottom + 10}"'
+        ' font-family="sans-serif" font-size="12">',
+        '<rect width="100%" height="100%" fill="white"/>',
+        text(450, 18, "middle", "libtlssep against plain OpenSSL: right is better, | is a target"),
+    ]
+    for mark in (0.25, 0.5, 1, 2, 4, 8, 16, 32):
+        parts.append(f'<path d="M{x(mark)} {top}V{bottom}" stroke="#ddd"/>')
+        parts.append(text(x(mark), top - 6, "middle", f"{mark:g}x"))
+    for y, (row, value) in zip(range(top + step // 2, bottom, step), bars, strict=True):
+        colour = "#2b7bba" if value >= 1 else "#d9822b"
+        parts.append(text(x(0) - 10, y + 4, "end", row.title))
+        parts.append(f'<path d="M{one} {y}H{x(value)}" stroke="{colour}" stroke-width="14"/>')
+        parts.append(text(890, y + 4, "end", show_ratio(value)))
+        for goal in row.goals:
+            if goal.kind == "speed" and goal.other == "openssl" and goal.limit:
+                parts.append(f'<path d="M{x(goal.limit)} {y - 9}v18" stroke="black"/>')
+    return "\n".join([*parts, "</svg>\n"])

@@ -1,0 +1,206 @@
+"""What is measured, among whom, and against which targets. bench.h explains the settings."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+KIB, MIB, MB = 1 << 10, 1 << 20, 10**6
+
+LABELS = {
+    "tlssep": "libtlssep",
+    "openssl": "plain OpenSSL",
+    "tuned": "tuned OpenSSL",
+    "libtls": "LibreTLS (libtls on OpenSSL)",
+    "stunnel": "stunnel",
+    "tcp": "bare TCP",
+}
+ALL = tuple(LABELS)
+TLS = ALL[:-1]
+LIBRARIES = ALL[:-2]
+PAIR = ALL[:2]
+ALONE = ALL[:1]
+
+End = Literal["server", "client"]
+ENDS: tuple[End, End] = ("server", "client")
+
+
+@dataclass(frozen=True)
+class Goal:
+    """A target for libtlssep.
+
+    speed:  at least `limit` times as fast as the contestant `other`
+    growth: a cost of at most `limit` times that in the row `other`
+    keeps:  a ratio to plain OpenSSL of at least `limit` times that in the row `other`
+    memory: at most `limit` KB
+    cpu:    at most `limit` percent of a core
+    A goal without a limit is only shown.
+    """
+
+    kind: Literal["speed", "growth", "keeps", "memory", "cpu"]
+    limit: float | None
+    other: str = "openssl"
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    title: str
+    workload: str
+    settings: dict[str, int | str]
+    goals: tuple[Goal, ...] = ()
+    ends: End | Literal["both"] = "both"  # any other end is plain OpenSSL
+    contestants: tuple[str, ...] = ALL
+    key: Literal["ecdsa", "rsa"] = "ecdsa"
+    system_trust: bool = False
+    identities: int = 0
+    stanzas: int = 0
+    busy: bool = False  # with a busy loop for each core
+    max_rounds: int | None = None
+
+    def number(self, setting: str) -> int:
+        return int(self.settings.get(setting, 1))
+
+    def has(self, switch: str) -> bool:
+        return bool(self.settings.get(switch))
+
+    def scaled(self, scale: float) -> "Row":
+        sizes = {
+            name: max(1, round(self.number(name) * scale))
+            for name in ("count", "connections")
+            if self.number(name) > 1
+        }
+        return replace(self, settings={**self.settings, **sizes})
+
+    @property
+    def unit(self) -> str:
+        if self.has("cold"):
+            return "ms"
+        return {"stream": "MB/s", "idle": "KB"}.get(self.workload, "µs")
+
+
+def speed(limit: float, stunnel: float | None = None) -> tuple[Goal, ...]:
+    return (Goal("speed", limit),) + ((Goal("speed", stunnel, "stunnel"),) if stunnel else ())
+
+
+def stream(size: int, total: int, **more: int | str) -> dict[str, int | str]:
+    return {"size": size, "count": total // size, **more}
+
+
+def requests(connections: int, count: int, wait: str = "epoll") -> dict[str, int | str]:
+    return {"size": 256, "connections": connections, "count": count, "wait": wait}
+
+
+def in_bytes(size: int) -> str:
+    for unit, name in ((MIB, "MiB"), (KIB, "KiB")):
+        if size % unit == 0:
+            return f"{size // unit} {name}"
+    return f"{size:,} B"
+
+
+BULK = stream(16 * KIB, 400 * MIB)
+SMALL = stream(256, 64 * MIB)
+TRIP: dict[str, int | str] = {"size": 64, "count": 10_000}
+FULL: dict[str, int | str] = {"count": 200, "fresh": 1}
+REPEAT: dict[str, int | str] = {"count": 200}
+LAUNCH: dict[str, int | str] = {"cold": 1, "runs": 6}
+IDLE = (Goal("memory", 48), Goal("cpu", 0.1))  # "no CPU", with room for a last tidying up
+KEYS: dict[Literal["ecdsa", "rsa"], str] = {"ecdsa": "ECDSA P-256", "rsa": "RSA-2048"}
+
+# fmt: off
+TARGETS = [
+    Row("bulk", "Bulk, both ends", "stream", BULK, speed(1.1, stunnel=2)),
+    Row("bulk-send", "Bulk, sending only", "stream", BULK, speed(1.4), "server", TLS),
+    Row("bulk-receive", "Bulk, receiving only", "stream", BULK, speed(1), "client", TLS),
+    Row("file", "Sending a file", "stream", stream(64 * MIB, 384 * MIB, send="file"),
+        speed(1.5), "server", TLS),
+    Row("small", "256-byte writes, both ends", "stream", SMALL, speed(10, stunnel=10)),
+    Row("small-receive", "Receiving a plain peer's 256-byte records", "stream",
+        stream(256, 32 * MIB), speed(0.95), "client", TLS),
+    Row("trip", "64-byte round trip, both ends", "requests", TRIP, speed(0.77, stunnel=2)),
+    Row("requests", "Requests over 1,000 busy connections, server side", "requests",
+        requests(1000, 30_000), speed(0.9), "server", TLS, max_rounds=3),
+    *(Row(f"full-{key}-server", f"Full handshakes, {title}, server side", "connects", FULL,
+          speed(0.9), "server", TLS, key) for key, title in KEYS.items()),
+    *(Row(f"full-{key}", f"Full handshakes, {title}, both ends", "connects", FULL,
+          speed(0.9), key=key) for key, title in KEYS.items()),
+    Row("repeat-client", "Repeat connections, RSA-2048, as client", "connects", REPEAT,
+        speed(2), "client", TLS, "rsa"),
+    Row("repeat", "Repeat connections, RSA-2048, both ends", "connects", REPEAT,
+        speed(1.7), key="rsa"),
+    Row("verdict", "Process start to first verdict, system trust store", "connects", LAUNCH,
+        speed(3), "client", LIBRARIES, system_trust=True),
+
+    Row("paper-connects", "Paper, Table 2a: serial connections for one byte", "connects", FULL,
+        (), "client", TLS, "rsa"),
+    *(Row(f"paper-{size}", f"Paper, Table 2b: a process downloads {size:,} MB", "stream",
+          stream(MB, size * MB, read=MIB, cold=1, runs=runs), (), "client", LIBRARIES, "rsa")
+      for size, runs in ((10, 4), (100, 1), (1000, 1))),
+
+    Row("idle-800", "Idle server connection, one of 800, after 256 bytes each way", "idle",
+        {"size": 256, "connections": 800}, IDLE, "server", TLS, max_rounds=1),
+    Row("idle-8000", "Idle server connection, one of 8,000, after 256 bytes each way", "idle",
+        {"size": 256, "connections": 8000}, (*IDLE, Goal("growth", 1.25, "idle-800")),
+        "server", PAIR, max_rounds=1),
+    Row("idle-bulk", "Idle server connection, one of 400, after 1 MiB each way", "idle",
+        {"size": MIB, "connections": 400}, IDLE, "server", TLS, max_rounds=1),
+    Row("requests-800", "Requests over 800 busy connections, server side", "requests",
+        requests(800, 40_000), (), "server", PAIR, max_rounds=3),
+    Row("requests-8000", "Requests over 8,000 busy connections, server side", "requests",
+        requests(8000, 40_000), (Goal("growth", 1.25, "requests-800"),), "server", PAIR,
+        max_rounds=3),
+
+    Row("busy-bulk", "Bulk, both ends, every core taken", "stream", BULK,
+        (Goal("keeps", 1, "bulk"),), contestants=PAIR, busy=True),
+    Row("busy-trip", "64-byte round trip, both ends, every core taken", "requests",
+        TRIP | {"count": 5000}, (Goal("keeps", 1, "trip"),), contestants=PAIR, busy=True),
+
+    Row("start", "Process start to first byte, one CA", "connects", LAUNCH, (), "client", PAIR),
+    Row("start-identities", "The same, with 1,000 identities", "connects", LAUNCH,
+        (Goal("growth", None, "start"),), "client", ALONE, identities=1000),
+    *(Row(f"start-{count}", f"The same, with {count:,} stanzas", "connects", LAUNCH,
+          (Goal("growth", None, "start"),), "client", ALONE, stanzas=count)
+      for count in (400, 4000)),
+]
+
+# Plain OpenSSL has nothing for feed, dial and lanes, and does the same work on its own sockets.
+SWEEP = [replace(row, contestants=PAIR, max_rounds=3) for row in (
+    *(Row(f"write-{size}", f"tlssep_write of {in_bytes(size)}", "stream",
+          stream(size, min(size * 100_000, 256 * MIB)))
+      for size in (1, 16, 256, 4 * KIB, 16 * KIB, 16 * KIB + 1, 64 * KIB, MIB, 16 * MIB)),
+    *(Row(f"read-{size}", f"tlssep_read of {in_bytes(size)}", "stream",
+          stream(16 * KIB, min(size * MIB, 256 * MIB), read=size))
+      for size in (1, 256, 4 * KIB, MIB)),
+    *(Row(f"peek-{size}", f"tlssep_peek and tlssep_read of {in_bytes(size)}", "stream",
+          stream(16 * KIB, min(size * MIB, 256 * MIB), read=size, peek=1))
+      for size in (16, 16 * KIB)),
+    *(Row(f"nonblock-{size}", f"Non-blocking writes of {in_bytes(size)} and reads, poll", "stream",
+          stream(size, min(size * 100_000, 256 * MIB), nonblock=1)) for size in (256, 16 * KIB)),
+    *(Row(f"flush-{size}", f"tlssep_write of {in_bytes(size)} and tlssep_flush", "stream",
+          stream(size, size * 10_000, send="flush")) for size in (256, 16 * KIB)),
+    *(Row(f"sendfile-{size}", f"tlssep_sendfile of {in_bytes(size)}", "stream",
+          stream(size, min(size * 10_000, 256 * MIB), send="file"))
+      for size in (KIB, 64 * KIB, 16 * MIB)),
+    Row("feed-bulk", "tlssep_feed, 16 KiB writes", "stream", stream(16 * KIB, 128 * MIB, feed=1)),
+    Row("feed-trip", "tlssep_feed, round trip", "requests", TRIP | {"count": 3000, "feed": 1}),
+    Row("feed-full", "tlssep_feed, full handshakes", "connects", FULL | {"feed": 1}),
+    Row("info", "tlssep_info, four facts", "facts", {"count": 100_000}, ends="client"),
+    Row("dial", "tlssep_dial, repeat connections", "connects", REPEAT | {"dial": 1}, ends="client"),
+    Row("init", "tlssep_init and tlssep_terminate", "contexts", {"count": 50}, ends="client"),
+    *(Row(f"wait-{wait}", f"Round trip, {title}", "requests", requests(1, 5000, wait))
+      for wait, title in (("block", "blocking"), ("library", "tlssep_poll"),
+                          ("select", "select"), ("epoll", "epoll"))),
+    *(Row(f"{wait}-{count}", f"Requests over {count} connections, {wait}", "requests",
+          requests(count, 20_000, wait)) for wait in ("select", "epoll") for count in (10, 100)),
+    *(Row(f"tls1{minor}-{name}-{end}", f"TLS 1.{minor}, {name}, {end} side", workload,
+          settings | {"tls12": int(minor == 2)}, ends=end)
+      for name, workload, settings in (("bulk", "stream", BULK), ("full", "connects", FULL),
+                                       ("repeat", "connects", REPEAT))
+      for end in ENDS for minor in (2, 3)
+      if (name, end) != ("repeat", "server")),  # a plain client never resumes
+    *(Row(f"threads-{name}-{lanes}", f"Four threads, {name}, lanes: {lanes}", workload,
+          settings | {"threads": 4, "lanes": lanes})
+      for name, workload, settings in (("bulk", "stream", stream(16 * KIB, 64 * MIB)),
+                                       ("trip", "requests", TRIP | {"count": 3000}),
+                                       ("full", "connects", FULL | {"count": 50}))
+      for lanes in (1, 2, 4)),
+)]
+# fmt: on

@@ -1,0 +1,158 @@
+"""Measures libtlssep against other ways to do TLS, in turns, and prints Markdown tables."""
+
+import argparse
+import json
+import os
+import re
+import resource
+import signal
+import subprocess
+import sys
+import tempfile
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import report
+from measure import Failure, adopt_orphans, measure, reap_orphans
+from plan import GROUP, SUITE_13, as_script, make_plan, program_of
+from rows import ALL, ENDS, SWEEP, TARGETS, TLS, End, Row
+
+SOURCE = Path(__file__).resolve().parent.parent
+BUILD = SOURCE / "build/bench"
+
+
+def parse_options() -> tuple[argparse.Namespace, list[Row]]:
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    add = parser.add_argument
+    add("rows", nargs="*", metavar="ROW", help="names or patterns, such as bulk or 'full-*'")
+    add("--sweep", action="store_true", help="time each call, in place of the rows with targets")
+    add("--list", action="store_true", help="only list the rows")
+    add("--contestants", default=",".join(ALL), metavar="A,B", help="default: %(default)s")
+    add("--server", choices=TLS, help="use this server with every contestant")
+    add("--client", choices=TLS, help="use this client with every contestant")
+    add("--rounds", type=int, help="default: 5, and fewer for slow rows")
+    add("--scale", type=float, default=1, help="multiplies the numbers of messages and connections")
+    add("--build", type=Path, default=BUILD, metavar="DIR", help="reused; default: build/bench")
+    add("--svg", type=Path, metavar="FILE", help="also draw a chart")
+    add("--commands", action="store_true", help="only print each run as a script, for profiling")
+    options = parser.parse_args()
+
+    options.contestants = options.contestants.split(",")
+    if unknown := set(options.contestants) - set(ALL):
+        parser.error(f"no such contestant: {', '.join(sorted(unknown))}")
+    if not options.scale > 0 or (options.rounds is not None and options.rounds < 1):
+        parser.error("--scale and --rounds must be positive")
+    rows = SWEEP if options.sweep else TARGETS + SWEEP if options.rows else TARGETS
+    for pattern in options.rows:
+        if not any(fnmatchcase(row.name, pattern) for row in rows):
+            parser.error(f"no row matches {pattern!r}; see --list")
+    patterns = options.rows or ["*"]
+    return options, [row for row in rows if any(fnmatchcase(row.name, p) for p in patterns)]
+
+
+def compile_programs(build: Path, contestants: set[str]) -> None:
+    if not (build / "build.ninja").exists():
+        setup = ["meson", "setup", "--buildtype=debugoptimized", str(build), str(SOURCE)]
+        subprocess.run(setup, check=True, capture_output=True)
+    programs = sorted({program_of(name) for name in contestants})
+    ninja = ["ninja", "-C", str(build), "decorator/tlssep-decorator", *programs]
+    subprocess.run(ninja, check=True, capture_output=True)
+
+
+def describe(build: Path, options: argparse.Namespace) -> str:
+    listed = json.loads((build / "meson-info/intro-buildoptions.json").read_text())
+    built = {option["name"]: option["value"] for option in listed}
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    openssl = subprocess.check_output(["openssl", "version"], text=True).split()[1]
+    fixed = "".join(f" Every {end}: {who}." for end in ENDS if (who := getattr(options, end)))
+    return (
+        f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else os.uname().machine},"
+        f" Linux {os.uname().release}, OpenSSL {openssl}, loopback, {SUITE_13}, {GROUP}.\n"
+        f"libtlssep in same-user mode, -O{built['optimization']},"
+        f" sanitizers: {built['b_sanitize']}. Scale: {options.scale:g}.{fixed}\n"
+    )
+
+
+def entrants(row: Row, options: argparse.Namespace) -> dict[str, dict[End, str]]:
+    """Who runs each end, for each contestant in the row."""
+    return {
+        name: {
+            end: getattr(options, end) or (name if row.ends in (end, "both") else "openssl")
+            for end in ENDS
+        }
+        for name in row.contestants
+        if name in options.contestants and (name in TLS or not (options.server or options.client))
+    }
+
+
+def run_row(row: Row, build: Path, files: Path, options: argparse.Namespace) -> report.Results:
+    """A contestant that fails in any round has no result."""
+    ends = entrants(row, options)
+    results: report.Results = {(row.name, name): [] for name in ends}
+    order = list(ends)
+    for _ in range(options.rounds or row.max_rounds or 5):
+        order = order[1:] + order[:1]  # so that nobody always runs first
+        for name in list(order):
+            try:
+                plan = make_plan(build, files, row, ends[name])
+                results[row.name, name].append(measure(plan, row))
+            except Failure as failure:
+                print(f"{row.name}, {name}: {failure}", file=sys.stderr)
+                order.remove(name)
+                del results[row.name, name]
+    return results
+
+
+def run_rows(rows: list[Row], build: Path, files: Path, options: argparse.Namespace) -> int:
+    results: report.Results = {}
+    for row in rows:
+        print(f"{row.name}: {row.title}", file=sys.stderr)
+        results |= run_row(row.scaled(options.scale), build, files, options)
+    print(describe(build, options))
+    print(report.markdown(rows, results), end="")
+    if options.svg:
+        options.svg.write_text(report.chart(rows, results))
+    runs = [(row.name, name) for row in rows for name in entrants(row, options)]
+    if failed := [" ".join(run) for run in runs if run not in results]:
+        print(f"\nFailed: {', '.join(failed)}.")
+    return 1 if failed else 0
+
+
+def print_commands(rows: list[Row], build: Path, options: argparse.Namespace) -> None:
+    for row in (row.scaled(options.scale) for row in rows):
+        for name, ends in entrants(row, options).items():
+            files = Path(tempfile.mkdtemp(prefix=f"{row.name}-", dir=build / "bench"))
+            print(f"# {row.name}, {name}\n{as_script(make_plan(build, files, row, ends), row)}")
+
+
+def main() -> int:
+    options, rows = parse_options()
+    if options.list:
+        print("\n".join(f"{row.name:22}{row.title}" for row in rows))
+        return 0
+    build = options.build.resolve()
+    pairs = [ends for row in rows for ends in entrants(row, options).values()]
+    compile_programs(build, {name for ends in pairs for name in ends.values()})
+    if options.commands:
+        print_commands(rows, build, options)
+        return 0
+    if os.geteuid() != 0 and any(row.workload == "idle" for row in rows):
+        print("Skipping the idle rows: only root can weigh a decorator.", file=sys.stderr)
+        rows = [row for row in rows if row.workload != "idle"]
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    adopt_orphans()
+    with tempfile.TemporaryDirectory(prefix="tlssep-bench-") as files:
+        status = run_rows(rows, build, Path(files), options)
+        reap_orphans(5)
+    return status
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        sys.exit(main())
+    except subprocess.CalledProcessError as error:
+        sys.exit(f"{error}\n{(error.stdout + error.stderr).decode(errors='replace')}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,18 @@
+#ifndef WORKLOADS_H
+#define WORKLOADS_H
+
+/* One thread's part at each end. The client calls timing_begin() and timing_end() once. */
+struct workload {
+	const char *name;
+	void (*server)(void);
+	void (*client)(void);
+};
+
+/* NULL if there is none of that name. Otherwise prepares the data that it will send. */
+const struct workload *workload_prepare(const char *name);
+
+void timing_begin(void);
+void timing_end(void);
+void count_resumed(void);
+
+#endif

@@ -20,10 +20,10 @@ pytest.register_assert_rewrite("talk")
 import scratch  # noqa: E402
 import tlssep  # noqa: E402
 from config import Config  # noqa: E402
-from party import Party  # noqa: E402
+from party import Party, party_command  # noqa: E402
 from peers import Syslog  # noqa: E402
 from pki import Certificate  # noqa: E402
-from support import SOURCE, decorator_processes, wait_until  # noqa: E402
+from support import decorator_processes, wait_until  # noqa: E402
 from talk import Link  # noqa: E402
 
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|SUMMARY): \w+Sanitizer|: runtime error: ")
@@ -143,8 +143,7 @@ def party(build, cleanup):
     def party(config, profile=None, program=None):
         if program and not program.exists():
             shutil.copy(sys.executable, program)
-        command = [program or sys.executable, "-BS", SOURCE / "tests/party.py", build.library]
-        started = Party(command, os.environ | config.env, profile)
+        started = Party(party_command(build.library, program), os.environ | config.env, profile)
         return cleanup.enter_context(contextlib.closing(started))
 
     return party

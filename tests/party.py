@@ -18,8 +18,13 @@ from talk import ours
 MESSAGE_SIZE = 1 << 17
 
 
+def party_command(library, program=None, script=__file__):
+    """program is a copy of the interpreter, and script one of this file."""
+    return [program or sys.executable, "-BS", script, library]
+
+
 class Party:
-    """command runs this file, and ends with the library's path. Raises what init raises."""
+    """command is party_command(), perhaps behind a launcher. Raises what init raises."""
 
     def __init__(self, command, env, profile=None):
         self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)

@@ -171,9 +171,9 @@ def gnutls_priority(version):
 
 
 @contextlib.contextmanager
-def gnutls_serv(identity, *arguments, version=None, client_ca=None, **popen):
+def gnutls_serv(identity, *arguments, version=None, client_ca=None, priority=None, **popen):
     """Gives the port. arguments are gnutls-serv's own, such as --echo or --http."""
-    command = ["gnutls-serv", "--priority", gnutls_priority(version), *arguments]
+    command = ["gnutls-serv", "--priority", priority or gnutls_priority(version), *arguments]
     command += ["--x509certfile", identity.certpath, "--x509keyfile", identity.keypath]
     if client_ca:
         command += ["--require-client-cert", "--verify-client-cert"]

@@ -6,6 +6,7 @@ and the system's logs are fresh. The namespace goes when its last process does.
 """
 
 import fcntl
+import json
 import os
 import shutil
 import subprocess
@@ -13,7 +14,7 @@ import sys
 from pathlib import Path
 
 from config import render
-from party import Party
+from party import Party, party_command
 from peers import Syslog
 from support import SOURCE, run
 
@@ -67,7 +68,9 @@ def build(directory, prefix):
             paths = [f"--prefix={prefix}", "--libdir=lib", "--libexecdir=libexec"]
             paths += [f"--sysconfdir={prefix}/etc", f"--localstatedir={prefix}/var"]
             run("meson", "setup", *paths, "-Doptimization=0", "-Ddebug=false", directory, SOURCE)
-        run("ninja", "-C", directory)
+        targets = json.loads(run("meson", "introspect", "--targets", directory).stdout)
+        installed = [Path(target["filename"][0]) for target in targets if target["installed"]]
+        run("ninja", "-C", directory, *(path.relative_to(directory) for path in installed))
     return directory
 
 
@@ -170,7 +173,7 @@ class Install:
         """A party.Party on the installed library. program is where to put its executable."""
         if program:
             self.put(program, Path(sys.executable).read_bytes(), 0o755)
-        script = [program or sys.executable, "-BS", PREFIX / "tests/party.py", LIBRARY]
+        script = party_command(LIBRARY, program, PREFIX / "tests/party.py")
         command = self.command(*script, user=user, no_new_privs=no_new_privs)
         self._parties.append(Party(command, ENVIRONMENT | (env or {}), profile))
         return self._parties[-1]

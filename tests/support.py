@@ -9,6 +9,7 @@ from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parent.parent
 PATIENCE = 30  # seconds; only a failing test waits this long
+RELOAD_TIME = 2  # seconds within which a change must apply to new handshakes
 LONG = os.environ.get("TLSSEP_TEST_LONG") == "1"
 
 

@@ -1,0 +1,197 @@
+#include "channel/message.h"
+
+#include <string.h>
+#include <sys/socket.h>
+
+union control {
+	struct cmsghdr header;
+	char space[CMSG_SPACE(MESSAGE_MAX_FDS * sizeof(int))];
+};
+
+uint8_t *message_claim(struct message *message, size_t size)
+{
+	if (message->bad || size > message->size - message->at) {
+		message->bad = true;
+		return NULL;
+	}
+	message->at += size;
+	return message->data + message->at - size;
+}
+
+void put_raw(struct message *message, const void *bytes, size_t size)
+{
+	uint8_t *place = message_claim(message, size);
+
+	if (place && size > 0)
+		memcpy(place, bytes, size);
+}
+
+void put_u32(struct message *message, uint32_t value)
+{
+	put_raw(message, &value, sizeof value);
+}
+
+void put_u64(struct message *message, uint64_t value)
+{
+	put_raw(message, &value, sizeof value);
+}
+
+void put_bytes(struct message *message, const void *bytes, size_t size)
+{
+	put_u32(message, (uint32_t)size);
+	put_raw(message, bytes, size);
+}
+
+void put_string(struct message *message, const char *string)
+{
+	put_bytes(message, string, string ? strlen(string) + 1 : 0);
+}
+
+void put_error(struct message *message, const struct error *error)
+{
+	put_u32(message, error->status);
+	if (error->status != TLSSEP_STATUS_OK)
+		put_string(message, error->text);
+}
+
+void get_raw(struct message *message, void *ret, size_t size)
+{
+	const uint8_t *place = message_claim(message, size);
+
+	if (place)
+		memcpy(ret, place, size);
+	else
+		memset(ret, 0, size);
+}
+
+uint32_t get_u32(struct message *message)
+{
+	uint32_t value;
+
+	get_raw(message, &value, sizeof value);
+	return value;
+}
+
+uint64_t get_u64(struct message *message)
+{
+	uint64_t value;
+
+	get_raw(message, &value, sizeof value);
+	return value;
+}
+
+struct message get_bytes(struct message *message)
+{
+	size_t size = get_u32(message);
+	uint8_t *place = message_claim(message, size);
+
+	return (struct message){ .data = place, .size = place ? size : 0, .bad = !place };
+}
+
+const char *get_string(struct message *message)
+{
+	struct message bytes = get_bytes(message);
+
+	if (bytes.size == 0)
+		return NULL;
+	if (memchr(bytes.data, '\0', bytes.size) != bytes.data + bytes.size - 1) {
+		message->bad = true;
+		return NULL;
+	}
+	return (const char *)bytes.data;
+}
+
+bool get_success(struct message *reply, struct error *error)
+{
+	uint32_t status = get_u32(reply);
+
+	if (status == TLSSEP_STATUS_OK && !reply->bad)
+		return true;
+	const char *text = get_string(reply);
+	if (!text || !message_done(reply))
+		return fail(error, TLSSEP_STATUS_LOST, "the decorator sent a malformed reply");
+	error_import(error, status, text, strlen(text));
+	return false;
+}
+
+bool message_done(const struct message *message)
+{
+	return !message->bad && message->at == message->size;
+}
+
+bool message_send(int socket, const struct message *message, const int *fds, size_t fd_count)
+{
+	struct iovec body = { .iov_base = message->data, .iov_len = message->at };
+	struct msghdr packet = { .msg_iov = &body, .msg_iovlen = 1 };
+	union control control = { .space = { 0 } };
+
+	if (message->bad || fd_count > MESSAGE_MAX_FDS) {
+		errno = EMSGSIZE;
+		return false;
+	}
+	if (fd_count > 0) {
+		control.header.cmsg_len = CMSG_LEN(fd_count * sizeof *fds);
+		control.header.cmsg_level = SOL_SOCKET;
+		control.header.cmsg_type = SCM_RIGHTS;
+		memcpy(control.space + CMSG_LEN(0), fds, fd_count * sizeof *fds);
+		packet.msg_control = &control;
+		packet.msg_controllen = CMSG_SPACE(fd_count * sizeof *fds);
+	}
+	return TEMP_FAILURE_RETRY(sendmsg(socket, &packet, MSG_NOSIGNAL)) >= 0;
+}
+
+void fds_close(struct fds *fds)
+{
+	while (fds->count > 0)
+		close_fd(&fds->fd[--fds->count]);
+}
+
+/* Padding lets the kernel install more descriptors than the buffer was sized for. */
+static void collect_fds(struct msghdr *packet, struct fds *ret)
+{
+	*ret = (struct fds){ .dropped = packet->msg_flags & MSG_CTRUNC };
+	for (struct cmsghdr *c = CMSG_FIRSTHDR(packet); c; c = CMSG_NXTHDR(packet, c)) {
+		if (c->cmsg_level != SOL_SOCKET || c->cmsg_type != SCM_RIGHTS)
+			continue;
+		for (size_t at = 0; CMSG_LEN(at + sizeof(int)) <= c->cmsg_len; at += sizeof(int)) {
+			int fd;
+
+			memcpy(&fd, CMSG_DATA(c) + at, sizeof fd);
+			if (ret->count < MESSAGE_MAX_FDS) {
+				ret->fd[ret->count++] = fd;
+			} else {
+				close(fd);
+				ret->dropped = true;
+			}
+		}
+	}
+}
+
+bool message_receive(int socket, struct message *message, struct fds *ret_fds, int flags)
+{
+	struct iovec body = { .iov_base = message->data, .iov_len = message->size };
+	union control control;
+	struct msghdr packet = {
+		.msg_iov = &body,
+		.msg_iovlen = 1,
+		.msg_control = ret_fds ? &control : NULL,
+		.msg_controllen = ret_fds ? sizeof control : 0,
+	};
+	ssize_t size;
+
+	/* A peer that left with packets unread causes one ECONNRESET, ahead of its last words. */
+	do
+		size = recvmsg(socket, &packet, flags | MSG_CMSG_CLOEXEC);
+	while (size < 0 && (errno == EINTR || errno == ECONNRESET));
+	if (size < 0)
+		return false;
+	if (ret_fds)
+		collect_fds(&packet, ret_fds);
+	if (size == 0) {
+		errno = EPIPE;
+		return false;
+	}
+	*message = MESSAGE(message->data, (size_t)size);
+	message->bad = packet.msg_flags & MSG_TRUNC;
+	return true;
+}

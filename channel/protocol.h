@@ -1,0 +1,92 @@
+/*
+ * All that passes between the library and the decorator. docs/architecture.md has the picture.
+ *
+ * The context socket carries one greeting, and then requests for lanes:
+ *	-> u32 version, string program, string profile
+ *	<- status; u32 mode
+ *	-> u32 version; fds: the lane's socket
+ *
+ * A lane socket carries its set-up, and then the requests below, as u32 request, u32 slot, body:
+ *	-> u32 slots; fds: the memory, the doorbell, and a pidfd where the kernel has them
+ * The library ends a lane by shutting down its socket; the worker closes it once all is sent.
+ * If a worker cannot start, or is lied to, it leaves a status on the socket and exits.
+ */
+#ifndef CHANNEL_PROTOCOL_H
+#define CHANNEL_PROTOCOL_H
+
+#include "channel/error.h"
+#include "channel/ring.h"
+
+#define PROTOCOL_VERSION 1
+#define CONTEXT_FD 3 /* where a decorator that the library starts finds the context socket */
+#define REQUEST_MAX ((size_t)8192)
+#define REPLY_MAX (sizeof(struct error) + 16)
+
+enum request {
+	/*
+	 * u32 flags, u32 timeout, strings expected_name, server_name, alpn and identity;
+	 * fds: the network socket and the notification socket
+	 */
+	REQUEST_OPEN,
+	REQUEST_FILE,     /* u64 offset, u64 length; fds: the file */
+	REQUEST_SHUTDOWN, /* nothing */
+	REQUEST_CLOSE,    /* u32 timeout, or 0 for none; frees the slot when it is done */
+	REQUEST_SYNC,     /* nothing <- status; u32 whether work is left */
+	REQUEST_CHECK,    /* string identity; the slot is unused <- status */
+	REQUEST_COUNT
+};
+
+/*
+ * The notification socket mirrors the two rings. It is readable while it holds a token: the worker
+ * sends one byte when it ends a doze of the incoming ring, and the library takes one when it
+ * begins the next. It is unwritable while it holds a plug: the library fills its small buffer
+ * before it stalls on the outgoing ring, and the worker takes one plug when it ends the stall.
+ */
+#define PLUG_SIZE 1024
+
+#define FACTS_MAX ((size_t)112 * 1024) /* above OpenSSL's limit on a peer's chain */
+#define FACT_COUNT (TLSSEP_INFO_CHANNEL_BINDING + 1)
+#define MAPPING_UNIT 65536 /* the largest page size */
+
+/* One connection's memory. The worker writes all but the rings, and reads back none of it. */
+struct slot {
+	struct ring_shared in, out;
+	_Atomic uint64_t flushed; /* the position of out that has reached the socket */
+	_Atomic uint32_t
+		established; /* set before the first publish of in, which ends the handshake */
+	_Atomic uint32_t write_ended; /* set after write_end */
+	struct error read_end;        /* valid once in has ended */
+	struct error write_end;       /* a failure to send, or the result of closing */
+	uint8_t facts[FACTS_MAX]; /* bytes for each tlssep_info_t in turn; none if it is absent */
+	alignas(MAPPING_UNIT) uint8_t in_data[RING_SIZE];
+	uint8_t out_data[RING_SIZE];
+};
+
+#define SLOT_WORDS (TLSSEP_MAX_CONNECTIONS / 64)
+#define BIT(index) ((uint64_t)1 << (index) % 64)
+
+/* The start of a lane's memory. Its slots follow, and are mapped as they are needed. */
+struct board {
+	/* A robust futex of the worker's: the kernel marks it when the worker dies. */
+	alignas(MAPPING_UNIT) _Atomic uint32_t life;
+	/* The doorbell: set the slot's bit, then its word's bit, then ring if the worker sleeps. */
+	alignas(64) _Atomic uint32_t asleep;
+	_Atomic uint64_t called_words[SLOT_WORDS / 64];
+	_Atomic uint64_t called[SLOT_WORDS];
+	/* Set by the library before REQUEST_OPEN, cleared by the worker after REQUEST_CLOSE. */
+	alignas(64) _Atomic uint64_t busy[SLOT_WORDS];
+};
+
+static inline off_t slot_offset(uint32_t index)
+{
+	return (off_t)sizeof(struct board) + (off_t)index * (off_t)sizeof(struct slot);
+}
+
+static inline const char *mode_name(tlssep_mode_t mode)
+{
+	if (mode == TLSSEP_MODE_SETUID)
+		return "setuid";
+	return mode == TLSSEP_MODE_SERVICE ? "service" : "same-user";
+}
+
+#endif

@@ -1,0 +1,89 @@
+/*
+ * A byte queue in shared memory, with one producer and one consumer that distrust each other.
+ *
+ * Each side keeps its own position privately, checks the other's at every load, and masks every
+ * offset, so a liar can garble its own stream and do no more. Positions count bytes and never wrap.
+ *
+ * The ring only says when a side must be woken; how is the caller's business.
+ *  - The consumer dozes by setting a flag in the word that holds the tail, so each doze is ended by
+ *    exactly one publish. That is what lets a signal be counted, and a descriptor be exact.
+ *  - The producer stalls by setting a word of its own and then looking at the head again, while the
+ *    consumer moves the head and then looks at that word. One of them must see the other.
+ */
+#ifndef CHANNEL_RING_H
+#define CHANNEL_RING_H
+
+#include "channel/util.h"
+
+#include <stdalign.h>
+#include <stdatomic.h>
+
+#define RING_SIZE ((size_t)512 * 1024)
+
+enum { RING_DOZING = 1, RING_ENDED = 2, RING_FLAG_BITS = 2 };
+
+/* What a stalled producer waits for. */
+enum stall {
+	STALL_NONE,
+	STALL_ROOM,  /* half of the ring is free */
+	STALL_FLUSH, /* all of it has reached the socket */
+	STALL_FILE,  /* becomes STALL_FLUSH when the worker has received the file */
+};
+
+struct ring_shared {
+	alignas(64) _Atomic uint64_t tail; /* position << RING_FLAG_BITS | flags */
+	_Atomic uint64_t base;             /* the position that lies at offset 0 */
+	alignas(64) _Atomic uint64_t head;
+	alignas(64) _Atomic uint32_t stall;
+};
+
+/* One side's view. */
+struct ring {
+	struct ring_shared *shared;
+	uint8_t *data;
+	uint64_t position; /* the producer's tail, or the consumer's head */
+	uint64_t base;
+	bool ended;  /* consumer: nothing will follow what ring_used() last counted */
+	bool broken; /* the other side lied; the ring is full, or empty, for good */
+};
+
+struct span {
+	uint8_t *data;
+	size_t size;
+};
+
+/* Makes an empty ring with a dozing consumer, while the other side cannot be using it. */
+void ring_reset(struct ring_shared *shared);
+
+/* The contiguous part of size bytes that begin skip bytes past our position. */
+static inline struct span ring_span(const struct ring *ring, size_t skip, size_t size)
+{
+	size_t offset = (size_t)(ring->position + skip - ring->base) % RING_SIZE;
+
+	return (struct span){ ring->data + offset, MIN(size, RING_SIZE - offset) };
+}
+
+/* The producer: find room, fill spans, add to position, publish. */
+
+size_t ring_room(struct ring *ring);
+
+/* Shows the consumer our position, with RING_ENDED or 0. Returns whether it must be woken. */
+MUST_CHECK bool ring_publish(struct ring *ring, unsigned flags);
+
+/* Asks to be woken at STALL_ROOM. Returns false if there is that much already. */
+MUST_CHECK bool ring_stall(struct ring *ring);
+
+/* The consumer: count, read spans, consume, and doze when there is nothing. */
+
+size_t ring_used(struct ring *ring);
+void ring_consume(struct ring *ring, size_t size);
+
+/* Ends the producer's STALL_ROOM if it is due. Returns whether the producer must be woken. */
+MUST_CHECK bool ring_unstall(struct ring *ring);
+
+bool ring_dozing(const struct ring *ring);
+
+/* Begins to doze, unless there is data or an end, or we doze already. Returns whether it did. */
+bool ring_doze(struct ring *ring);
+
+#endif

@@ -1,0 +1,136 @@
+/* Trust anchors, found by the hash of their subject so that no handshake loads them all. */
+#include "decorator/keeper/keeper.h"
+
+#include <dirent.h>
+#include <fnmatch.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+
+#define HEX "[0-9a-f]"
+#define HASHED_NAME HEX HEX HEX HEX HEX HEX HEX HEX ".[0-9]*"
+
+/* One entry of capath. Its number outlives reloads; what we know of it does not. */
+static struct source {
+	char *path;
+	const char *directory; /* if it is a hashed one */
+	certificates *bundle;  /* if it is a file */
+} * sources;
+
+static uint32_t source_count;
+
+bool anchors_source(const char *path, uint32_t *ret, struct error *error)
+{
+	for (*ret = 0; *ret < source_count; ++*ret)
+		if (strcmp(sources[*ret].path, path) == 0)
+			return true;
+
+	AUTO_FREE char *copy = strdup(path);
+	struct source *grown = copy ? reallocarray(sources, source_count + 1, sizeof *grown) : NULL;
+	if (!grown)
+		return fail_memory(error);
+	sources = grown;
+	sources[source_count++] = (struct source){ .path = TAKE(copy) };
+	return true;
+}
+
+void anchors_forget(void)
+{
+	for (uint32_t i = 0; i < source_count; i++) {
+		sources[i].directory = NULL;
+		certificates_free(TAKE(sources[i].bundle));
+	}
+}
+
+static enum file_kind kind_of(const struct source *source)
+{
+	return strcmp(source->path, SYSTEM_TRUST) == 0 ? FILE_SYSTEM : FILE_POLICY;
+}
+
+static certificates *read_anchors(const char *path, enum file_kind kind, struct error *error)
+{
+	AUTO_FILE file = { 0 };
+
+	if (!file_read(path, kind, &file, error))
+		return NULL;
+	certificates *stack = decode_certificates(&file, error);
+	if (!stack && error->status == TLSSEP_STATUS_IDENTITY)
+		error->status = TLSSEP_STATUS_CONFIG;
+	return stack;
+}
+
+enum shape { SHAPE_UNUSABLE, SHAPE_FILE, SHAPE_HASHED };
+
+static enum shape shape_of(const char *path, enum file_kind kind, struct error *error)
+{
+	AUTO_CLOSE int fd = file_open(path, kind, error);
+
+	if (fd < 0)
+		return SHAPE_UNUSABLE;
+	DIR *directory = fdopendir(fd);
+	if (!directory)
+		return SHAPE_FILE;
+	take_fd(&fd);
+
+	const struct dirent *entry;
+	while ((entry = readdir(directory)) && fnmatch(HASHED_NAME, entry->d_name, 0) != 0)
+		continue;
+	closedir(directory);
+	if (entry)
+		return SHAPE_HASHED;
+	error_set(
+		error, TLSSEP_STATUS_CONFIG,
+		"the directory %s has no certificate under a hashed name; run: openssl rehash DIR",
+		path);
+	return SHAPE_UNUSABLE;
+}
+
+/* Some systems keep a hashed directory, and some only a bundle, which is far slower to load. */
+static bool open_source(struct source *source, struct error *error)
+{
+	enum file_kind kind = kind_of(source);
+	const char *path = kind == FILE_SYSTEM ? X509_get_default_cert_dir() : source->path;
+	enum shape shape = shape_of(path, kind, error);
+
+	if (shape == SHAPE_HASHED)
+		source->directory = path;
+	else if (kind == FILE_SYSTEM)
+		source->bundle = read_anchors(X509_get_default_cert_file(), kind, error);
+	else if (shape == SHAPE_FILE)
+		source->bundle = read_anchors(path, kind, error);
+	return source->directory || source->bundle;
+}
+
+static void put_matching(struct message *answer, const certificates *stack, uint32_t hash)
+{
+	for (int i = 0; i < sk_X509_num(stack); i++) {
+		X509 *anchor = sk_X509_value(stack, i);
+
+		if (X509_NAME_hash_ex(X509_get_subject_name(anchor), NULL, NULL, NULL) == hash)
+			put_certificate(answer, anchor);
+	}
+}
+
+bool anchors_put(struct message *answer, uint32_t number, uint32_t hash, struct error *error)
+{
+	if (number >= source_count)
+		return fail(error, TLSSEP_STATUS_DENIED, "no rule has named such anchors");
+	struct source *source = &sources[number];
+	if (!source->directory && !source->bundle && !open_source(source, error))
+		return false;
+	put_matching(answer, source->bundle, hash);
+
+	for (unsigned suffix = 0; source->directory; suffix++) {
+		char path[PATH_MAX];
+
+		/* Peers choose the hash, so absent names are not watched; the directory is. */
+		(void)snprintf(path, sizeof path, "%s/%08x.%u", source->directory, hash, suffix);
+		if (access(path, F_OK) < 0 && errno == ENOENT)
+			break;
+		AUTO(certificates) stack = read_anchors(path, kind_of(source), error);
+		if (!stack)
+			return false;
+		put_matching(answer, stack, hash);
+	}
+	return true;
+}

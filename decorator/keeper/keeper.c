@@ -1,0 +1,121 @@
+/* The keeper's start-up, and a thread for each worker that the spawner introduces. */
+#include "decorator/keeper/keeper.h"
+
+#include "paths.h"
+
+#include <openssl/crypto.h>
+#include <poll.h>
+#include <pthread.h>
+#include <string.h>
+#include <sys/socket.h>
+
+/* OpenSSL keeps the private parts of keys here: locked if limits allow, and wiped when freed. */
+#define SECURE_HEAP ((size_t)8 * 1024 * 1024)
+#define THREAD_STACK ((size_t)1024 * 1024)
+
+struct served served;
+
+/* A liar picks its program and profile. They select a stanza, and grant nothing. */
+static void read_greeting_or_die(void)
+{
+	static uint8_t buffer[REQUEST_MAX];
+	struct message untrusted = MESSAGE(buffer, sizeof buffer);
+	const char *bound = served.caller.bound_profile;
+
+	if (!message_receive(CONTEXT_FD, &untrusted, NULL, 0))
+		die_errno("cannot read the greeting");
+	uint32_t version = get_u32(&untrusted);
+	if (version != PROTOCOL_VERSION)
+		die(TLSSEP_STATUS_VERSION,
+		    "the library speaks protocol %u and the decorator %d; restart the program",
+		    version, PROTOCOL_VERSION);
+	served.program = get_string(&untrusted);
+	served.profile = get_string(&untrusted);
+	if (!message_done(&untrusted))
+		die(TLSSEP_STATUS_INVALID, "the greeting is malformed");
+
+	if (bound && served.profile && strcmp(served.profile, bound) != 0)
+		die(TLSSEP_STATUS_DENIED, "this socket serves only the profile \"%s\"", bound);
+	served.profile = bound ?: served.profile;
+}
+
+static void answer_greeting_or_die(void)
+{
+	uint32_t buffer[2];
+	struct message welcome = MESSAGE(buffer, sizeof buffer);
+
+	put_u32(&welcome, TLSSEP_STATUS_OK);
+	put_u32(&welcome, served.caller.mode);
+	if (!message_send(CONTEXT_FD, &welcome, NULL, 0) || send(KEEPER_FD, "", 1, 0) != 1)
+		die_errno("cannot answer the greeting");
+	close(CONTEXT_FD);
+}
+
+static pthread_mutex_t threads_lock = PTHREAD_MUTEX_INITIALIZER;
+static unsigned threads = 1;
+
+/* The last thread takes the process with it, without running any library's exit handlers. */
+static void count_threads(int change)
+{
+	pthread_mutex_lock(&threads_lock);
+	threads += (unsigned)change;
+	if (threads == 0)
+		_exit(0);
+	pthread_mutex_unlock(&threads_lock);
+}
+
+static void *run_thread(void *argument)
+{
+	int socket = (int)(intptr_t)argument;
+
+	answer_worker(socket);
+	close(socket);
+	count_threads(-1);
+	return NULL;
+}
+
+/* If this fails the socket closes, and the worker tells the application. */
+static void adopt_worker(int *socket)
+{
+	pthread_attr_t attributes;
+	pthread_t thread;
+
+	pthread_attr_init(&attributes);
+	pthread_attr_setstacksize(&attributes, THREAD_STACK);
+	pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+	count_threads(1);
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+	if (pthread_create(&thread, &attributes, run_thread, (void *)(intptr_t)*socket) == 0)
+		take_fd(socket);
+	else
+		count_threads(-1);
+	pthread_attr_destroy(&attributes);
+}
+
+void keeper_run(const struct caller *caller)
+{
+	struct error error;
+
+	served.caller = *caller;
+	enter_sandbox_or_die(SANDBOX_KEEPER);
+	CRYPTO_secure_malloc_init(SECURE_HEAP, 64);
+	read_greeting_or_die();
+	if (!state_load(&error))
+		die(error.status, "%s", error.text);
+	confine_files_or_die(caller->mode == TLSSEP_MODE_SAME_USER ? NULL : STATE_DIRECTORY, NULL,
+	                     0);
+	answer_greeting_or_die();
+
+	for (;;) {
+		struct message adopt = MESSAGE(&(uint32_t){ 0 }, sizeof(uint32_t));
+		AUTO_FDS fds = { .count = 0 };
+
+		if (!message_receive(KEEPER_FD, &adopt, &fds, 0))
+			break;
+		if (fds.count == 1)
+			adopt_worker(&fds.fd[0]);
+	}
+	count_threads(-1);
+	for (;;)
+		poll(NULL, 0, -1);
+}

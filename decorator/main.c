@@ -1,0 +1,131 @@
+/*
+ * tlssep-decorator: the privilege phases.
+ *
+ * The library starts us set-id with a socket on CONTEXT_FD, or root starts us as a service. Either
+ * way we note who is calling, become one unprivileged user for good, and only then read anything.
+ */
+#include "decorator/decorator.h"
+
+#include "channel/socket.h"
+#include "paths.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/auxv.h>
+
+#define PROCESSES_PER_USER 1024
+
+static noreturn void usage(void)
+{
+	die(TLSSEP_STATUS_INVALID,
+	    "libtlssep starts this program itself; as a service, its usage is: "
+	    "tlssep-decorator --listen PATH|- [--profile NAME] [--processes-per-user N]");
+}
+
+static const char *absolute_or_die(const char *path)
+{
+	char *absolute;
+
+	if (path[0] == '/')
+		return path;
+	AUTO_FREE char *directory = getcwd(NULL, 0);
+	if (!directory || asprintf(&absolute, "%s/%s", directory, path) < 0)
+		die_errno("cannot find the working directory");
+	return absolute;
+}
+
+static void start_for_parent(const char *config, struct caller *caller)
+{
+	uid_t uid;
+	gid_t gid;
+
+	if (socket_option(CONTEXT_FD, SO_TYPE) != SOCK_SEQPACKET)
+		usage();
+	/* libcrypto's constructor has read the environment already, so clearing it is too late. */
+	if (getauxval(AT_SECURE) && environ && environ[0])
+		die(TLSSEP_STATUS_INVALID,
+		    "the decorator must be started with an empty environment");
+	identify_parent_or_die(caller);
+
+	/* A caller that brings its own policy gets its own rights and no more. */
+	if (!config && service_account(&uid, &gid) && geteuid() == uid && getuid() != uid) {
+		caller->mode = TLSSEP_MODE_SETUID;
+		become_or_die(uid, gid);
+		drop_capabilities_or_die();
+	} else {
+		caller->mode = TLSSEP_MODE_SAME_USER;
+		become_or_die(getuid(), getgid());
+		caller->config = config ? absolute_or_die(config) : NULL;
+	}
+	forbid_inspection_or_die();
+	closefrom(CONTEXT_FD + 1);
+	reset_inherited_state_or_die();
+	detach_from_stdio_or_die();
+
+	/* The caller reaps this process, and so has no child of ours to wait for. */
+	pid_t spawner = fork_named("tlssep-spawner");
+	if (spawner < 0)
+		die_errno("cannot start the decorator");
+	if (spawner > 0)
+		_exit(0);
+}
+
+/* Returns once for each caller, in a process of its own. */
+static void start_as_service(char **arguments, struct caller *caller)
+{
+	const char *path = NULL;
+	unsigned long processes = PROCESSES_PER_USER;
+	uid_t uid;
+	gid_t gid;
+
+	closefrom(CONTEXT_FD);
+	for (; arguments[0]; arguments += 2) {
+		char *value = arguments[1], *end = "";
+
+		if (value && strcmp(arguments[0], "--listen") == 0)
+			path = value;
+		else if (value && strcmp(arguments[0], "--profile") == 0)
+			caller->bound_profile = value;
+		else if (value && strcmp(arguments[0], "--processes-per-user") == 0)
+			processes = strtoul(value, &end, 10);
+		else
+			usage();
+		if (!*value || *end || processes < 3 || processes > INT32_MAX)
+			usage();
+	}
+	if (!path)
+		usage();
+	if (!service_account(&uid, &gid))
+		die(TLSSEP_STATUS_ISOLATION, "%s is not installed setuid and setgid tlssep",
+		    DECORATOR_PATH);
+	if (getuid() != 0 && getuid() != uid)
+		die(TLSSEP_STATUS_DENIED, "only root or the tlssep user may start the service");
+	if (seteuid(getuid()) < 0)
+		die_errno("cannot return to the real user");
+
+	int listener = listener_socket_or_die(path, caller->bound_profile);
+	become_or_die(uid, gid);
+	drop_capabilities_or_die();
+	forbid_inspection_or_die();
+	reset_inherited_state_or_die();
+
+	listen_for_callers(listener, (unsigned)processes);
+	caller->mode = TLSSEP_MODE_SERVICE;
+	identify_peer_or_die(CONTEXT_FD, caller);
+	detach_from_stdio_or_die();
+}
+
+int main(int argc, char **argv)
+{
+	static struct caller caller;
+
+	if (argc < 1)
+		usage();
+	if (argc == 1)
+		start_for_parent(NULL, &caller);
+	else if (argc == 3 && strcmp(argv[1], "--config") == 0)
+		start_for_parent(argv[2], &caller);
+	else
+		start_as_service(argv + 1, &caller);
+	spawner_run(&caller);
+}

@@ -1,0 +1,25 @@
+/* Which stanza, and which of its identities, a connection gets. */
+#ifndef POLICY_SELECT_H
+#define POLICY_SELECT_H
+
+#include "decorator/policy/config.h"
+
+#define IDENTITIES_MAX 4 /* offered together, one for each type of key */
+
+/*
+ * The config must hold only stanzas whose path and profile match the caller. host is the plain
+ * name that a client expects, or NULL for a server.
+ */
+const struct stanza *select_stanza(const struct config *config, const char *host,
+                                   struct error *error);
+
+struct choice {
+	const struct identity *item[IDENTITIES_MAX];
+	size_t count;
+};
+
+/* By name if one is given, else by host, which may be NULL too. The choice may be empty. */
+MUST_CHECK bool select_identities(const struct keyring *keyring, const char *name, const char *host,
+                                  struct choice *ret, struct error *error);
+
+#endif

@@ -1,0 +1,132 @@
+/* Shedding what a process inherits from a caller that may have arranged it, and dying. */
+#include "decorator/decorator.h"
+
+#include "channel/socket.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/time.h>
+
+#define DESCRIPTORS_NEEDED 16
+
+void die(tlssep_status_t status, const char *format, ...)
+{
+	struct error error;
+	char text[sizeof error.text];
+	uint8_t buffer[REPLY_MAX];
+	struct message last_words = MESSAGE(buffer, sizeof buffer);
+	va_list arguments;
+
+	va_start(arguments, format);
+	(void)vsnprintf(text, sizeof text, format, arguments);
+	va_end(arguments);
+	error_set(&error, status, "%s", text);
+
+	put_error(&last_words, &error);
+	if (socket_option(CONTEXT_FD, SO_TYPE) == SOCK_SEQPACKET) {
+		(void)!message_send(CONTEXT_FD, &last_words, NULL, 0);
+		shutdown(CONTEXT_FD, SHUT_RDWR); /* Our other processes may hold it too. */
+	} else {
+		(void)fprintf(stderr, "tlssep-decorator: %s\n", error.text);
+	}
+	_exit(1);
+}
+
+void die_errno(const char *what)
+{
+	struct error error;
+
+	error_set_errno(&error, what);
+	die(error.status, "%s", error.text);
+}
+
+static rlim_t raise_limit_or_die(__typeof__(RLIMIT_CORE) resource)
+{
+	struct rlimit limit;
+
+	if (getrlimit(resource, &limit) < 0)
+		die_errno("cannot read a resource limit");
+	limit.rlim_cur = limit.rlim_max;
+	if (setrlimit(resource, &limit) < 0)
+		die_errno("cannot raise a resource limit");
+	return limit.rlim_cur;
+}
+
+static void reset_signals(void)
+{
+	sigset_t none;
+
+	setitimer(ITIMER_REAL, &(struct itimerval){ 0 }, NULL);
+	setitimer(ITIMER_VIRTUAL, &(struct itimerval){ 0 }, NULL);
+	setitimer(ITIMER_PROF, &(struct itimerval){ 0 }, NULL);
+	/* Ignoring a signal discards it if it is pending. */
+	for (int number = 1; number < NSIG; number++) {
+		/* We end with our last channel, so that stopping a service does not cut its bytes.
+		 */
+		bool ignored = number == SIGTERM || number == SIGINT || number == SIGHUP ||
+		               number == SIGPIPE || number == SIGXFSZ;
+
+		(void)signal(number, SIG_IGN);
+		if (!ignored)
+			(void)signal(number, SIG_DFL);
+	}
+	sigemptyset(&none);
+	sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
+void reset_inherited_state_or_die(void)
+{
+	clearenv();
+	reset_signals();
+	umask(077);
+	if (chdir("/") < 0)
+		die_errno("cannot change to the root directory");
+	if (setrlimit(RLIMIT_CORE, &(struct rlimit){ 0 }) < 0)
+		die_errno("cannot forbid core dumps");
+	raise_limit_or_die(RLIMIT_FSIZE);
+	raise_limit_or_die(RLIMIT_MEMLOCK);
+	if (raise_limit_or_die(RLIMIT_NOFILE) < DESCRIPTORS_NEEDED)
+		die(TLSSEP_STATUS_LIMIT, "the decorator needs RLIMIT_NOFILE of %d or more",
+		    DESCRIPTORS_NEEDED);
+}
+
+/* Or we would keep the caller's pipes open, and could be made to write to its terminal. */
+void detach_from_stdio_or_die(void)
+{
+	int null = open("/dev/null", O_RDWR);
+	int last = STDERR_FILENO;
+
+#ifdef __SANITIZE_ADDRESS__
+	last -= fcntl(STDERR_FILENO, F_GETFD) >= 0; /* for the sanitizer's reports */
+#endif
+	if (null < 0)
+		die_errno("the decorator cannot open /dev/null");
+	for (int fd = 0; fd <= last; fd++)
+		if (dup2(null, fd) < 0)
+			die_errno("cannot replace a standard descriptor");
+	if (null > STDERR_FILENO)
+		close(null);
+}
+
+void move_fd_or_die(int from, int to)
+{
+	if (from == to)
+		return;
+	if (dup2(from, to) < 0)
+		die_errno("cannot move a descriptor");
+	close(from);
+}
+
+pid_t fork_named(const char *name)
+{
+	pid_t child = fork();
+
+	if (child == 0)
+		prctl(PR_SET_NAME, name, 0, 0, 0);
+	return child;
+}

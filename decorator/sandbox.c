@@ -1,0 +1,244 @@
+/* What each process may still ask of the kernel. Every other call fails. */
+#include "decorator/decorator.h"
+
+#include <fcntl.h>
+#include <linux/landlock.h>
+#include <linux/sockios.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sched.h>
+#include <seccomp.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+/* A worker inherits the spawner's filter, so the spawner may do all that a worker may. */
+enum {
+	SPAWNER = 1 << SANDBOX_SPAWNER,
+	KEEPER = 1 << SANDBOX_KEEPER,
+	WORKER = 1 << SANDBOX_WORKER | SPAWNER,
+	ALL = WORKER | KEEPER,
+};
+
+#define IS(argument, value) \
+	{ \
+		argument, SCMP_CMP_MASKED_EQ, UINT32_MAX, value \
+	}
+#define WITH(argument, bits) \
+	{ \
+		argument, SCMP_CMP_MASKED_EQ, bits, bits \
+	}
+#define WITHOUT(argument, bits) \
+	{ \
+		argument, SCMP_CMP_MASKED_EQ, bits, 0 \
+	}
+#define ALLOW(who, call, ...) \
+	{ \
+		who, SCMP_SYS(call), \
+		{ \
+			__VA_ARGS__ \
+		} \
+	}
+#define ANY \
+	{ \
+		0 \
+	}
+
+#define NAMESPACES \
+	(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS | \
+	 CLONE_NEWCGROUP)
+
+static const struct rule {
+	unsigned who;
+	int call;
+	struct scmp_arg_cmp when[2];
+} rules[] = {
+	/* Memory, time, randomness and leaving. */
+	ALLOW(ALL, brk, ANY),
+	ALLOW(WORKER, mmap, WITHOUT(2, PROT_EXEC)),
+	ALLOW(WORKER, mmap2, WITHOUT(2, PROT_EXEC)),
+	ALLOW(WORKER, mprotect, WITHOUT(2, PROT_EXEC)),
+	ALLOW(ALL, munmap, ANY),
+	ALLOW(ALL, mremap, ANY),
+	ALLOW(ALL, madvise, ANY),
+	ALLOW(ALL, futex, ANY),
+	ALLOW(ALL, futex_time64, ANY),
+	ALLOW(ALL, set_robust_list, ANY),
+	ALLOW(ALL, clock_gettime, ANY),
+	ALLOW(ALL, clock_gettime64, ANY),
+	ALLOW(ALL, gettimeofday, ANY),
+	ALLOW(ALL, time, ANY),
+	ALLOW(ALL, sched_yield, ANY),
+	ALLOW(ALL, getrandom, ANY),
+	ALLOW(ALL, getpid, ANY),
+	ALLOW(ALL, gettid, ANY),
+	ALLOW(ALL, restart_syscall, ANY),
+	ALLOW(ALL, exit_group, ANY),
+
+	/* Descriptors that we were given. MSG_FASTOPEN would be a connect(2). */
+	ALLOW(ALL, close, ANY),
+	ALLOW(ALL, shutdown, ANY),
+	ALLOW(ALL, recvfrom, ANY),
+	ALLOW(ALL, recvmsg, ANY),
+	ALLOW(ALL, sendto, WITHOUT(3, MSG_FASTOPEN)),
+	ALLOW(ALL, sendmsg, WITHOUT(2, MSG_FASTOPEN)),
+	ALLOW(ALL, getsockopt, ANY),
+	ALLOW(ALL, getsockname, ANY),
+	ALLOW(ALL, getpeername, ANY),
+	ALLOW(ALL, pread64, ANY),
+	ALLOW(ALL, fstat, ANY),
+	ALLOW(ALL, fstat64, ANY),
+	ALLOW(ALL, fstatfs, ANY),
+	ALLOW(ALL, fstatfs64, ANY),
+	ALLOW(WORKER, epoll_create1, ANY),
+	ALLOW(WORKER, epoll_ctl, ANY),
+	ALLOW(WORKER, epoll_wait, ANY),
+	ALLOW(WORKER, epoll_pwait, ANY),
+	ALLOW(WORKER, setsockopt, IS(1, IPPROTO_TCP), IS(2, TCP_NODELAY)),
+	ALLOW(WORKER, setsockopt, IS(1, SOL_SOCKET), IS(2, SO_LINGER)),
+	ALLOW(WORKER, ioctl, IS(1, SIOCOUTQ)),
+	ALLOW(ALL, fcntl, IS(1, F_GETFL)),
+	ALLOW(ALL, fcntl64, IS(1, F_GETFL)),
+	ALLOW(WORKER, fcntl, IS(1, F_GET_SEALS)),
+	ALLOW(WORKER, fcntl64, IS(1, F_GET_SEALS)),
+
+	/* Starting a worker, up to its own filter. */
+	ALLOW(SPAWNER, socketpair, IS(0, AF_UNIX)),
+	ALLOW(SPAWNER, clone, WITHOUT(0, NAMESPACES)),
+	ALLOW(SPAWNER, wait4, ANY),
+	ALLOW(SPAWNER, dup2, ANY),
+	ALLOW(SPAWNER, dup3, ANY),
+	ALLOW(SPAWNER, close_range, ANY),
+	ALLOW(SPAWNER, capset, ANY),
+	ALLOW(SPAWNER, seccomp, ANY),
+	ALLOW(SPAWNER | KEEPER, prctl, IS(0, PR_SET_NAME)),
+	ALLOW(SPAWNER | KEEPER, fcntl, IS(1, F_SETFL)),
+	ALLOW(SPAWNER | KEEPER, fcntl64, IS(1, F_SETFL)),
+	ALLOW(SPAWNER | KEEPER, poll, ANY),
+	ALLOW(SPAWNER | KEEPER, ppoll, ANY),
+	ALLOW(SPAWNER | KEEPER, read, ANY),
+
+	/* The keeper's threads and files. Landlock says where it may write. */
+	ALLOW(KEEPER, clone, WITH(0, CLONE_THREAD)),
+	ALLOW(KEEPER, exit, ANY),
+	ALLOW(KEEPER, rseq, ANY),
+	ALLOW(KEEPER, rt_sigprocmask, ANY),
+	ALLOW(KEEPER, rt_sigaction, ANY),
+	ALLOW(KEEPER, rt_sigreturn, ANY),
+	ALLOW(KEEPER, mlock, ANY),
+	ALLOW(KEEPER, mlock2, ANY),
+	ALLOW(KEEPER, openat, ANY),
+	ALLOW(KEEPER, newfstatat, ANY),
+	ALLOW(KEEPER, fstatat64, ANY),
+	ALLOW(KEEPER, statx, ANY),
+	ALLOW(KEEPER, access, ANY),
+	ALLOW(KEEPER, faccessat, ANY),
+	ALLOW(KEEPER, readlink, ANY),
+	ALLOW(KEEPER, readlinkat, ANY),
+	ALLOW(KEEPER, getdents64, ANY),
+	ALLOW(KEEPER, lseek, ANY),
+	ALLOW(KEEPER, _llseek, ANY),
+	ALLOW(KEEPER, write, ANY),
+	ALLOW(KEEPER, landlock_create_ruleset, ANY),
+	ALLOW(KEEPER, landlock_add_rule, ANY),
+	ALLOW(KEEPER, landlock_restrict_self, ANY),
+
+	/* The log, and modules that the keeper loads: NSS, and providers of hardware keys. */
+	ALLOW(KEEPER, mmap, ANY),
+	ALLOW(KEEPER, mmap2, ANY),
+	ALLOW(KEEPER, mprotect, ANY),
+	ALLOW(KEEPER, socket, IS(0, AF_UNIX)),
+	ALLOW(KEEPER, socket, IS(0, AF_INET)),
+	ALLOW(KEEPER, socket, IS(0, AF_INET6)),
+	ALLOW(KEEPER, connect, ANY),
+	ALLOW(KEEPER, setsockopt, ANY),
+	ALLOW(KEEPER, writev, ANY),
+	ALLOW(KEEPER, fcntl, IS(1, F_GETFD)),
+	ALLOW(KEEPER, fcntl, IS(1, F_SETFD)),
+	ALLOW(KEEPER, fcntl, IS(1, F_SETLK)),
+	ALLOW(KEEPER, fcntl, IS(1, F_SETLKW)),
+	ALLOW(KEEPER, flock, ANY),
+	ALLOW(KEEPER, pselect6, ANY),
+	ALLOW(KEEPER, clock_nanosleep, ANY),
+	ALLOW(KEEPER, getuid, ANY),
+	ALLOW(KEEPER, geteuid, ANY),
+	ALLOW(KEEPER, getgid, ANY),
+	ALLOW(KEEPER, getegid, ANY),
+	ALLOW(KEEPER, uname, ANY),
+
+#ifdef __SANITIZE_ADDRESS__
+	ALLOW(WORKER, write, IS(0, STDERR_FILENO)),
+	ALLOW(ALL, sigaltstack, ANY),
+	ALLOW(KEEPER, sched_getaffinity, ANY),
+	ALLOW(ALL, pipe2, ANY),
+#endif
+};
+
+void enter_sandbox_or_die(enum sandbox sandbox)
+{
+	/* ENOSYS sends a C library to its fallback, as from clone3(2), whose flags we cannot see.
+	 */
+	scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
+	int failure = filter ? 0 : -ENOMEM;
+
+	failure = failure ?: seccomp_attr_set(filter, SCMP_FLTATR_CTL_NNP, 0);
+	failure =
+		failure ?: seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS);
+	for (const struct rule *rule = rules; !failure && rule < rules + COUNT(rules); rule++) {
+		unsigned conditions = rule->when[1].op ? 2 : rule->when[0].op != 0;
+
+		if (rule->who & 1U << sandbox)
+			failure = seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, rule->call,
+			                                 conditions, rule->when);
+	}
+	failure = failure ?: seccomp_load(filter);
+	seccomp_release(filter);
+	if (failure) {
+		errno = -failure;
+		die_errno("cannot enter the seccomp sandbox");
+	}
+}
+
+/* Older headers lack this one, which came with the third version of Landlock. */
+#define ACCESS_TRUNCATE (1ULL << 14)
+#define ACCESS_STATE \
+	(LANDLOCK_ACCESS_FS_WRITE_FILE | LANDLOCK_ACCESS_FS_REMOVE_FILE | \
+	 LANDLOCK_ACCESS_FS_MAKE_DIR | LANDLOCK_ACCESS_FS_MAKE_REG)
+#define ACCESS_NOWHERE \
+	(LANDLOCK_ACCESS_FS_EXECUTE | LANDLOCK_ACCESS_FS_REMOVE_DIR | \
+	 LANDLOCK_ACCESS_FS_MAKE_CHAR | LANDLOCK_ACCESS_FS_MAKE_SOCK | \
+	 LANDLOCK_ACCESS_FS_MAKE_FIFO | LANDLOCK_ACCESS_FS_MAKE_BLOCK | \
+	 LANDLOCK_ACCESS_FS_MAKE_SYM)
+
+/* A path that we cannot reach gets no rule, and whatever needs it fails later with a cause. */
+static void permit_or_die(int ruleset, const char *path, uint64_t access)
+{
+	AUTO_CLOSE int fd = open(path, O_PATH | O_CLOEXEC);
+	struct landlock_path_beneath_attr rule = { .allowed_access = access, .parent_fd = fd };
+
+	if (fd >= 0 &&
+	    syscall(SYS_landlock_add_rule, ruleset, LANDLOCK_RULE_PATH_BENEATH, &rule, 0))
+		die_errno("cannot add a Landlock rule");
+}
+
+void confine_files_or_die(const char *state_directory, const char *const *devices, size_t count)
+{
+	long version =
+		syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
+	uint64_t state = ACCESS_STATE | (version >= 3 ? ACCESS_TRUNCATE : 0);
+	struct landlock_ruleset_attr handled = { .handled_access_fs = state | ACCESS_NOWHERE };
+
+	if (version < 1)
+		return;
+	AUTO_CLOSE int ruleset =
+		(int)syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0);
+	if (ruleset < 0)
+		die_errno("cannot make a Landlock ruleset");
+	if (state_directory)
+		permit_or_die(ruleset, state_directory, state);
+	for (size_t i = 0; i < count; i++)
+		permit_or_die(ruleset, devices[i], LANDLOCK_ACCESS_FS_WRITE_FILE);
+	if (syscall(SYS_landlock_restrict_self, ruleset, 0) < 0)
+		die_errno("cannot enter the Landlock sandbox");
+}

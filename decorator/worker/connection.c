@@ -1,0 +1,269 @@
+/*
+ * The life of a connection. Its two directions end separately, each with a result for the
+ * application. The socket outlives both: closing it with input unread would reset the connection
+ * and lose what the kernel has not delivered, so we shut it down and drain it first.
+ */
+#include "decorator/worker/worker.h"
+
+#include <sys/mman.h>
+
+#define LINGER_MS 2000   /* for the peer to close, once it has all our bytes */
+#define STALLED_MS 30000 /* for the peer to take any more of them */
+#define DRAIN_MAX ((uint64_t)1024 * 1024)
+#define PAGE_GUESS 4096
+
+static const struct error success = { .status = TLSSEP_STATUS_OK };
+static const struct error closed = { TLSSEP_STATUS_CLOSED, "the connection has been closed" };
+
+static void hang_up(struct connection *connection)
+{
+	if (connection->notification >= 0)
+		shutdown(connection->notification, SHUT_RDWR); /* A forked child may hold it too. */
+	close_fd(&connection->notification);
+}
+
+static void connection_free(struct connection *connection)
+{
+	struct slot *slot = connection->slot;
+
+	hang_up(connection);
+	/* The rings' first pages stay for the slot's next connection. */
+	if (MAX(connection->in.position, connection->out.position) > PAGE_GUESS)
+		madvise(slot->in_data, 2 * RING_SIZE, MADV_REMOVE);
+	lane_free_slot(connection->index);
+	free(connection);
+}
+
+void connection_unstall(struct connection *connection)
+{
+	struct slot *slot = connection->slot;
+	uint32_t stall = STALL_FLUSH;
+	char plug[PLUG_SIZE];
+	bool due;
+
+	if (connection->write_ended) {
+		due = slot->out.stall != STALL_NONE &&
+		      atomic_exchange(&slot->out.stall, STALL_NONE);
+	} else if (!connection->established) {
+		due = false;
+	} else {
+		bool sent = !connection->wire.backlog && connection->file < 0;
+
+		if (sent)
+			atomic_store_explicit(&slot->flushed, connection->out.position,
+			                      memory_order_release);
+		due = ring_unstall(&connection->out) ||
+		      (sent && slot->out.stall == stall && ring_used(&connection->out) == 0 &&
+		       atomic_compare_exchange_strong(&slot->out.stall, &stall, STALL_NONE));
+	}
+	if (due)
+		recv(connection->notification, plug, sizeof plug, MSG_DONTWAIT);
+}
+
+void connection_publish(struct connection *connection)
+{
+	if (ring_publish(&connection->in, connection->read_ended ? RING_ENDED : 0))
+		send(connection->notification, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+void connection_end_read(struct connection *connection, const struct error *error)
+{
+	if (connection->read_ended)
+		return;
+	connection->read_ended = true;
+	connection->unconfirmed = false;
+	connection->slot->read_end = *error;
+	connection_publish(connection);
+}
+
+void connection_end_write(struct connection *connection, const struct error *error)
+{
+	if (connection->write_ended)
+		return;
+	connection->write_ended = true;
+	close_fd(&connection->file);
+	connection->slot->write_end = *error;
+	connection->slot->write_ended = true;
+	connection_unstall(connection);
+}
+
+static void begin_ending(struct connection *connection)
+{
+	connection->progress_time = now_ms();
+	lane_set_deadline(connection, MIN(deadline_in(LINGER_MS), connection->close_deadline));
+}
+
+static void end_tls(struct connection *connection, const struct error *error)
+{
+	connection_end_write(connection, error);
+	connection_end_read(connection, error);
+	SSL_free(TAKE(connection->ssl));
+	handshake_free(TAKE(connection->handshake));
+}
+
+/* Any alert that OpenSSL has written is still sent. */
+void connection_fail(struct connection *connection, const struct error *error)
+{
+	const struct handshake *handshake = connection->handshake;
+
+	if (!connection->ssl && !handshake)
+		return;
+	if (handshake && error->status != TLSSEP_STATUS_TRUNCATED)
+		ask_log(LOG_INFO, "handshake with %s failed: %s",
+		        handshake->remote[0] ? handshake->remote : "a local peer", error->text);
+	end_tls(connection, error);
+	begin_ending(connection);
+}
+
+/* Gives up the socket, with no more to say on it. */
+static void drop(struct connection *connection, const struct error *error)
+{
+	connection_end_write(connection, error);
+	end_tls(connection, &closed);
+	if (connection->wire.fd >= 0 && !connection->finished)
+		shutdown(connection->wire.fd, SHUT_RDWR); /* Someone else may hold it too. */
+	wire_close(&connection->wire);
+	connection->finished = true;
+	connection->deadline = NEVER;
+}
+
+bool connection_open(uint32_t index, int *network, int *notification,
+                     const struct open_request *untrusted)
+{
+	struct slot *slot = lane_map(index);
+	struct connection *connection = slot ? malloc(sizeof *connection) : NULL;
+	struct error error;
+
+	if (!connection)
+		return false;
+	*connection = (struct connection){
+		.index = index,
+		.slot = slot,
+		.in = { .shared = &slot->in, .data = slot->in_data },
+		.out = { .shared = &slot->out, .data = slot->out_data },
+		.wire = { .fd = take_fd(network), .readable = untrusted->flags & TLSSEP_SERVER },
+		.notification = take_fd(notification),
+		.file = -1,
+		.close_deadline = NEVER,
+	};
+	lane.connections[index] = connection;
+	lane_set_deadline(connection, deadline_in(untrusted->timeout));
+	lane_schedule(connection);
+
+	if (handshake_begin(connection, untrusted, &error) &&
+	    (lane_watch(connection) || fail_errno(&error, "cannot watch the socket")))
+		return true;
+	connection_fail(connection, &error);
+	/* What is no connection of ours, such as a listener, must not be shut down. */
+	connection->finished = error.status == TLSSEP_STATUS_INVALID;
+	drop(connection, &error);
+	return true;
+}
+
+void connection_release(struct connection *connection, int64_t close_deadline)
+{
+	connection->released = true;
+	connection->close_deadline = close_deadline;
+	if (connection->handshake)
+		drop(connection, &closed);
+	if (connection->wire.fd >= 0)
+		begin_ending(connection);
+	lane_schedule(connection);
+}
+
+static bool all_sent(struct connection *connection)
+{
+	return !connection->wire.backlog &&
+	       (connection->write_ended ||
+	        (connection->shut ? connection->notified
+	                          : ring_used(&connection->out) == 0 && connection->file < 0));
+}
+
+/* Returns whether there may be more input to discard. */
+static bool wind_down(struct connection *connection)
+{
+	struct wire *wire = &connection->wire;
+
+	if (connection->read_ended)
+		connection->drained += wire_fill(wire, BATCH_SIZE);
+	if (!connection->finished && all_sent(connection)) {
+		shutdown(wire->fd, SHUT_WR);
+		connection->finished = true;
+		begin_ending(connection);
+	}
+	if (!connection->finished)
+		return connection->read_ended && wire->readable;
+	if (!connection->unconfirmed)
+		connection_end_write(connection, &success);
+
+	/* After its close_notify, the peer sends nothing that could be left unread. */
+	bool peer_done = wire->ended || (connection->ssl &&
+	                                 SSL_get_shutdown(connection->ssl) & SSL_RECEIVED_SHUTDOWN);
+	if (peer_done || (connection->drained > DRAIN_MAX && wire_unacknowledged(wire) == 0))
+		drop(connection, &success);
+	return wire->fd >= 0 && connection->read_ended && wire->readable;
+}
+
+bool connection_serve(struct connection *connection)
+{
+	bool more = false;
+
+	if (connection->ssl)
+		more = transfer_in(connection);
+	if (connection->ssl)
+		more |= transfer_out(connection);
+	wire_flush(&connection->wire);
+	if (connection->in.broken || connection->out.broken)
+		die_lied_to("a ring's position is out of range");
+	connection_unstall(connection);
+
+	if (connection->wire.fd >= 0 && (connection->released || !connection->ssl))
+		more |= wind_down(connection);
+	if (connection->released && connection->write_ended)
+		hang_up(connection);
+	if (connection->released && connection->wire.fd < 0) {
+		connection_free(connection);
+		return false;
+	}
+	return more;
+}
+
+/* Whether the peer has taken any of our bytes lately. */
+static bool progressing(struct connection *connection, size_t unacknowledged)
+{
+	uint64_t progress = connection->wire.sent - unacknowledged;
+
+	if (progress != connection->progress)
+		connection->progress_time = now_ms();
+	connection->progress = progress;
+	return now_ms() - connection->progress_time < STALLED_MS;
+}
+
+void connection_expire(struct connection *connection)
+{
+	size_t unacknowledged = wire_unacknowledged(&connection->wire);
+	struct error late;
+
+	lane_schedule(connection);
+	if (connection->handshake) {
+		error_set(&late, TLSSEP_STATUS_TIMEOUT, "the handshake timed out");
+		connection_fail(connection, &late);
+		drop(connection, &late);
+	} else if (connection->finished) {
+		/* The application's time limit was for sending, and that is done. */
+		bool lingered = connection->deadline != connection->close_deadline;
+
+		connection->close_deadline = NEVER;
+		connection_end_write(connection, &success);
+		if (lingered && (unacknowledged == 0 || !progressing(connection, unacknowledged)))
+			drop(connection, &success);
+	} else if (now_ms() >= connection->close_deadline ||
+	           !progressing(connection, unacknowledged)) {
+		error_set(&late, TLSSEP_STATUS_TIMEOUT,
+		          "closing timed out with bytes still unsent");
+		drop(connection, &late);
+	}
+	if (connection->wire.fd >= 0)
+		lane_set_deadline(connection,
+		                  MIN(deadline_in(LINGER_MS), connection->close_deadline));
+}

@@ -1,0 +1,265 @@
+/* Setting OpenSSL up for a connection, and putting its failures into words. */
+#include "decorator/worker/worker.h"
+
+#include <openssl/err.h>
+#include <string.h>
+
+/* A ticket carries the client's chain, and its leaf once more, in under 64 KiB. */
+#define CLIENT_CHAIN_MAX_BYTES (30L * 1024)
+
+static SSL_CTX *floor_context; /* for rules that narrow nothing */
+
+static struct handshake *handshake_of(const SSL *ssl)
+{
+	return ((struct connection *)SSL_get_app_data(ssl))->handshake;
+}
+
+/* An address, or anything else that is no host name, counts as no SNI. */
+static void read_server_name(SSL *ssl, struct handshake *handshake)
+{
+	enum { HEADER = 5 }; /* the list's length, the name's type, the name's length */
+	char text[TLSSEP_MAX_NAME_SIZE] = "";
+	const uint8_t *untrusted;
+	struct error ignored;
+	struct host host;
+	size_t size;
+
+	handshake->server_name[0] = '\0';
+	if (!SSL_client_hello_get0_ext(ssl, TLSEXT_TYPE_server_name, &untrusted, &size) ||
+	    size <= HEADER || size - HEADER >= sizeof text)
+		return;
+	memcpy(text, untrusted + HEADER, size - HEADER);
+	if (strlen(text) == size - HEADER && host_parse(text, &host, &ignored) &&
+	    !host.address_size)
+		memcpy(handshake->server_name, host.name, sizeof host.name);
+}
+
+/* Runs before OpenSSL looks for a session, which the SNI callback does not. */
+static int on_client_hello(SSL *ssl, int *alert, void *unused)
+{
+	struct connection *connection = SSL_get_app_data(ssl);
+
+	(void)unused;
+	*alert = SSL_AD_INTERNAL_ERROR;
+	if (!connection->handshake)
+		return SSL_CLIENT_HELLO_ERROR;
+	read_server_name(ssl, connection->handshake);
+	return session_bind(connection) ? SSL_CLIENT_HELLO_SUCCESS : SSL_CLIENT_HELLO_ERROR;
+}
+
+static int choose_protocol(SSL *ssl, const uint8_t **ret, uint8_t *ret_size, const uint8_t *offered,
+                           unsigned offered_size, void *unused)
+{
+	struct handshake *handshake = handshake_of(ssl);
+
+	(void)unused;
+	if (handshake->alpn_size == 0)
+		return SSL_TLSEXT_ERR_NOACK;
+	if (SSL_select_next_proto((uint8_t **)ret, ret_size, handshake->alpn, handshake->alpn_size,
+	                          offered, offered_size) == OPENSSL_NPN_NEGOTIATED)
+		return SSL_TLSEXT_ERR_OK;
+	error_set(&handshake->error, TLSSEP_STATUS_PROTOCOL,
+	          "the client offers none of our application protocols (ALPN)");
+	return SSL_TLSEXT_ERR_ALERT_FATAL;
+}
+
+static SSL_CTX *context_new(struct message narrowing, struct error *error)
+{
+	AUTO(SSL_CTX) tls = SSL_CTX_new(TLS_method());
+
+	if (!tls) {
+		error_set(error, TLSSEP_STATUS_SYSTEM, "cannot start OpenSSL: %s", openssl_cause());
+		return NULL;
+	}
+	if (!suites_narrow(tls, narrowing, error))
+		return NULL;
+	/* The system's policy could turn these on. Anyone with the socket can read kTLS's keys. */
+	SSL_CTX_clear_options(tls, SSL_OP_ENABLE_KTLS | SSL_OP_ALLOW_NO_DHE_KEX |
+	                                   SSL_OP_ALLOW_UNSAFE_LEGACY_RENEGOTIATION);
+	SSL_CTX_set_options(tls, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_COMPRESSION);
+	SSL_CTX_set_mode(tls, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
+	SSL_CTX_set_cert_verify_callback(tls, verify_peer, NULL);
+	SSL_CTX_set_cert_cb(tls, identity_present, NULL);
+	SSL_CTX_set_client_hello_cb(tls, on_client_hello, NULL);
+	SSL_CTX_set_alpn_select_cb(tls, choose_protocol, NULL);
+	session_configure(tls);
+	return TAKE(tls);
+}
+
+bool handshake_prepare(struct error *error)
+{
+	floor_context = context_new(MESSAGE(NULL, 0), error);
+	return floor_context;
+}
+
+static void context_release(void *tls)
+{
+	SSL_CTX_free(tls);
+}
+
+static SSL_CTX *context_for(struct message narrowing, struct error *error)
+{
+	static const uint8_t none[3 * sizeof(uint32_t)];
+
+	if (narrowing.size == sizeof none && memcmp(narrowing.data, none, sizeof none) == 0)
+		return floor_context;
+	struct message key = ask_begin(ASK_COUNT);
+	put_raw(&key, narrowing.data, narrowing.size);
+	SSL_CTX *tls = cache_get(&key);
+	if (tls)
+		return tls;
+	tls = context_new(narrowing, error);
+	return tls && cache_put(&key, tls, context_release, error) ? tls : NULL;
+}
+
+/* The rule is copied, since the cache may be emptied in mid-handshake. */
+static bool fetch_rule(struct handshake *handshake, struct error *error)
+{
+	struct rule *rule = &handshake->rule;
+	struct message answer;
+
+	if (!ask_state(error))
+		return false;
+	struct message question = ask_begin(ASK_RULE);
+	put_string(&question, handshake->role == ROLE_CLIENT ? handshake->host.name : NULL);
+	if (!ask_cached(&question, &answer, error))
+		return false;
+	rule->answer = malloc(answer.size);
+	if (!rule->answer)
+		return fail_memory(error);
+	answer.data = memcpy(rule->answer, answer.data, answer.size);
+
+	handshake->generation = keeper_state.generation;
+	rule->quorum.methods = get_u32(&answer);
+	rule->quorum.enough = get_u32(&answer);
+	rule->require_client_cert = get_u32(&answer);
+	rule->sources = get_bytes(&answer);
+	rule->narrowing = MESSAGE(answer.data + answer.at, answer.size - answer.at);
+	return true;
+}
+
+static bool begin_server(SSL *ssl, struct handshake *handshake, struct error *error)
+{
+	if (handshake->rule.require_client_cert)
+		handshake->verify_mode = SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT;
+	if (handshake->verify_mode && handshake->rule.sources.size == 0)
+		return fail(error, TLSSEP_STATUS_CONFIG,
+		            "a client certificate is wanted, but the policy has no client_capath");
+	handshake->rule.quorum = (struct quorum){ METHOD(METHOD_CA), 1 };
+	SSL_set_max_cert_list(ssl, CLIENT_CHAIN_MAX_BYTES);
+	SSL_set_accept_state(ssl);
+	return true;
+}
+
+static bool begin_client(struct connection *connection, struct error *error)
+{
+	struct handshake *handshake = connection->handshake;
+	SSL *ssl = connection->ssl;
+
+	SSL_set_connect_state(ssl);
+	/* SSL_set_alpn_protos() alone returns 0 for success. */
+	return ((!handshake->server_name[0] ||
+	         SSL_set_tlsext_host_name(ssl, handshake->server_name)) &&
+	        SSL_set_alpn_protos(ssl, handshake->alpn, handshake->alpn_size) == 0 &&
+	        session_bind(connection)) ||
+	       fail_memory(error);
+}
+
+bool handshake_begin(struct connection *connection, const struct open_request *untrusted,
+                     struct error *error)
+{
+	struct handshake *handshake = connection->handshake = calloc(1, sizeof *handshake);
+
+	if (!handshake)
+		return fail_memory(error);
+	handshake->expires = NEVER;
+	if (!options_read(untrusted, connection->wire.fd, handshake, error) ||
+	    !fetch_rule(handshake, error))
+		return false;
+	/* A name that the program gave must exist, whether or not the peer asks for it. */
+	if (handshake->identity && !identity_exists(handshake, error))
+		return false;
+	SSL_CTX *tls = context_for(handshake->rule.narrowing, error);
+	if (!tls)
+		return false;
+
+	SSL *ssl = connection->ssl = SSL_new(tls);
+	BIO *bio = ssl && SSL_set_app_data(ssl, connection) ? wire_bio(&connection->wire) : NULL;
+	if (!bio)
+		return fail_memory(error);
+	SSL_set_bio(ssl, bio, bio);
+	if (handshake->role == ROLE_SERVER ? !begin_server(ssl, handshake, error)
+	                                   : !begin_client(connection, error))
+		return false;
+	SSL_set_verify(ssl, handshake->verify_mode, NULL);
+	return true;
+}
+
+void handshake_free(struct handshake *handshake)
+{
+	if (!handshake)
+		return;
+	free(handshake->rule.answer);
+	free(handshake->expected_client);
+	free(handshake->identity);
+	free(handshake);
+}
+
+static const char *explain(int reason)
+{
+	switch (reason) {
+	case SSL_R_UNSUPPORTED_PROTOCOL:
+	case SSL_R_VERSION_TOO_LOW:
+		return "the peer offers only a TLS version that is older than the policy allows";
+	case SSL_R_WRONG_VERSION_NUMBER:
+	case SSL_R_HTTP_REQUEST:
+	case SSL_R_HTTPS_PROXY_REQUEST:
+		return "the peer does not speak TLS";
+	case SSL_R_NO_SHARED_CIPHER:
+		return "the peer offers no cipher suite that the policy allows and our key suits";
+	case SSL_R_NO_SUITABLE_KEY_SHARE:
+		return "the peer offers no key exchange group that the policy allows";
+	case SSL_R_EXCESSIVE_MESSAGE_SIZE:
+		return "the peer's chain, or another of its messages, is too large";
+	default:
+		return "TLS failed";
+	}
+}
+
+static void describe_alert(int alert, struct error *ret)
+{
+	bool about_certificate =
+		(alert >= SSL_AD_BAD_CERTIFICATE && alert <= SSL_AD_CERTIFICATE_UNKNOWN) ||
+		alert == SSL_AD_UNKNOWN_CA;
+
+	if (alert == SSL_AD_CERTIFICATE_REQUIRED)
+		error_set(ret, TLSSEP_STATUS_REFUSED,
+		          "the peer demands a client certificate (alert: certificate required)");
+	else
+		error_set(ret, TLSSEP_STATUS_REFUSED, "the peer refused %s (alert: %s)",
+		          about_certificate                  ? "our certificate"
+		          : alert == SSL_AD_PROTOCOL_VERSION ? "our TLS versions"
+		                                             : "the connection",
+		          SSL_alert_desc_string_long(alert));
+}
+
+void describe_failure(const struct connection *connection, struct error *ret)
+{
+	unsigned long code = ERR_peek_error();
+	int reason = ERR_GET_LIB(code) == ERR_LIB_SSL ? ERR_GET_REASON(code) : 0;
+
+	if (provider_error.status != TLSSEP_STATUS_OK)
+		*ret = provider_error;
+	else if (connection->handshake && connection->handshake->error.status != TLSSEP_STATUS_OK)
+		*ret = connection->handshake->error;
+	else if (reason >= SSL_AD_REASON_OFFSET && reason < SSL_AD_REASON_OFFSET + 256)
+		describe_alert(reason - SSL_AD_REASON_OFFSET, ret);
+	else if (reason == SSL_R_PEER_DID_NOT_RETURN_A_CERTIFICATE)
+		error_set(ret, TLSSEP_STATUS_UNTRUSTED, "the client sent no certificate");
+	else if (!code && SSL_get_shutdown(connection->ssl) & SSL_RECEIVED_SHUTDOWN)
+		error_set(ret, TLSSEP_STATUS_REFUSED, "the peer closed TLS during the handshake");
+	else
+		error_set(ret, TLSSEP_STATUS_PROTOCOL, "%s (%s)", explain(reason), openssl_cause());
+	provider_error.status = TLSSEP_STATUS_OK;
+	ERR_clear_error();
+}

@@ -1,0 +1,159 @@
+/*
+ * Ciphertext between OpenSSL and a socket, many records to a system call. The socket's flags are
+ * shared with whoever else holds it, so every call says MSG_DONTWAIT itself.
+ */
+#include "decorator/worker/worker.h"
+
+#include <linux/sockios.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/ioctl.h>
+
+/* We stop encrypting while there is a backlog, so only a peer that provokes alerts gets here. */
+#define BACKLOG_MAX (4 * BATCH_SIZE)
+
+/* One connection is served at a time, so these serve all of them. */
+static uint8_t input[BATCH_SIZE], output[BATCH_SIZE + BATCH_SIZE / 16];
+static size_t input_at, input_size, output_size;
+
+static BIO_METHOD *method;
+
+size_t wire_fill(struct wire *wire, size_t limit)
+{
+	input_at = input_size = 0;
+	if (!wire->readable || wire->ended) {
+		wire->readable = false;
+		return 0;
+	}
+	ssize_t size = recv(wire->fd, input, limit, MSG_DONTWAIT);
+
+	if (size > 0)
+		input_size = (size_t)size;
+	wire->ended = size == 0 || (size < 0 && errno != EAGAIN);
+	wire->receive_errno = size < 0 && wire->ended ? errno : 0;
+	wire->readable = input_size == limit || (size > 0 && wire->hung_up);
+	return input_size;
+}
+
+/* Returns how many of the bytes are dealt with. After a failure, that is all of them. */
+static size_t transmit(struct wire *wire, const uint8_t *bytes, size_t size)
+{
+	if (wire->send_errno)
+		return size;
+	if (wire->blocked)
+		return 0;
+	ssize_t sent = send(wire->fd, bytes, size, MSG_DONTWAIT | MSG_NOSIGNAL);
+	if (sent < 0 && errno != EAGAIN) {
+		wire->send_errno = errno;
+		return size;
+	}
+	sent = MAX(sent, 0);
+	wire->sent += (uint64_t)sent;
+	wire->blocked = (size_t)sent < size;
+	return (size_t)sent;
+}
+
+static void postpone(struct wire *wire, const uint8_t *bytes, size_t size)
+{
+	size_t total = wire->backlog_size + size;
+	uint8_t *grown = total <= BACKLOG_MAX ? realloc(wire->backlog, total) : NULL;
+
+	if (!grown) {
+		wire->send_errno = ENOBUFS;
+		return;
+	}
+	memcpy(grown + wire->backlog_size, bytes, size);
+	wire->backlog = grown;
+	wire->backlog_size = total;
+}
+
+static void clear_backlog(struct wire *wire)
+{
+	free(TAKE(wire->backlog));
+	wire->backlog_at = wire->backlog_size = 0;
+}
+
+void wire_flush(struct wire *wire)
+{
+	if (wire->backlog) {
+		wire->backlog_at += transmit(wire, wire->backlog + wire->backlog_at,
+		                             wire->backlog_size - wire->backlog_at);
+		if (wire->backlog_at == wire->backlog_size)
+			clear_backlog(wire);
+	}
+	if (output_size > 0) {
+		size_t sent = wire->backlog ? 0 : transmit(wire, output, output_size);
+
+		if (sent < output_size)
+			postpone(wire, output + sent, output_size - sent);
+		output_size = 0;
+	}
+	if (wire->send_errno)
+		clear_backlog(wire);
+}
+
+size_t wire_unacknowledged(const struct wire *wire)
+{
+	int size = 0;
+
+	return ioctl(wire->fd, SIOCOUTQ, &size) == 0 && size > 0 ? (size_t)size : 0;
+}
+
+void wire_close(struct wire *wire)
+{
+	/* Epoll would go on reporting a socket that someone else still holds. */
+	if (wire->fd >= 0)
+		epoll_ctl(lane.epoll, EPOLL_CTL_DEL, wire->fd, NULL);
+	close_fd(&wire->fd);
+	clear_backlog(wire);
+	wire->readable = false;
+}
+
+/* The end of input looks like a pause. transfer.c tells them apart, alike in every OpenSSL. */
+static int bio_read(BIO *bio, char *to, size_t size, size_t *ret_size)
+{
+	*ret_size = MIN(size, input_size - input_at);
+	BIO_clear_retry_flags(bio);
+	if (*ret_size == 0) {
+		BIO_set_retry_read(bio);
+		return 0;
+	}
+	memcpy(to, input + input_at, *ret_size);
+	input_at += *ret_size;
+	return 1;
+}
+
+static int bio_write(BIO *bio, const char *from, size_t size, size_t *ret_size)
+{
+	if (size > sizeof output - output_size)
+		wire_flush(BIO_get_data(bio));
+	*ret_size = MIN(size, sizeof output);
+	memcpy(output + output_size, from, *ret_size);
+	output_size += *ret_size;
+	return 1;
+}
+
+static long bio_control(BIO *bio, int command, long number, void *pointer)
+{
+	(void)bio, (void)number, (void)pointer;
+	return command == BIO_CTRL_FLUSH;
+}
+
+void wire_prepare(void)
+{
+	method = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "wire");
+	if (!method || !BIO_meth_set_read_ex(method, bio_read) ||
+	    !BIO_meth_set_write_ex(method, bio_write) || !BIO_meth_set_ctrl(method, bio_control))
+		die(TLSSEP_STATUS_SYSTEM, "cannot start OpenSSL: %s", openssl_cause());
+}
+
+BIO *wire_bio(struct wire *wire)
+{
+	BIO *bio = BIO_new(method);
+
+	if (bio) {
+		BIO_set_data(bio, wire);
+		BIO_set_init(bio, 1);
+	}
+	return bio;
+}

@@ -1,0 +1,259 @@
+/*
+ * A worker does the TLS for one lane, on one thread. It parses all that comes from the network and
+ * from the application, and so it has no private key and no way to open anything.
+ */
+#ifndef WORKER_WORKER_H
+#define WORKER_WORKER_H
+
+#include "channel/host.h"
+#include "decorator/decorator.h"
+#include "decorator/questions.h"
+#include "decorator/suites.h"
+
+#include <openssl/sha.h>
+#include <sys/socket.h>
+#include <syslog.h>
+
+#define RECORD_SIZE ((size_t)16384)
+#define BATCH_SIZE ((size_t)256 * 1024) /* what one connection moves, each way, in one turn */
+
+/* A socket as OpenSSL sees it: reads come from one batch, and writes never block. */
+struct wire {
+	int fd;
+	bool readable, blocked; /* as far as epoll has told us */
+	bool hung_up;           /* so a short read does not mean that there is no more */
+	bool ended;             /* no more will arrive */
+	int receive_errno, send_errno;
+	uint8_t *backlog; /* ciphertext that the socket has not taken yet */
+	size_t backlog_at, backlog_size;
+	uint64_t sent;
+};
+
+/* The policy for one connection. The views point into answer. */
+struct rule {
+	uint8_t *answer;
+	struct quorum quorum;
+	bool require_client_cert;
+	struct message sources, narrowing;
+};
+
+/* What is needed only until the handshake is over. */
+struct handshake {
+	enum role role;
+	struct rule rule;
+	uint64_t generation;
+	int verify_mode;
+	struct host host;                       /* the server that a client expects */
+	char *expected_client;                  /* may be NULL */
+	char *identity;                         /* may be NULL */
+	char server_name[TLSSEP_MAX_NAME_SIZE]; /* may be empty */
+	uint8_t alpn[256];                      /* a server's choices, in wire format */
+	unsigned alpn_size;
+	char local[64], remote[64]; /* empty unless the socket is IP */
+	uint16_t server_port;
+
+	/* What the handshake has proved, which a session carries over. */
+	char peer_name[TLSSEP_MAX_NAME_SIZE];
+	unsigned methods;
+	int64_t expires;
+
+	struct error error; /* of a callback: it says more than OpenSSL's */
+};
+
+struct connection {
+	uint32_t index;
+	struct slot *slot;
+	struct ring in, out;
+	struct wire wire;
+	int notification;
+	SSL *ssl;                              /* NULL once it has failed */
+	struct handshake *handshake;           /* NULL once it is over */
+	uint8_t binding[SHA256_DIGEST_LENGTH]; /* all that a session must not cross; see session.c
+	                                        */
+	bool resumable;
+
+	int file; /* being sent, after all that is in the outgoing ring */
+	uint64_t file_offset, file_left;
+	uint64_t key_usage; /* since the last key update, in bytes */
+
+	bool established;
+	bool unconfirmed; /* a TLS 1.3 server may still refuse our certificate */
+	bool read_ended, write_ended;
+	bool shut, notified; /* close_notify is wanted; it has been written */
+	bool released;       /* the application has closed the connection, or is gone */
+	bool finished;       /* we have shut down the socket for writing */
+	int64_t deadline;    /* of the next connection_expire() */
+	int64_t close_deadline, progress_time;
+	uint64_t progress, drained;
+};
+
+/* worker.c */
+
+struct lane {
+	struct board *board;
+	int memory, epoll;
+	uint32_t capacity;
+	struct connection *connections[TLSSEP_MAX_CONNECTIONS];
+	struct slot *slots[TLSSEP_MAX_CONNECTIONS];
+	bool refused[TLSSEP_MAX_CONNECTIONS]; /* we had no room, and await its REQUEST_CLOSE */
+};
+extern struct lane lane;
+
+/* Ends the worker, because the application has broken the protocol. */
+noreturn void die_lied_to(const char *how);
+
+MUST_CHECK bool lane_watch(const struct connection *connection);
+void lane_schedule(const struct connection *connection);
+void lane_set_deadline(struct connection *connection, int64_t deadline);
+struct slot *lane_map(uint32_t index);
+void lane_free_slot(uint32_t index);
+
+/* requests.c */
+
+/* Serves the requests that are waiting. Returns false when there will be no more. */
+bool serve_requests(void);
+
+/* connection.c */
+
+struct open_request {
+	uint32_t flags, timeout;
+	const char *expected_name, *server_name, *alpn, *identity;
+};
+
+/* Takes the descriptors. Returns false only if there is no room for the connection. */
+MUST_CHECK bool connection_open(uint32_t index, int *network, int *notification,
+                                const struct open_request *untrusted);
+
+/* Each of these may free the connection. connection_serve() says whether work is left. */
+bool connection_serve(struct connection *connection);
+void connection_expire(struct connection *connection);
+
+void connection_release(struct connection *connection, int64_t close_deadline);
+void connection_fail(struct connection *connection, const struct error *error);
+void connection_end_read(struct connection *connection, const struct error *error);
+void connection_end_write(struct connection *connection, const struct error *error);
+
+/* Shows the application what is in the incoming ring, and wakes it if it dozes. */
+void connection_publish(struct connection *connection);
+
+/* Ends the application's stall if it is due, and takes its plug out of the notification socket. */
+void connection_unstall(struct connection *connection);
+
+/* transfer.c: each returns whether work is left */
+
+bool transfer_in(struct connection *connection);
+bool transfer_out(struct connection *connection);
+
+/* wire.c */
+
+void wire_prepare(void);
+BIO *wire_bio(struct wire *wire);
+
+/* Receives the batch that OpenSSL will read, in place of any other. Returns its size. */
+size_t wire_fill(struct wire *wire, size_t limit);
+
+/* Sends what OpenSSL has written. Must end every turn, as all wires share one buffer. */
+void wire_flush(struct wire *wire);
+size_t wire_unacknowledged(const struct wire *wire);
+void wire_close(struct wire *wire);
+
+/* handshake.c */
+
+MUST_CHECK bool handshake_prepare(struct error *error);
+MUST_CHECK bool handshake_begin(struct connection *connection, const struct open_request *untrusted,
+                                struct error *error);
+void handshake_free(struct handshake *handshake);
+
+/* Says why the last call on the connection's SSL failed. */
+void describe_failure(const struct connection *connection, struct error *ret);
+
+/* options.c */
+
+/* Checks what the application asked for, and the socket that it gave. */
+MUST_CHECK bool options_read(const struct open_request *untrusted, int socket,
+                             struct handshake *handshake, struct error *error);
+
+/* facts.c */
+
+MUST_CHECK bool facts_publish(struct connection *connection, struct error *error);
+
+/* verify.c */
+
+/* For SSL_CTX_set_cert_verify_callback(). */
+int verify_peer(X509_STORE_CTX *presented, void *unused);
+
+/* names.c */
+
+MUST_CHECK bool check_server_name(X509 *leaf, const struct host *host, struct error *error);
+
+/* Finds the name of a client and, unless expected is NULL, holds it to that. */
+MUST_CHECK bool check_client_name(X509 *leaf, const char *expected,
+                                  char ret[static TLSSEP_MAX_NAME_SIZE], struct error *error);
+
+/* The common name, or failing that the whole subject, for a message. */
+struct label {
+	char text[96];
+};
+struct label label_of(const X509_NAME *name);
+
+/* session.c */
+
+void session_configure(SSL_CTX *tls);
+
+/* Ties the session to all that it must not cross. A client also offers one that it has kept. */
+MUST_CHECK bool session_bind(struct connection *connection);
+
+/* What the full handshake proved, whether this is it or resumes it. */
+struct proof {
+	int64_t expires;
+	unsigned methods;
+	const char *peer_name;
+	struct message chain;
+};
+MUST_CHECK bool session_proof(struct connection *connection, struct proof *ret);
+
+/* ask.c */
+
+extern struct keeper_state {
+	uint64_t generation;
+	struct ticket_key ticket_keys[2];
+	tlssep_mode_t mode;
+} keeper_state;
+
+/* Brings keeper_state up to date, and empties the cache if it is stale. Never inside OpenSSL. */
+MUST_CHECK bool ask_state(struct error *error);
+
+/* Begins a question, in the one buffer that they share. */
+struct message ask_begin(enum question question);
+
+/* The answer is valid until the next question. */
+MUST_CHECK bool ask(const struct message *question, struct message *ret, struct error *error);
+
+/* The same, remembering the answer until the next ask_state() that finds a change. */
+MUST_CHECK bool ask_cached(const struct message *question, struct message *ret,
+                           struct error *error);
+
+void ask_log(int priority, const char *format, ...) PRINTF(2, 3);
+
+/* Things made from answers are kept under a key, as long as those are. Takes value in any case. */
+void *cache_get(const struct message *key);
+MUST_CHECK bool cache_put(const struct message *key, void *value, void (*release)(void *),
+                          struct error *error);
+
+/* identity.c */
+
+MUST_CHECK bool identity_check(const char *name, struct error *error);
+MUST_CHECK bool identity_exists(const struct handshake *handshake, struct error *error);
+
+/* For SSL_CTX_set_cert_cb(). */
+int identity_present(SSL *ssl, void *unused);
+
+/* provider.c */
+
+/* A key with this public part, whose signatures the keeper makes. */
+EVP_PKEY *provider_key(EVP_PKEY *public, uint32_t number);
+
+/* Why the keeper last refused to sign; the reader resets its status. */
+extern struct error provider_error;
+
+#endif

@@ -1,0 +1,113 @@
+/* Contexts: one decorator, and this process's lanes to it. */
+#include "lib/internal.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+
+tlssep_status_t tlssep_init(tlssep_context_t *context)
+{
+	return tlssep_init_with(context, NULL);
+}
+
+tlssep_status_t tlssep_init_with(tlssep_context_t *context, const tlssep_context_options_t *options)
+{
+	unsigned lanes = options && options->lanes ? options->lanes : 1;
+
+	if (!context)
+		return report(TLSSEP_STATUS_INVALID, "the context is NULL");
+	context->opaque = NULL;
+	if (lanes > TLSSEP_MAX_LANES)
+		return report(TLSSEP_STATUS_INVALID, "a context has at most %d lanes",
+		              TLSSEP_MAX_LANES);
+
+	AUTO_FREE struct context *made = calloc(1, sizeof *made + lanes * sizeof(struct lane *));
+	if (!made)
+		return report_errno("cannot make a context");
+	made->socket = -1;
+	made->lane_count = lanes;
+	if (!process_setup() || !launch(options ? options->profile : NULL, made))
+		return last_error.status;
+	context->opaque = TAKE(made);
+	return TLSSEP_STATUS_OK;
+}
+
+struct context *context_of(tlssep_context_t *context)
+{
+	if (context && context->opaque)
+		return context->opaque;
+	error_set(&last_error, TLSSEP_STATUS_INVALID, "the context is not initialised");
+	return NULL;
+}
+
+struct lane *context_lane(struct context *context)
+{
+	struct lane *stale = NULL;
+
+	process_lock();
+	struct lane **place = &context->lanes[context->turn++ % context->lane_count];
+	if (*place && (!process_is((*place)->process) || lane_dead(*place)))
+		stale = TAKE(*place);
+	if (!*place)
+		*place = lane_new(context->socket);
+	struct lane *lane = *place;
+	if (lane)
+		lane->references++;
+	process_unlock();
+
+	lane_release(stale);
+	return lane;
+}
+
+tlssep_status_t tlssep_mode(tlssep_context_t *context, tlssep_mode_t *mode)
+{
+	const struct context *open = context_of(context);
+
+	if (!open)
+		return last_error.status;
+	if (poll_until(open->socket, 0, 0) > 0)
+		return report(TLSSEP_STATUS_LOST, "the decorator is gone");
+	if (mode)
+		*mode = open->mode;
+	return TLSSEP_STATUS_OK;
+}
+
+tlssep_status_t tlssep_check_identity(tlssep_context_t *context, const char *identity)
+{
+	struct context *open = context_of(context);
+	struct lane *lane = open ? context_lane(open) : NULL;
+	uint8_t buffer[REPLY_MAX];
+	struct message reply = MESSAGE(buffer, sizeof buffer);
+
+	if (!lane)
+		return last_error.status;
+	REQUEST(request, REQUEST_CHECK, 0);
+	put_string(&request, identity);
+	bool usable = lane_call(lane, &request, &reply);
+	lane_release(lane);
+	return usable ? TLSSEP_STATUS_OK : last_error.status;
+}
+
+static bool is_ours(const struct lane *lane)
+{
+	return lane && process_is(lane->process);
+}
+
+tlssep_status_t tlssep_terminate(tlssep_context_t *context)
+{
+	if (!context)
+		return report(TLSSEP_STATUS_INVALID, "the context is NULL");
+	AUTO_FREE struct context *open = TAKE(context->opaque);
+	if (!open)
+		return TLSSEP_STATUS_OK;
+
+	for (unsigned i = 0; i < open->lane_count; i++)
+		if (is_ours(open->lanes[i]))
+			shutdown(open->lanes[i]->socket, SHUT_WR);
+	for (unsigned i = 0; i < open->lane_count; i++) {
+		if (is_ours(open->lanes[i]))
+			poll_until(open->lanes[i]->socket, POLLRDHUP, NEVER);
+		lane_release(open->lanes[i]);
+	}
+	close_fd(&open->socket);
+	return TLSSEP_STATUS_OK;
+}

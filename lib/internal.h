@@ -1,0 +1,146 @@
+/* What the library's files share. Functions that return false have filled in last_error. */
+#ifndef LIB_INTERNAL_H
+#define LIB_INTERNAL_H
+
+#pragma GCC visibility push(default)
+#include "tlssep.h"
+#pragma GCC visibility pop
+
+#include "channel/message.h"
+#include "channel/protocol.h"
+
+#include <pthread.h>
+
+#define HANDSHAKE_TIMEOUT 30000
+#define ALL_CALLS (TLSSEP_READ | TLSSEP_WRITE | TLSSEP_CLOSE)
+
+/* A channel to one worker. It belongs to the process that made it. */
+struct lane {
+	uint64_t process;
+	unsigned references; /* its context and each connection; under the process lock */
+	int socket, memory, doorbell;
+	_Atomic bool gone;         /* its socket has failed */
+	pthread_mutex_t call_lock; /* held from a request to its reply */
+	struct board *board;
+	uint32_t capacity;
+	uint64_t owned[SLOT_WORDS]; /* under the process lock */
+	struct slot *slots[];
+};
+
+struct context {
+	int socket;
+	tlssep_mode_t mode;
+	unsigned lane_count, turn;
+	struct lane *lanes[]; /* each made on first use; under the process lock */
+};
+
+/* The reading and the writing thread share no field that either changes, but for the atomics. */
+struct connection {
+	struct lane *lane;
+	uint32_t index;
+	struct slot *slot;
+	struct ring in, out;
+	int notification;
+	int ciphertext; /* with TLSSEP_NO_SOCKET, our end of what the worker takes for the network
+	                 */
+	int64_t handshake_deadline;
+	_Atomic int read_timeout, write_timeout, close_timeout;
+	_Atomic bool established;
+	_Atomic bool hung_up; /* the worker's end of the notification socket is closed */
+	bool shut;
+};
+
+/* status.c */
+
+extern _Thread_local struct error last_error;
+
+/* Both record a failure and give its status. */
+#define report(status, ...) (error_set(&last_error, status, __VA_ARGS__), status)
+tlssep_status_t report_errno(const char *what);
+
+/* process.c */
+
+MUST_CHECK bool process_setup(void);
+
+/* One lock for all contexts and lanes, which is free again in a forked child. */
+void process_lock(void);
+void process_unlock(void);
+
+/* A number that this process shares with no ancestor. Needs the lock. */
+uint64_t process_claim(void);
+bool process_is(uint64_t process);
+
+/* Moves a new descriptor off 0, 1 and 2, where the program's own output could land in it. */
+int above_stdio(int fd);
+MUST_CHECK bool socket_pair(int type, int *ret_ours, int *ret_theirs);
+
+/* Like poll(2) on one descriptor, but carries on after signals. Returns revents, 0 or -1. */
+int poll_until(int fd, short events, int64_t deadline);
+
+/* launch.c */
+
+/* Starts or finds a decorator and greets it. */
+MUST_CHECK bool launch(const char *profile, struct context *context);
+
+/* context.c */
+
+struct context *context_of(tlssep_context_t *context);
+
+/* A reference to a living lane of this process, or NULL. */
+struct lane *context_lane(struct context *context);
+
+/* lane.c */
+
+struct lane *lane_new(int context_socket);
+void lane_release(struct lane *lane);
+bool lane_dead(const struct lane *lane);
+tlssep_status_t lane_report_death(struct lane *lane);
+MUST_CHECK bool lane_take_slot(struct lane *lane, uint32_t *ret_index);
+void lane_return_slot(struct lane *lane, uint32_t index);
+void lane_ring(struct lane *lane, uint32_t index);
+MUST_CHECK bool lane_send(struct lane *lane, const struct message *request, const int *fds,
+                          size_t fd_count);
+MUST_CHECK bool lane_call(struct lane *lane, const struct message *request, struct message *reply);
+
+/* Declares a message with its buffer, and begins a request in it. */
+#define REQUEST(name, request, index) \
+	uint8_t name##_buffer[REQUEST_MAX]; \
+	struct message name = MESSAGE(name##_buffer, sizeof name##_buffer); \
+	put_u32(&(name), request); \
+	put_u32(&(name), index)
+
+/* connection.c */
+
+/* The connection behind a descriptor, or NULL if it is closed or another process's. */
+struct connection *connection_of(tlssep_desc_t *desc);
+
+/* Collects the handshake's result, waiting for it as a call with this timeout may. */
+tlssep_status_t connection_establish(struct connection *connection, int timeout, int64_t *deadline);
+
+/* Connects or accepts, and closes the descriptor again on failure. */
+tlssep_status_t connection_make(tlssep_context_t *context, int fd, const tlssep_options_t *options,
+                                char *name, tlssep_desc_t *desc);
+
+/* notify.c */
+
+/*
+ * Waits for events on the notification socket. *deadline begins as 0 and is set from timeout on
+ * the first wait, so that a call that never waits never reads the clock.
+ */
+tlssep_status_t notify_wait(struct connection *connection, short events, int timeout,
+                            int64_t *deadline, const char *what);
+
+/* Makes the socket unreadable if there is nothing to read. */
+void notify_settle(struct connection *connection);
+
+/* Makes the socket unwritable until the worker ends this stall. */
+MUST_CHECK bool notify_stall(struct connection *connection, enum stall stall);
+
+/* Whether the worker has left the connection, and why. */
+bool connection_abandoned(const struct connection *connection);
+tlssep_status_t report_abandoned(struct connection *connection);
+
+/* Reports an end that the worker wrote into the slot. */
+tlssep_status_t report_end(const struct error *untrusted);
+
+#endif

@@ -1,0 +1,132 @@
+/* Our half of keeping the notification socket truthful (see protocol.h), and waiting on it. */
+#include "lib/internal.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+
+tlssep_status_t notify_wait(struct connection *connection, short events, int timeout,
+                            int64_t *deadline, const char *what)
+{
+	/* A worker that turns a connection away says so only by hanging up. */
+	if (timeout == 0 && connection->established)
+		return TLSSEP_STATUS_AGAIN;
+	if (*deadline == 0)
+		*deadline = deadline_in(timeout);
+
+	int seen = poll_until(connection->notification, events, *deadline);
+	if (seen < 0)
+		return report_errno("cannot wait for the decorator");
+	if (seen & (POLLHUP | POLLERR | POLLNVAL))
+		connection->hung_up = true;
+	if (seen)
+		return TLSSEP_STATUS_OK;
+	return timeout == 0 ? TLSSEP_STATUS_AGAIN
+	                    : report(TLSSEP_STATUS_TIMEOUT, "%s timed out", what);
+}
+
+void notify_settle(struct connection *connection)
+{
+	char token;
+
+	if (!ring_doze(&connection->in))
+		return;
+	/* The token follows the publish that ended the last doze, so it is here or on its way. */
+	while (recv(connection->notification, &token, 1, MSG_DONTWAIT) < 0 && errno == EAGAIN)
+		poll_until(connection->notification, POLLIN, NEVER);
+}
+
+bool notify_stall(struct connection *connection, enum stall stall)
+{
+	static const char plug[PLUG_SIZE];
+
+	/* If the worker is gone, the socket is writable and the next call says why. */
+	if (send(connection->notification, plug, sizeof plug, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 &&
+	    errno != EPIPE && errno != ECONNRESET)
+		return fail_errno(&last_error, "cannot write to the notification socket");
+	if (stall != STALL_ROOM)
+		connection->slot->out.stall = stall;
+	else if (!ring_stall(&connection->out) || connection->slot->write_ended)
+		lane_ring(connection->lane, connection->index); /* Only the worker can unplug. */
+	return true;
+}
+
+bool connection_abandoned(const struct connection *connection)
+{
+	return connection->hung_up || lane_dead(connection->lane);
+}
+
+tlssep_status_t report_abandoned(struct connection *connection)
+{
+	struct lane *lane = connection->lane;
+
+	if (lane_dead(lane) || poll_until(lane->socket, POLLRDHUP, 0) > 0)
+		return lane_report_death(lane);
+	return report(TLSSEP_STATUS_LIMIT, "the decorator is out of descriptors or memory");
+}
+
+tlssep_status_t report_end(const struct error *untrusted)
+{
+	uint32_t status = *(const volatile tlssep_status_t *)&untrusted->status;
+
+	if (status == TLSSEP_STATUS_OK)
+		return TLSSEP_STATUS_OK;
+	error_import(&last_error, status, untrusted->text, sizeof untrusted->text);
+	return last_error.status;
+}
+
+tlssep_status_t tlssep_wait(tlssep_desc_t *desc, unsigned int events, int timeout,
+                            unsigned int *ready)
+{
+	struct connection *connection = connection_of(desc);
+	int wanted = (events & TLSSEP_READ ? POLLIN : 0) | (events & TLSSEP_WRITE ? POLLOUT : 0);
+
+	if (ready)
+		*ready = 0;
+	if (!connection)
+		return last_error.status;
+	if (events == 0 || events & ~(unsigned)(TLSSEP_READ | TLSSEP_WRITE) || timeout < -1)
+		return report(TLSSEP_STATUS_INVALID,
+		              "wait takes TLSSEP_READ, TLSSEP_WRITE or both, "
+		              "and a timeout of -1 or more");
+
+	int seen = poll_until(connection->notification, (short)wanted, deadline_in(timeout));
+	if (seen < 0)
+		return report_errno("cannot wait for the decorator");
+	if (seen == 0)
+		return report(TLSSEP_STATUS_TIMEOUT, "the wait timed out");
+	if (seen & (POLLHUP | POLLERR))
+		seen = wanted;
+	if (ready)
+		*ready = (seen & POLLIN ? TLSSEP_READ : 0U) | (seen & POLLOUT ? TLSSEP_WRITE : 0U);
+	return TLSSEP_STATUS_OK;
+}
+
+tlssep_status_t tlssep_poll(tlssep_desc_t *desc, unsigned int timeout)
+{
+	return tlssep_wait(desc, TLSSEP_READ, timeout > INT32_MAX ? -1 : (int)timeout, NULL);
+}
+
+tlssep_status_t tlssep_settimeout(tlssep_desc_t *desc, unsigned int calls, int timeout)
+{
+	struct connection *connection = connection_of(desc);
+
+	if (!connection)
+		return last_error.status;
+	if (calls == 0 || calls & ~(unsigned)ALL_CALLS || timeout < -1)
+		return report(TLSSEP_STATUS_INVALID, "a time limit is -1 or more, and applies to "
+		                                     "TLSSEP_READ, TLSSEP_WRITE or TLSSEP_CLOSE");
+	if (connection->ciphertext >= 0 && timeout != 0)
+		return report(TLSSEP_STATUS_INVALID, "a connection with no socket cannot block");
+	if (calls & TLSSEP_READ)
+		connection->read_timeout = timeout;
+	if (calls & TLSSEP_WRITE)
+		connection->write_timeout = timeout;
+	if (calls & TLSSEP_CLOSE)
+		connection->close_timeout = timeout;
+	return TLSSEP_STATUS_OK;
+}
+
+tlssep_status_t tlssep_setnonblock(tlssep_desc_t *desc)
+{
+	return tlssep_settimeout(desc, ALL_CALLS, 0);
+}

@@ -1,0 +1,86 @@
+/* Living in someone else's process: its forks, its descriptor table and its signals. */
+#include "lib/internal.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+
+/* The kernel zeroes this page in a child, however it was forked. Zeros are a free mutex. */
+static struct {
+	pthread_mutex_t lock;
+	_Atomic uint64_t number;
+} * self;
+
+static uint64_t last_number; /* inherited, so a child counts on from its ancestors */
+
+static void map_self(void)
+{
+	void *page = mmap(NULL, sizeof *self, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
+	                  -1, 0);
+
+	if (page != MAP_FAILED && madvise(page, sizeof *self, MADV_WIPEONFORK) == 0)
+		self = page;
+}
+
+bool process_setup(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, map_self);
+	return self || fail(&last_error, TLSSEP_STATUS_SYSTEM,
+	                    "cannot map a page with MADV_WIPEONFORK, which needs Linux 4.14");
+}
+
+void process_lock(void)
+{
+	pthread_mutex_lock(&self->lock);
+}
+
+void process_unlock(void)
+{
+	pthread_mutex_unlock(&self->lock);
+}
+
+uint64_t process_claim(void)
+{
+	if (self->number == 0)
+		self->number = ++last_number;
+	return self->number;
+}
+
+bool process_is(uint64_t process)
+{
+	return atomic_load_explicit(&self->number, memory_order_relaxed) == process;
+}
+
+int above_stdio(int fd)
+{
+	if (fd < 0 || fd > STDERR_FILENO)
+		return fd;
+	AUTO_CLOSE int low = fd;
+	return fcntl(low, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+}
+
+bool socket_pair(int type, int *ret_ours, int *ret_theirs)
+{
+	int pair[2] = { -1, -1 };
+
+	(void)socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, pair);
+	AUTO_CLOSE int ours = above_stdio(pair[0]);
+	AUTO_CLOSE int theirs = above_stdio(pair[1]);
+	if (ours < 0 || theirs < 0)
+		return fail_errno(&last_error, "cannot make a socket pair");
+	*ret_ours = take_fd(&ours);
+	*ret_theirs = take_fd(&theirs);
+	return true;
+}
+
+int poll_until(int fd, short events, int64_t deadline)
+{
+	struct pollfd watch = { .fd = fd, .events = events };
+
+	if (TEMP_FAILURE_RETRY(poll(&watch, 1, ms_until(deadline))) < 0)
+		return -1;
+	return watch.revents;
+}

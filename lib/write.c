@@ -1,0 +1,171 @@
+/* Putting plaintext into the outgoing ring, and the requests that are ordered with it. */
+#include "lib/internal.h"
+
+#include "channel/file.h"
+
+#include <poll.h>
+#include <string.h>
+
+static tlssep_status_t report_shut(void)
+{
+	return report(TLSSEP_STATUS_CLOSED, "our half of the connection has been shut down");
+}
+
+/* Gives the failure that has ended writing, if there is one. */
+static tlssep_status_t write_failure(struct connection *connection)
+{
+	if (connection->slot->write_ended)
+		return report_end(&connection->slot->write_end) ?: report_shut();
+	if (connection->out.broken)
+		return report(TLSSEP_STATUS_DIED, "the worker corrupted the shared memory");
+	return connection_abandoned(connection) ? report_abandoned(connection) : TLSSEP_STATUS_OK;
+}
+
+/* Waits until no stall is in force. The ring then has room, for we stall whenever we fill it. */
+static tlssep_status_t await_writable(struct connection *connection, int64_t *deadline,
+                                      const char *what)
+{
+	int timeout = connection->write_timeout;
+	tlssep_status_t status = connection_establish(connection, timeout, deadline);
+
+	while (status == TLSSEP_STATUS_OK) {
+		/* A failure ends a stall too, so look for one afterwards. */
+		bool stalled = connection->slot->out.stall != STALL_NONE;
+
+		status = write_failure(connection);
+		if (status != TLSSEP_STATUS_OK || !stalled)
+			break;
+		status = notify_wait(connection, POLLOUT, timeout, deadline, what);
+	}
+	return status;
+}
+
+/* Puts in what fits and adds that to *done. */
+static bool put(struct connection *connection, const uint8_t *bytes, size_t size, size_t *done)
+{
+	struct ring *ring = &connection->out;
+	size_t room = ring_room(ring);
+	size_t taken = MIN(room, size);
+
+	for (size_t copied = 0; copied < taken;) {
+		struct span span = ring_span(ring, copied, taken - copied);
+
+		memcpy(span.data, bytes + copied, span.size);
+		copied += span.size;
+	}
+	ring->position += taken;
+	*done += taken;
+	if (ring_publish(ring, 0))
+		lane_ring(connection->lane, connection->index);
+	return taken < room || notify_stall(connection, STALL_ROOM);
+}
+
+tlssep_status_t tlssep_write(tlssep_desc_t *desc, const void *buf, int buf_size, int *bytes_written)
+{
+	struct connection *connection = connection_of(desc);
+	tlssep_status_t status;
+	int64_t deadline = 0;
+	size_t done = 0, size = (size_t)buf_size;
+
+	if (bytes_written)
+		*bytes_written = 0;
+	if (!connection)
+		return last_error.status;
+	bool blocking = connection->write_timeout != 0;
+	if (buf_size < 0 || (!buf && buf_size > 0))
+		return report(TLSSEP_STATUS_INVALID,
+		              "a write needs a buffer and a size of 0 or more");
+	if (!bytes_written && !blocking)
+		return report(TLSSEP_STATUS_INVALID,
+		              "a non-blocking write needs a place for the count");
+	if (connection->shut)
+		return report_shut();
+
+	do {
+		status = await_writable(connection, &deadline, "the write");
+		if (status == TLSSEP_STATUS_OK && size > 0 &&
+		    !put(connection, (const uint8_t *)buf + done, size - done, &done))
+			status = last_error.status;
+	} while (status == TLSSEP_STATUS_OK && done < size && blocking);
+	if (bytes_written)
+		*bytes_written = (int)done;
+	return status;
+}
+
+tlssep_status_t tlssep_sendfile(tlssep_desc_t *desc, int file_descriptor, uint64_t offset,
+                                uint64_t length)
+{
+	struct connection *connection = connection_of(desc);
+	int64_t deadline = 0;
+
+	if (!connection)
+		return last_error.status;
+	if (connection->shut)
+		return report_shut();
+	/* The worker checks too, but its refusal would cost the connection. */
+	if (!file_sendable(file_descriptor, offset, length, &last_error))
+		return last_error.status;
+	tlssep_status_t status = await_writable(connection, &deadline, "sending the file");
+	if (status != TLSSEP_STATUS_OK || length == 0)
+		return status;
+
+	/* The stall keeps later writes out of the ring, so all that is in it precedes the file. */
+	REQUEST(request, REQUEST_FILE, connection->index);
+	put_u64(&request, offset);
+	put_u64(&request, length);
+	if (!notify_stall(connection, STALL_FILE))
+		return last_error.status;
+	if (!lane_send(connection->lane, &request, &file_descriptor, 1)) {
+		connection->slot->out.stall = STALL_ROOM;
+		lane_ring(connection->lane, connection->index);
+		return last_error.status;
+	}
+	status = await_writable(connection, &deadline, "sending the file");
+	return status == TLSSEP_STATUS_AGAIN || status == TLSSEP_STATUS_TIMEOUT ? TLSSEP_STATUS_OK
+	                                                                        : status;
+}
+
+tlssep_status_t tlssep_flush(tlssep_desc_t *desc)
+{
+	struct connection *connection = connection_of(desc);
+	int64_t deadline = 0;
+
+	if (!connection)
+		return last_error.status;
+	tlssep_status_t status =
+		connection_establish(connection, connection->write_timeout, &deadline)
+			?: write_failure(connection);
+	if (status != TLSSEP_STATUS_OK)
+		return status;
+
+	/* A stall for room becomes one for the flush, and keeps its plug. */
+	uint32_t stall = STALL_ROOM;
+	bool changed =
+		atomic_compare_exchange_strong(&connection->slot->out.stall, &stall, STALL_FLUSH);
+	if (stall == STALL_NONE && connection->slot->flushed != connection->out.position) {
+		if (!notify_stall(connection, STALL_FLUSH))
+			return last_error.status;
+		changed = true;
+	}
+	if (changed)
+		lane_ring(connection->lane, connection->index);
+	return await_writable(connection, &deadline, "the flush");
+}
+
+tlssep_status_t tlssep_shutdown(tlssep_desc_t *desc)
+{
+	struct connection *connection = connection_of(desc);
+
+	if (!connection)
+		return last_error.status;
+	tlssep_status_t status =
+		connection_establish(connection, 0, &(int64_t){ 0 }) ?: write_failure(connection);
+	if (status != TLSSEP_STATUS_OK || connection->shut)
+		return status;
+
+	REQUEST(request, REQUEST_SHUTDOWN, connection->index);
+	if (!lane_send(connection->lane, &request, NULL, 0))
+		return last_error.status;
+	connection->shut = true;
+	return TLSSEP_STATUS_OK;
+}

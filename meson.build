@@ -1,0 +1,58 @@
+project(
+  'libtlssep', 'c',
+  version: '0.1.0',
+  license: 'ISC',
+  meson_version: '>= 0.61',
+  default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized', 'b_pie=true'],
+)
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  cc.get_supported_arguments(
+    '-Wconversion', '-Wshadow', '-Wformat=2', '-Wstrict-prototypes', '-Wmissing-prototypes',
+    '-Wvla', '-fstack-protector-strong', '-fstack-clash-protection', '-fcf-protection',
+  ),
+  language: 'c',
+)
+if get_option('optimization') not in ['0', 'plain'] and get_option('b_sanitize') == 'none'
+  add_project_arguments('-U_FORTIFY_SOURCE', '-D_FORTIFY_SOURCE=2', language: 'c')
+endif
+add_project_link_arguments('-Wl,-z,relro,-z,now', language: 'c')
+
+threads = dependency('threads')
+libcrypto = dependency('libcrypto', version: '>= 3.0.2')
+libssl = dependency('libssl', version: '>= 3.0.2')
+libconfig = dependency('libconfig', version: '>= 1.5')
+libseccomp = dependency('libseccomp')
+
+prefix = get_option('prefix')
+system_prefix = prefix in ['/usr', '/usr/local']
+decorator_path = prefix / get_option('libexecdir') / 'tlssep-decorator'
+state_directory = prefix / get_option('localstatedir') / 'lib/tlssep'
+service_directory = system_prefix ? '/run/tlssep' : prefix / get_option('localstatedir') / 'run/tlssep'
+
+paths = configuration_data()
+paths.set_quoted('CONFIG_DIRECTORY', prefix / get_option('sysconfdir'))
+paths.set_quoted('DECORATOR_PATH', decorator_path)
+paths.set_quoted('SERVICE_DIRECTORY', service_directory)
+paths.set_quoted('SERVICE_SOCKET', service_directory / 'socket')
+paths.set_quoted('STATE_DIRECTORY', state_directory)
+paths.set_quoted('TLSSEP_VERSION', meson.project_version())
+configure_file(output: 'paths.h', configuration: paths)
+
+public_includes = include_directories('include')
+includes = [include_directories('.'), public_includes]
+install_headers('include/tlssep.h')
+
+subdir('channel')
+subdir('lib')
+subdir('decorator')
+fs = import('fs')
+foreach part : ['cli', 'examples', 'bench', 'tests']
+  if fs.exists(part / 'meson.build')
+    subdir(part)
+  endif
+endforeach
+
+meson.add_install_script('scripts/install-modes', decorator_path, state_directory)

@@ -49,7 +49,7 @@ subdir('channel')
 subdir('lib')
 subdir('decorator')
 fs = import('fs')
-foreach part : ['cli', 'examples', 'bench', 'tests']
+foreach part : ['preload', 'cli', 'examples', 'bench', 'man', 'dist', 'tests']
   if fs.exists(part / 'meson.build')
     subdir(part)
   endif

@@ -27,6 +27,8 @@ struct command {
 };
 
 extern const struct command connect_command, dev_command;
+__attribute__((weak)) extern const struct command serve_command, run_command, explain_command,
+	check_command, identity_command, pins_command;
 
 /* getopt_long() for the running command. Exits after a bad option, and after the help for 'h'. */
 int next_option(int argc, char **argv, const struct option *options);

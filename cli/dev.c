@@ -1,5 +1,5 @@
 /* tlssep dev: writes a throw-away CA, two identities and a configuration that uses them. */
-#include "cli.h"
+#include "cli/cli.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,5 +1,7 @@
 /* The tlssep command: finds the subcommand, and holds what all of them share. */
-#include "cli.h"
+#include "cli/cli.h"
+
+#include "paths.h"
 
 #include <errno.h>
 #include <stdarg.h>
@@ -7,7 +9,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const struct command *const commands[] = { &connect_command, &dev_command, NULL };
+static const struct command *const commands[] = {
+	&connect_command, &serve_command,    &run_command,  &explain_command,
+	&check_command,   &identity_command, &pins_command, &dev_command,
+};
+
+#define COMMANDS_END (commands + sizeof commands / sizeof *commands)
 
 static const struct command *running;
 
@@ -101,8 +108,9 @@ static enum exit_code print_help(void)
 {
 	puts("usage: tlssep COMMAND [ARGUMENT...]\n"
 	     "       tlssep --help | --version\n");
-	for (const struct command *const *command = commands; *command; command++)
-		printf("  %-10s%s\n", (*command)->name, (*command)->summary);
+	for (const struct command *const *command = commands; command < COMMANDS_END; command++)
+		if (*command)
+			printf("  %-10s%s\n", (*command)->name, (*command)->summary);
 	puts("\n\"tlssep COMMAND --help\" tells more.\n\n"
 	     "Exit status: 0 success, 1 other failure, 2 usage, 3 configuration or decorator,\n"
 	     "4 unreachable, 5 untrusted peer, 6 refused by the peer, 7 stream cut, 8 timed out.");
@@ -116,11 +124,11 @@ static enum exit_code dispatch(int argc, char **argv)
 	if (strcmp(argv[0], "--help") == 0 || strcmp(argv[0], "-h") == 0)
 		return print_help();
 	if (strcmp(argv[0], "--version") == 0) {
-		puts("tlssep " COMMAND_VERSION);
+		puts("tlssep " TLSSEP_VERSION);
 		return EXIT_OK;
 	}
-	for (const struct command *const *command = commands; *command; command++) {
-		if (strcmp(argv[0], (*command)->name) == 0) {
+	for (const struct command *const *command = commands; command < COMMANDS_END; command++) {
+		if (*command && strcmp(argv[0], (*command)->name) == 0) {
 			running = *command;
 			return running->run(argc, argv);
 		}

@@ -1,10 +1,17 @@
+command_sources = files('main.c')
+command_deps = [tlssep_dep, libcrypto]
+command_args = []
+foreach part : ['proxy', 'run', 'admin']
+  if fs.exists(part / 'meson.build')
+    subdir(part)
+  endif
+endforeach
+
 tlssep_command = executable(
-  'tlssep',
-  'connect.c',
-  'dev.c',
-  'main.c',
-  c_args: '-DCOMMAND_VERSION="@0@"'.format(meson.project_version()),
-  dependencies: [tlssep_dep, libcrypto],
+  'tlssep', command_sources, 'dev.c',
+  c_args: command_args,
+  dependencies: command_deps,
+  include_directories: includes,
   install: true,
-  install_rpath: get_option('prefix') == '/usr' ? '' : get_option('prefix') / get_option('libdir'),
+  install_rpath: prefix == '/usr' ? '' : prefix / get_option('libdir'),
 )

@@ -28,15 +28,15 @@ extern "C" {
 #define TLSSEP_MAX_NAME_SIZE 256     /* of a peer's name, with its NUL */
 #define TLSSEP_MAX_LANES 64          /* in one process, on one context */
 #define TLSSEP_MAX_CONNECTIONS 16384 /* on one lane */
+#define TLSSEP_MAX_SUPPLIED 500000   /* bytes of CAs, CRLs and keys in one call */
 
 typedef enum {
 	TLSSEP_STATUS_OK = 0,
 	TLSSEP_STATUS_AGAIN,     /* the call would block: wait on notificationfd and repeat it */
 	TLSSEP_STATUS_TIMEOUT,   /* a time limit ran out */
 	TLSSEP_STATUS_TRUNCATED, /* the stream was cut: the peer did not end it with close_notify */
-	TLSSEP_STATUS_CLOSED, /* nothing more can be written: the peer has gone, or we shut down */
-	TLSSEP_STATUS_UNTRUSTED, /* the peer's certificate is missing or does not satisfy the policy
-	                          */
+	TLSSEP_STATUS_CLOSED,    /* nothing more can be written: the peer left, or we shut down */
+	TLSSEP_STATUS_UNTRUSTED, /* the peer's certificate is missing or fails the policy */
 	TLSSEP_STATUS_REFUSED,   /* the peer refused us with an alert */
 	TLSSEP_STATUS_PROTOCOL,  /* the peer's TLS is broken, or has nothing in common with ours */
 	TLSSEP_STATUS_NETWORK,   /* tlssep_dial() could not resolve or reach the host */
@@ -44,17 +44,16 @@ typedef enum {
 	TLSSEP_STATUS_CONFIG,    /* a fault in the configuration, or in a CA file that it names */
 	TLSSEP_STATUS_IDENTITY,  /* our own certificate or key is missing or unusable */
 	TLSSEP_STATUS_DENIED,    /* the policy does not grant this to the caller */
-	TLSSEP_STATUS_ISOLATION, /* this needs the setuid decorator or the service, and has neither
-	                          */
+	TLSSEP_STATUS_ISOLATION, /* this needs the setuid decorator or the service */
 	TLSSEP_STATUS_FILE,      /* a file given to tlssep_sendfile() is unfit, or has shrunk */
 	TLSSEP_STATUS_LIMIT,     /* out of descriptors, memory or connections */
-	TLSSEP_STATUS_DIED,      /* this connection's worker died; new connections get a new one */
-	TLSSEP_STATUS_LOST,    /* the decorator is gone or never started; the context is useless */
-	TLSSEP_STATUS_VERSION, /* the library and the decorator are of different versions */
-	TLSSEP_STATUS_FORKED,  /* the connection belongs to another process */
-	TLSSEP_STATUS_ABSENT,  /* the connection has no such fact */
-	TLSSEP_STATUS_INVALID, /* a bad argument, or a call at the wrong time */
-	TLSSEP_STATUS_SYSTEM   /* any other failure of a system call */
+	TLSSEP_STATUS_DIED,      /* its worker died; new connections get a new one */
+	TLSSEP_STATUS_LOST,      /* the decorator is gone or never started: init again */
+	TLSSEP_STATUS_VERSION,   /* the library and the decorator are of different versions */
+	TLSSEP_STATUS_FORKED,    /* the connection belongs to another process */
+	TLSSEP_STATUS_ABSENT,    /* the connection has no such fact */
+	TLSSEP_STATUS_INVALID,   /* a bad argument, or a call at the wrong time */
+	TLSSEP_STATUS_SYSTEM     /* any other failure of a system call */
 } tlssep_status_t;
 
 typedef struct {
@@ -88,10 +87,10 @@ const char *tlssep_detail(void);
 
 /* Zero means the default in every field, here and in tlssep_options_t. */
 typedef struct {
-	const char
-		*profile; /* selects a stanza, and must exist; default: $TLSSEP_PROFILE, or none */
-	unsigned int lanes; /* workers that share this process's connections; default: 1 */
-	void *reserved[6];
+	const char *profile; /* selects a stanza, and must exist; default: $TLSSEP_PROFILE */
+	unsigned int lanes;  /* workers that share this process's connections; default: 1 */
+	const char *program; /* the absolute path that selects stanzas; default: our own */
+	void *reserved[5];
 } tlssep_context_options_t;
 
 typedef enum {
@@ -131,8 +130,16 @@ enum {
 	TLSSEP_NONBLOCK = 1 << 1,      /* as if tlssep_setnonblock() had been called */
 	TLSSEP_CLIENT_CERT = 1 << 2,   /* server: demand a verified client certificate */
 	TLSSEP_OPTIONAL_CERT = 1 << 3, /* server: ask for one; admit none, but never a bad one */
-	TLSSEP_NO_SOCKET = 1 << 4      /* the program carries the ciphertext: see tlssep_feed() */
+	TLSSEP_NO_SOCKET = 1 << 4,     /* the program carries the ciphertext: see tlssep_feed() */
+	TLSSEP_TLS13 = 1 << 5,         /* refuse TLS 1.2 */
+	TLSSEP_EXPLAIN = 1 << 6        /* client: only judge the server; see tlssep_info() */
 };
+
+/* The contents of a file, in PEM or DER. */
+typedef struct {
+	const void *data;
+	size_t size;
+} tlssep_bytes_t;
 
 typedef struct {
 	unsigned int flags;
@@ -141,6 +148,15 @@ typedef struct {
 	const char *server_name;        /* client: the SNI, "" for none; default: expected_name */
 	const char *alpn;               /* protocols, best first, such as "h2,http/1.1" */
 	const char *identity;           /* the name of one of the stanza's identities */
+
+	/*
+	 * The program's own trust, up to TLSSEP_MAX_SUPPLIED bytes in all, copied by the call. The
+	 * peer must satisfy each of ca, crl and pins as well as the policy. Where the policy lists
+	 * the method "application", ca and pins also cast that vote, and the program may bring its
+	 * own certificate and key. Elsewhere, either would give TLSSEP_STATUS_DENIED.
+	 */
+	tlssep_bytes_t ca, crl, certificate, key;
+	const char *pins; /* "sha256//BASE64", or several joined by ";" */
 	void *reserved[8];
 } tlssep_options_t;
 
@@ -248,6 +264,24 @@ tlssep_status_t tlssep_close(tlssep_desc_t *desc);
 tlssep_status_t tlssep_feed(tlssep_desc_t *desc, const void *in, int in_size, int *consumed,
                             void *out, int out_size, int *produced);
 
+/* Plain descriptors */
+
+/*
+ * Finishes the handshake, frees desc whatever the result, and gives a blocking, close-on-exec UNIX
+ * stream socket that carries the plaintext from here on. It works with read, write, poll, stdio,
+ * fork and exec, and outlives the context and the process. Shutting it down or closing it ends our
+ * half cleanly. The peer's clean end reads as 0. A cut stream or a dead worker gives one read
+ * ECONNRESET, after all the data; as with TCP, later reads give 0 and writes give EPIPE.
+ */
+tlssep_status_t tlssep_detach(tlssep_desc_t *desc, int *file_descriptor);
+
+/*
+ * The same, but the decorator carries the plaintext to and from the caller's own connected TCP or
+ * UNIX stream socket, which the library owns from the call on. Half-closes pass both ways. A cut
+ * stream resets a TCP socket, and a reset cuts the stream. tlssep_terminate() waits for the end.
+ */
+tlssep_status_t tlssep_relay(tlssep_desc_t *desc, int file_descriptor);
+
 /* Waiting */
 
 enum { TLSSEP_READ = 1 << 0, TLSSEP_WRITE = 1 << 1, TLSSEP_CLOSE = 1 << 2 };
@@ -275,19 +309,20 @@ tlssep_status_t tlssep_wait(tlssep_desc_t *desc, unsigned int events, int timeou
 /* Facts */
 
 typedef enum {
-	TLSSEP_INFO_VERSION,        /* "TLSv1.2" or "TLSv1.3" */
-	TLSSEP_INFO_CIPHER,         /* the IANA name, such as "TLS_AES_128_GCM_SHA256" */
-	TLSSEP_INFO_GROUP,          /* of the key exchange, such as "x25519" */
-	TLSSEP_INFO_ALPN,           /* the agreed protocol */
-	TLSSEP_INFO_SERVER_NAME,    /* the SNI, in lower case */
-	TLSSEP_INFO_PEER_NAME,      /* the verified name */
-	TLSSEP_INFO_METHODS,        /* the methods that passed, such as "ca,self-signed" */
-	TLSSEP_INFO_RESUMED,        /* "yes" or "no" */
-	TLSSEP_INFO_LOCAL_ADDRESS,  /* "127.0.0.1:443" or "[::1]:443" */
-	TLSSEP_INFO_PEER_ADDRESS,   /* the same */
-	TLSSEP_INFO_MODE,           /* "setuid", "service" or "same-user" */
-	TLSSEP_INFO_PEER_CHAIN,     /* bytes: DER certificates end to end as sent, the leaf first */
-	TLSSEP_INFO_CHANNEL_BINDING /* bytes: the 32 of RFC 9266's tls-exporter */
+	TLSSEP_INFO_VERSION,       /* "TLSv1.2" or "TLSv1.3" */
+	TLSSEP_INFO_CIPHER,        /* the IANA name, such as "TLS_AES_128_GCM_SHA256" */
+	TLSSEP_INFO_GROUP,         /* of the key exchange, such as "x25519" */
+	TLSSEP_INFO_ALPN,          /* the agreed protocol */
+	TLSSEP_INFO_SERVER_NAME,   /* the SNI, in lower case */
+	TLSSEP_INFO_PEER_NAME,     /* the verified name */
+	TLSSEP_INFO_METHODS,       /* the methods that passed, such as "ca,self-signed" */
+	TLSSEP_INFO_RESUMED,       /* "yes" or "no" */
+	TLSSEP_INFO_LOCAL_ADDRESS, /* "127.0.0.1:443" or "[::1]:443" */
+	TLSSEP_INFO_PEER_ADDRESS,  /* the same */
+	TLSSEP_INFO_MODE,          /* "setuid", "service" or "same-user" */
+	TLSSEP_INFO_PEER_CHAIN,    /* bytes: DER certificates end to end as sent, the leaf first */
+	TLSSEP_INFO_CHANNEL_BINDING, /* bytes: the 32 of RFC 9266's tls-exporter */
+	TLSSEP_INFO_EXPLANATION      /* bytes: see below */
 } tlssep_info_t;
 
 /*
@@ -295,6 +330,12 @@ typedef enum {
  * with a NUL and fits in TLSSEP_MAX_NAME_SIZE bytes. length, unless NULL, receives the size
  * without any NUL, also when buf is too small (TLSSEP_STATUS_LIMIT). TLSSEP_STATUS_ABSENT: there
  * is no such fact, as with no ALPN, no client certificate or a socket that is not IP.
+ *
+ * A TLSSEP_EXPLAIN connection resumes nothing, stores no first-use key and carries no data. Its
+ * chain and its explanation are there after a failed handshake too, so tlssep_dial() gives OK once
+ * it has reached the host, and tlssep_handshake() gives the verdict. The explanation is lines of
+ * printable ASCII with tabs between fields: "stanza" and FILE:LINE; "enough" and a number;
+ * "required" and a method; "vote", a method or "revocation", "pass", "fail" or "veto", and why.
  */
 tlssep_status_t tlssep_info(tlssep_desc_t *desc, tlssep_info_t fact, void *buf, size_t buf_size,
                             size_t *length);

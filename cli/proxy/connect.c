@@ -1,5 +1,5 @@
 /* tlssep connect: joins standard input and output to a verified connection. */
-#include "cli.h"
+#include "cli/cli.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -209,8 +209,8 @@ const struct command connect_command = {
 		"  --identity NAME     the client identity to show\n"
 		"  --profile NAME      the profile that selects the policy\n"
 		"  --server-name NAME  the SNI, \"\" for none; the certificate must still name "
-	        "HOST\n"
+		"HOST\n"
 		"  --timeout SECONDS   the limit on connecting (default 30), and then on idle "
-	        "time\n",
+		"time\n",
 	.run = run,
 };

@@ -1,0 +1,251 @@
+/* What a program sees when the decorator's processes are killed or asked to stop. */
+#include <signal.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "support.h"
+
+static void assert_every_call_fails(tlssep_desc_t *desc, int file)
+{
+	char byte;
+
+	assert_true(polls(desc->notificationfd, POLLIN, PATIENCE));
+	assert_true(polls(desc->notificationfd, POLLOUT, PATIENCE));
+	assert_ok(tlssep_poll(desc, PATIENCE));
+	assert_fails(read_nothing(desc), DIED, "worker");
+	assert_fails(read_nothing(desc), DIED, "worker");
+	assert_fails(tlssep_peek(desc, &byte, 1, &(int){ 0 }), DIED, "worker");
+	assert_fails(write_byte(desc), DIED, "worker");
+	assert_fails(tlssep_sendfile(desc, file, 0, 1), DIED, "worker");
+	assert_fails(tlssep_flush(desc), DIED, "worker");
+	assert_fails(tlssep_shutdown(desc), DIED, "worker");
+	assert_fails(tlssep_close(desc), DIED, "worker");
+}
+
+static void a_dead_worker_fails_every_call_after_the_data(void **state)
+{
+	int file = scratch_file("x", 1);
+	struct pair pair;
+
+	pair_open(*state, &pair);
+	assert_ok(tlssep_setnonblock(&pair.server));
+	write_text(&pair.server, "last words");
+	assert_ok(tlssep_poll(&pair.client, PATIENCE));
+	kill_process(own_process("tlssep-worker"));
+	expect_text(&pair.client, "last words");
+	assert_every_call_fails(&pair.client, file);
+	assert_every_call_fails(&pair.server, file);
+	assert_ok(tlssep_mode(*state, NULL));
+	assert_context_works(*state);
+	must(close(file));
+}
+
+static void a_dead_worker_fails_a_handshake(void **state)
+{
+	tlssep_desc_t desc;
+	int fds[2];
+
+	tcp_pair(fds);
+	start(*state, fds[0], TLSSEP_NONBLOCK, &desc);
+	assert_true(polls(fds[1], POLLIN, PATIENCE));
+	kill_process(own_process("tlssep-worker"));
+	assert_true(polls(desc.notificationfd, POLLIN, PATIENCE));
+	assert_fails(tlssep_handshake(&desc), DIED, "worker");
+	await_hangup(fds[1]);
+	tlssep_close(&desc);
+	must(close(fds[1]));
+}
+
+static pid_t kill_worker_soon(void)
+{
+	pid_t worker = own_process("tlssep-worker");
+	pid_t child = fork_child();
+
+	if (child == 0) {
+		nap(MOMENT);
+		kill_process(worker);
+		_exit(0);
+	}
+	return child;
+}
+
+static void a_dying_worker_wakes_every_blocked_call(void **state)
+{
+	enum { READ, WRITE, SENDFILE, FLUSH, CLOSE, CALLS };
+	int file = scratch_file(payload(), PAYLOAD_SIZE);
+
+	for (int call = 0; call < CALLS; call++) {
+		tlssep_status_t status;
+		tlssep_desc_t desc;
+		struct peer peer;
+
+		peer_open(*state, TLS1_3_VERSION, &desc, &peer);
+		assert_ok(tlssep_write(&desc, payload(), 200 * KIB, NULL));
+		pid_t killer = kill_worker_soon();
+		if (call == READ)
+			status = read_nothing(&desc);
+		else if (call == WRITE)
+			status = tlssep_write(&desc, payload(), PAYLOAD_SIZE, NULL);
+		else if (call == SENDFILE)
+			status = tlssep_sendfile(&desc, file, 0, PAYLOAD_SIZE);
+		else if (call == FLUSH)
+			status = tlssep_flush(&desc);
+		else
+			status = tlssep_close(&desc);
+		assert_fails(status, DIED, "worker");
+		assert_child_passes(killer);
+		tlssep_close(&desc);
+		peer_close(&peer);
+	}
+	must(close(file));
+}
+
+static void a_writer_that_never_waits_learns_of_the_death(void **state)
+{
+	struct pair pair;
+
+	pair_open(*state, &pair);
+	kill_process(own_process("tlssep-worker"));
+	write_byte(&pair.client);
+	assert_fails(tlssep_close(&pair.client), DIED, "worker");
+	tlssep_close(&pair.server);
+}
+
+static void the_next_connection_works_though_nobody_saw_the_death(void **state)
+{
+	for (int round = 0; round < 3; round++) {
+		assert_context_works(*state);
+		kill_process(own_process("tlssep-worker"));
+	}
+	assert_context_works(*state);
+}
+
+static void a_dead_worker_is_replaced_inside_a_chroot(void **state)
+{
+	struct path root = scratch("empty");
+	int gate[2];
+
+	if (geteuid() != 0)
+		skip();
+	assert_ok(tlssep_terminate(*state));
+	configure("");
+	must(mkdir(root.text, 0755));
+	must(pipe(gate));
+	pid_t child = fork_child();
+	if (child == 0) {
+		struct pair pair;
+
+		assert_ok(tlssep_init(*state));
+		must(chroot(root.text));
+		must(chdir("/"));
+		pair_open(*state, &pair);
+		must(write(gate[1], "", 1));
+		assert_fails(read_nothing(&pair.client), DIED, "worker");
+		assert_context_works(*state);
+		_exit(0);
+	}
+	assert_true(polls(gate[0], POLLIN, PATIENCE));
+	kill_process(own_process("tlssep-worker"));
+	assert_child_passes(child);
+	must(close(gate[0]));
+	must(close(gate[1]));
+}
+
+static void a_dead_worker_takes_only_its_own_lane(void **state)
+{
+	tlssep_desc_t descs[4];
+	struct peer peers[COUNT(descs)];
+	int died = 0;
+
+	assert_ok(tlssep_terminate(*state));
+	configure("");
+	assert_ok(tlssep_init_with(*state, &(tlssep_context_options_t){ .lanes = 2 }));
+	for (size_t i = 0; i < COUNT(descs); i++)
+		peer_open(*state, TLS1_3_VERSION, &descs[i], &peers[i]);
+	struct processes workers = own_processes("tlssep-worker");
+	assert_int_equal(workers.count, 2);
+	kill_process(workers.pid[0]);
+
+	for (size_t i = 0; i < COUNT(descs); i++) {
+		if (polls(descs[i].notificationfd, POLLIN, 0)) {
+			assert_fails(read_nothing(&descs[i]), DIED, "worker");
+			died++;
+		} else {
+			peer_send(&peers[i], "alive");
+			expect_text(&descs[i], "alive");
+		}
+		tlssep_close(&descs[i]);
+		peer_close(&peers[i]);
+	}
+	assert_int_equal(died, COUNT(descs) / 2);
+	assert_context_works(*state);
+}
+
+static void assert_lost_without(tlssep_context_t *context, const char *process)
+{
+	tlssep_desc_t desc;
+	int fds[2];
+
+	assert_context_works(context);
+	kill_process(own_process(process));
+	assert_soon(tlssep_mode(context, NULL) != TLSSEP_STATUS_OK);
+	assert_fails(tlssep_mode(context, NULL), LOST, "decorator");
+	assert_fails(tlssep_check_identity(context, NULL), LOST, "decorator");
+
+	tcp_pair(fds);
+	assert_fails(tlssep_connect(context, fds[0], "localhost", NULL, &desc), LOST, "decorator");
+	await_hangup(fds[1]);
+	must(close(fds[1]));
+
+	tlssep_terminate(context);
+	assert_soon(own_processes("").count == 0);
+	assert_ok(tlssep_init(context));
+	assert_context_works(context);
+}
+
+static void the_context_is_lost_without_the_keeper(void **state)
+{
+	assert_lost_without(*state, "tlssep-keeper");
+}
+
+static void the_context_is_lost_without_the_spawner(void **state)
+{
+	assert_lost_without(*state, "tlssep-spawner");
+}
+
+static void signals_that_stop_a_service_spare_the_decorator(void **state)
+{
+	struct pair pair;
+
+	pair_open(*state, &pair);
+	struct processes all = own_processes("");
+	assert_int_equal(all.count, 3);
+	for (int i = 0; i < all.count; i++) {
+		must(kill(all.pid[i], SIGTERM));
+		must(kill(all.pid[i], SIGINT));
+		must(kill(all.pid[i], SIGHUP));
+	}
+	nap(MOMENT);
+	pair_talk(&pair);
+	pair_close(&pair);
+	assert_context_works(*state);
+	assert_int_equal(own_processes("").count, 3);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		TEST(a_dead_worker_fails_every_call_after_the_data),
+		TEST(a_dead_worker_fails_a_handshake),
+		TEST(a_dying_worker_wakes_every_blocked_call),
+		TEST(a_writer_that_never_waits_learns_of_the_death),
+		TEST(the_next_connection_works_though_nobody_saw_the_death),
+		TEST(a_dead_worker_is_replaced_inside_a_chroot),
+		TEST(a_dead_worker_takes_only_its_own_lane),
+		TEST(the_context_is_lost_without_the_keeper),
+		TEST(the_context_is_lost_without_the_spawner),
+		TEST(signals_that_stop_a_service_spare_the_decorator),
+	};
+
+	return RUN_TESTS(tests);
+}

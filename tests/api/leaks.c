@@ -1,0 +1,155 @@
+/* Connections in a row leave descriptors, mappings and memory flat in every process. */
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "support.h"
+
+/* A sanitizer holds on to freed memory, and maps more for its own records. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define SANITIZED true
+#else
+#define SANITIZED false
+#endif
+
+/* What a heap may gain by chance. A leak of 1 KiB a connection exceeds it in the short run. */
+enum { SLACK_KIB = 512, SLACK_MAPPINGS = 4 };
+
+struct usage {
+	const char *name;
+	pid_t pid;
+	int descriptors, mappings;
+	long kib;
+};
+
+/* Two connections, which end cleanly after a file, are refused, or are cancelled. */
+static void connect_twice(tlssep_context_t *context, int file, int round)
+{
+	struct pair pair;
+	int fds[2];
+
+	/* TCP would run out of ports in the long run. */
+	must(socketpair(AF_UNIX, SOCK_STREAM, 0, fds));
+	if (round % 8 < 6) {
+		pair_open_on(context, fds, &pair);
+		assert_ok(tlssep_sendfile(&pair.server, file, 0, 4));
+		expect_text(&pair.client, "file");
+		pair_talk(&pair);
+		pair_close(&pair);
+		return;
+	}
+	start(context, fds[1], TLSSEP_SERVER, &pair.server);
+	if (round % 8 == 6)
+		assert_fails(tlssep_connect(context, fds[0], "other.test", NULL, &pair.client),
+		             UNTRUSTED, "other.test");
+	else
+		start(context, fds[0], TLSSEP_NONBLOCK, &pair.client);
+	tlssep_close(&pair.client);
+	tlssep_close(&pair.server);
+}
+
+static void connect_often(tlssep_context_t *context, int file, int connections)
+{
+	for (int round = 0; round < connections / 2; round++) {
+		alarm(WATCHDOG);
+		connect_twice(context, file, round);
+	}
+}
+
+static void measure(struct usage *usage)
+{
+	usage->descriptors = count_descriptors(usage->pid);
+	usage->mappings = count_mappings(usage->pid);
+	usage->kib = resident_kib(usage->pid);
+}
+
+static void assert_flat(const struct usage *before)
+{
+	struct usage after = *before;
+
+	assert_soon(count_descriptors(before->pid) <= before->descriptors);
+	measure(&after);
+	print_message("%s: %d to %d descriptors, %d to %d mappings, %ld to %ld KiB\n", before->name,
+	              before->descriptors, after.descriptors, before->mappings, after.mappings,
+	              before->kib, after.kib);
+	if (!SANITIZED) {
+		assert_in_range(after.mappings, 1, before->mappings + SLACK_MAPPINGS);
+		assert_in_range(after.kib, 1, before->kib + SLACK_KIB);
+	}
+}
+
+static void connections_in_a_row_leave_nothing_behind(void **state)
+{
+	int file = scratch_file("file", 4);
+
+	connect_often(*state, file, 100);
+	struct usage usages[] = {
+		{ .name = "program", .pid = getpid() },
+		{ .name = "spawner", .pid = own_process("tlssep-spawner") },
+		{ .name = "keeper", .pid = own_process("tlssep-keeper") },
+		{ .name = "worker", .pid = own_process("tlssep-worker") },
+	};
+	size_t visible = geteuid() == 0 ? COUNT(usages) : 1;
+
+	for (size_t i = 0; i < visible; i++)
+		measure(&usages[i]);
+	connect_often(*state, file, long_run() ? 100000 : SANITIZED ? 200 : 1000);
+	for (size_t i = 0; i < visible; i++)
+		assert_flat(&usages[i]);
+	must(close(file));
+}
+
+static void connect_in_children(tlssep_context_t *context, int count)
+{
+	for (int i = 0; i < count; i++) {
+		pid_t child = fork_child();
+
+		if (child == 0) {
+			assert_context_works(context);
+			_exit(0);
+		}
+		assert_child_passes(child);
+		assert_soon(own_processes("tlssep-worker").count == 0);
+	}
+}
+
+static void lanes_in_a_row_leave_nothing_behind(void **state)
+{
+	struct usage usages[] = {
+		{ .name = "spawner", .pid = own_process("tlssep-spawner") },
+		{ .name = "keeper", .pid = own_process("tlssep-keeper") },
+	};
+
+	if (geteuid() != 0)
+		skip();
+	connect_in_children(*state, 3);
+	for (size_t i = 0; i < COUNT(usages); i++)
+		measure(&usages[i]);
+	connect_in_children(*state, long_run() ? 500 : 15);
+	for (size_t i = 0; i < COUNT(usages); i++)
+		assert_flat(&usages[i]);
+}
+
+static void contexts_in_a_row_leave_nothing_behind(void **state)
+{
+	struct usage usage = { .name = "program", .pid = getpid() };
+
+	assert_context_works(*state);
+	measure(&usage);
+	for (int i = 0; i < 8; i++) {
+		assert_ok(tlssep_terminate(*state));
+		assert_ok(tlssep_init(*state));
+		assert_context_works(*state);
+	}
+	assert_flat(&usage);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		TEST(connections_in_a_row_leave_nothing_behind),
+		TEST(lanes_in_a_row_leave_nothing_behind),
+		TEST(contexts_in_a_row_leave_nothing_behind),
+	};
+
+	return RUN_TESTS(tests);
+}

@@ -1,0 +1,176 @@
+/* tlssep_init() in awkward surroundings. What changes the process for good runs in a child. */
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "support.h"
+
+static void assert_init_fails(const char *variable, const char *value, tlssep_status_t status,
+                              const char *words)
+{
+	pid_t child = fork_child();
+
+	if (child == 0) {
+		int descriptors = count_descriptors(getpid());
+		tlssep_context_t context;
+
+		memset(&context, 0xff, sizeof context);
+		must(setenv(variable, value, 1));
+		check_status(tlssep_init(&context), status, words, variable, __FILE__, __LINE__);
+		assert_fails(tlssep_mode(&context, NULL), INVALID, "not initialised");
+		assert_ok(tlssep_terminate(&context));
+		assert_int_equal(count_descriptors(getpid()), descriptors);
+		assert_int_equal(waitpid(-1, NULL, WNOHANG), -1);
+		_exit(0);
+	}
+	assert_child_passes(child);
+}
+
+static void a_missing_configuration_or_decorator_fails_init(void **state)
+{
+	struct path missing = scratch("missing");
+
+	assert_ok(tlssep_terminate(*state));
+	assert_init_fails("TLSSEP_CONFIG", missing.text, TLSSEP_STATUS_CONFIG, missing.text);
+	assert_init_fails("TLSSEP_DECORATOR", missing.text, TLSSEP_STATUS_LOST, missing.text);
+	assert_init_fails("TLSSEP_DECORATOR", "/bin/true", TLSSEP_STATUS_LOST, "without a word");
+}
+
+static void a_missing_service_fails_init(void **state)
+{
+	struct path missing = scratch("missing");
+	char overlong[200] = "";
+
+	assert_ok(tlssep_terminate(*state));
+	assert_init_fails("TLSSEP_SOCKET", missing.text, TLSSEP_STATUS_INVALID, "both set");
+	must(unsetenv("TLSSEP_CONFIG"));
+	assert_init_fails("TLSSEP_SOCKET", missing.text, TLSSEP_STATUS_LOST, missing.text);
+	memset(overlong, 'x', sizeof overlong - 1);
+	assert_init_fails("TLSSEP_SOCKET", overlong, TLSSEP_STATUS_INVALID, "socket's path");
+}
+
+static void a_missing_profile_fails_init(void **state)
+{
+	tlssep_context_options_t present = { .profile = "present" };
+	tlssep_context_options_t absent = { .profile = "absent" };
+	char overlong[TLSSEP_MAX_NAME_SIZE + 1] = "";
+
+	assert_ok(tlssep_terminate(*state));
+	configure("programs = ({ profile = \"present\"; min_version = \"1.3\"; });");
+	assert_init_fails("TLSSEP_PROFILE", "absent", TLSSEP_STATUS_CONFIG, "absent");
+	memset(overlong, 'x', sizeof overlong - 1);
+	assert_init_fails("TLSSEP_PROFILE", overlong, TLSSEP_STATUS_INVALID, "too long");
+
+	/* The program's choice comes first. */
+	must(setenv("TLSSEP_PROFILE", "present", 1));
+	assert_fails(tlssep_init_with(*state, &absent), CONFIG, "absent");
+	must(setenv("TLSSEP_PROFILE", "absent", 1));
+	assert_ok(tlssep_init_with(*state, &present));
+	assert_context_works(*state);
+}
+
+static void the_mode_is_same_user(void **state)
+{
+	tlssep_mode_t mode;
+
+	assert_ok(tlssep_mode(*state, &mode));
+	assert_int_equal(mode, TLSSEP_MODE_SAME_USER);
+}
+
+static void closed_standard_descriptors_stay_closed(void **state)
+{
+	assert_ok(tlssep_terminate(*state));
+	for (int closed = 1; closed < 8; closed++) {
+		pid_t child = fork_child();
+
+		if (child == 0) {
+			struct pair pair;
+			int fds[2];
+
+			tcp_pair(fds);
+			for (int fd = 0; fd < 3; fd++)
+				if (closed & 1 << fd)
+					close(fd);
+			assert_ok(tlssep_init(*state));
+			pair_open_on(*state, fds, &pair);
+			for (int fd = 0; fd < 3; fd++)
+				assert_false(closed & 1 << fd && is_open(fd));
+			pair_talk(&pair);
+			pair_close(&pair);
+			_exit(0);
+		}
+		assert_child_passes(child);
+	}
+}
+
+static void descriptor_zero_can_be_the_socket(void **state)
+{
+	pid_t child = fork_child();
+
+	if (child == 0) {
+		struct pair pair;
+		int fds[2];
+
+		tcp_pair(fds);
+		must(dup2(fds[1], STDIN_FILENO));
+		must(close(fds[1]));
+		pair_open_on(*state, (int[]){ fds[0], STDIN_FILENO }, &pair);
+		assert_false(is_open(STDIN_FILENO));
+		pair_talk(&pair);
+		pair_close(&pair);
+		_exit(0);
+	}
+	assert_child_passes(child);
+}
+
+static void the_decorator_keeps_none_of_the_programs_descriptors(void **state)
+{
+	int fds[2];
+
+	assert_ok(tlssep_terminate(*state));
+	must(pipe(fds));
+	int output = must(dup(STDOUT_FILENO));
+	must(dup2(fds[1], STDOUT_FILENO));
+	tlssep_status_t status = tlssep_init(*state);
+	must(dup2(output, STDOUT_FILENO));
+	must(close(output));
+	must(close(fds[1]));
+	assert_ok(status);
+	assert_context_works(*state);
+	assert_true(polls(fds[0], POLLIN, PATIENCE));
+	assert_int_equal(read(fds[0], &(char){ 0 }, 1), 0);
+	must(close(fds[0]));
+}
+
+static void blocked_signals_do_no_harm(void **state)
+{
+	sigset_t all, usual;
+
+	assert_ok(tlssep_terminate(*state));
+	sigfillset(&all);
+	sigdelset(&all, SIGALRM);
+	must(sigprocmask(SIG_SETMASK, &all, &usual));
+	tlssep_status_t status = tlssep_init(*state);
+	must(sigprocmask(SIG_SETMASK, &usual, NULL));
+	assert_ok(status);
+	assert_context_works(*state);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		TEST(a_missing_configuration_or_decorator_fails_init),
+		TEST(a_missing_service_fails_init),
+		TEST(a_missing_profile_fails_init),
+		TEST(the_mode_is_same_user),
+		TEST(closed_standard_descriptors_stay_closed),
+		TEST(descriptor_zero_can_be_the_socket),
+		TEST(the_decorator_keeps_none_of_the_programs_descriptors),
+		TEST(blocked_signals_do_no_harm),
+	};
+
+	return RUN_TESTS(tests);
+}

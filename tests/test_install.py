@@ -1,0 +1,298 @@
+"""The installed, setuid decorator: who may use a key, and which files it believes."""
+
+import stat
+import time
+from pathlib import Path
+
+import pytest
+
+import scratch
+from config import render
+from peers import Client, Server
+from pki import Certificate
+from scratch import CONFIG, DROP_INS, SYSCONFDIR, USERS
+from support import RELOAD_TIME
+from talk import fails
+from tlssep import Mode, Status
+
+KEY = SYSCONFDIR / "tlssep/www.key"
+CERTIFICATE = SYSCONFDIR / "tlssep/www.pem"
+NOT_GRANTED = "users|grant|may not"
+
+
+@pytest.fixture
+def www(install, leaf):
+    return install.identity(leaf)
+
+
+@pytest.fixture
+def serves(link, ca, leaf):
+    def serves(party):
+        party.check_identity()
+        client, server = link.succeeds(Client(ca), party.server())
+        assert (client.certificate, server.mode) == (leaf.der, "setuid")
+
+    return serves
+
+
+@pytest.fixture
+def cannot_serve(link, ca):
+    def cannot_serve(party, status, message):
+        with fails(status, message):
+            party.check_identity()
+        link.server_refuses(Client(ca), party.server(), status, message)
+
+    return cannot_serve
+
+
+def test_modes_and_owners(install):
+    listing = install.run("stat", "--format=%a %U:%G", scratch.DECORATOR).stdout.split()
+    assert listing[1] == b"tlssep:tlssep"
+    mode = int(listing[0], 8)
+    assert mode & stat.S_ISUID
+    assert mode & stat.S_ISGID
+    assert not mode & (stat.S_IWGRP | stat.S_IWOTH)
+    others = install.run("find", scratch.PREFIX, "-type", "f", "-perm", "/6022").stdout
+    assert others.split() == [bytes(scratch.DECORATOR)]
+
+
+def test_listed_user_serves_with_a_key_that_it_cannot_read(install, www, serves):
+    install.configure(users="alice", **www)
+    attempt = install.run("cat", KEY, user="alice", check=False)
+    assert (attempt.stdout, b"Permission denied" in attempt.stderr) == (b"", True)
+    party = install.party("alice")
+    assert party.mode() == Mode.SETUID
+    serves(party)
+
+
+@pytest.mark.parametrize(
+    ("grant", "user"),
+    [
+        ({"users": ["nobody-here", "alice"]}, "alice"),
+        ({"users": str(USERS["alice"])}, "alice"),
+        ({"groups": "alice"}, "alice"),
+        ({"groups": "web"}, "carol"),
+        ({"groups": str(scratch.WEB_GID)}, "carol"),
+        ({"users": "alice"}, "root"),
+        ({}, "root"),
+    ],
+    ids=str,
+)
+def test_grant(install, www, serves, cannot_serve, grant, user):
+    install.configure(**grant, **www)
+    serves(install.party(user))
+    cannot_serve(install.party("bob"), Status.DENIED, NOT_GRANTED)
+
+
+@pytest.mark.parametrize(
+    "grant",
+    [{"users": "web"}, {"groups": "tlssep"}, {"users": "tlssep"}, {"users": "61003x"}],
+    ids=str,
+)
+def test_near_miss_grants_nothing(install, www, cannot_serve, grant):
+    install.configure(**grant, **www)
+    cannot_serve(install.party("carol"), Status.DENIED, NOT_GRANTED)
+
+
+def test_uid_that_would_wrap_grants_nothing(install, www, cannot_serve):
+    install.configure(users=str(2**32 + USERS["bob"]), **www)
+    cannot_serve(install.party("bob"), Status.DENIED, NOT_GRANTED)
+
+
+def test_refusal_is_logged_with_the_user(install, www, cannot_serve):
+    install.configure(users="alice", **www)
+    cannot_serve(install.party("bob"), Status.DENIED, NOT_GRANTED)
+    install.log.wait_for(rf"(bob|{USERS['bob']})")
+
+
+def test_client_key_needs_a_grant_too(link, install, ca, leaf):
+    identity = install.identity(leaf, prefix="client_")
+    install.configure(users="alice", capath=install.anchor(ca), **identity)
+    server = Server(leaf, client_ca=ca)
+    link.succeeds(install.party("alice").client("a.test"), server)
+    bob = install.party("bob").client("a.test")
+    link.client_refuses(bob, server, Status.DENIED, NOT_GRANTED)
+    link.succeeds(bob, Server(leaf))
+
+
+def test_grants_stay_beside_their_keys(install, www, leaf, serves, cannot_serve):
+    stanzas = [
+        {"profile": "inherits"},
+        {"profile": "bobs", "users": "bob", **install.identity(leaf, "bobs")},
+        {"profile": "roots", **install.identity(leaf, "roots")},
+    ]
+    install.configure(users="alice", programs=stanzas, **www)
+    serves(install.party("alice", profile="inherits"))
+    serves(install.party("bob", profile="bobs"))
+    for user, profile in [("bob", "inherits"), ("alice", "bobs"), ("alice", "roots")]:
+        cannot_serve(install.party(user, profile=profile), Status.DENIED, NOT_GRANTED)
+
+
+def test_rights_are_those_at_init(link, install, www, ca):
+    install.configure(**www)
+    daemon = install.party("root")
+    daemon.become(USERS["bob"])
+    link.succeeds(Client(ca), daemon.server(fork=True))
+
+
+def test_own_configuration_reaches_no_system_key(install, www, cannot_serve):
+    install.configure(users="bob", **www)
+    text = render({"log_socket": "/dev/log", "users": "bob", **www})
+    for owner in ("bob", "root"):
+        own = install.put(SYSCONFDIR / "own.cfg", text, owner=owner)
+        party = install.party("bob", env={"TLSSEP_CONFIG": str(own)})
+        assert party.mode() == Mode.SAME_USER
+        cannot_serve(party, Status.IDENTITY, f"{KEY}.*Permission denied")
+
+
+def test_own_configuration_is_read_with_the_callers_rights(install, www):
+    with fails(Status.CONFIG, f"{KEY}.*Permission denied"):
+        install.party("bob", env={"TLSSEP_CONFIG": str(KEY)})
+
+
+def test_withdrawn_grant_stops_working(link, install, www, ca, leaf, serves, cannot_serve):
+    stanza = {"profile": "p", "users": "bob", **www}
+    install.configure(users=["alice", "carol"], **www)
+    install.put(DROP_INS / "p.cfg", render({"programs": [stanza]}))
+    alice, carol = install.party("alice"), install.party("carol")
+    bob = install.party("bob", profile="p")
+    serves(bob)
+    client = Client(ca)
+    session = link.succeeds(client, alice.server())[0].session
+
+    install.configure(users="carol", **www)
+    install.put(DROP_INS / "p.cfg", render({"programs": [stanza | {"users": "carol"}]}))
+    time.sleep(RELOAD_TIME)
+
+    link.server_refuses(client.asking(session=session), alice.server(), Status.DENIED, NOT_GRANTED)
+    cannot_serve(alice, Status.DENIED, NOT_GRANTED)
+    cannot_serve(bob, Status.DENIED, NOT_GRANTED)
+    serves(carol)
+
+
+def test_no_configuration_means_the_systems_cas_and_no_keys(
+    link, install, cleanup, cannot_serve, ca
+):
+    root = Certificate.root(ca.directory)
+    server = Server(root.issue("a.test"))
+    party = install.party("alice")
+    link.client_refuses(party.client("a.test"), server, Status.UNTRUSTED, "unknown|not trusted")
+    cannot_serve(party, Status.IDENTITY, "certpath|identity")
+
+    subject_hash = install.run("openssl", "x509", "-noout", "-hash", input=root.pem).stdout
+    anchor = install.put(Path(f"/etc/ssl/certs/{subject_hash.decode().strip()}.0"), root.pem)
+    cleanup.callback(install.outside(anchor).unlink)
+    link.succeeds(install.party("alice").client("a.test"), server)
+
+
+def test_callers_environment_adds_no_anchor(link, install, ca, leaf):
+    env = {"SSL_CERT_FILE": str(install.anchor(ca))}
+    client = install.party("alice", env=env).client("a.test")
+    link.client_refuses(client, Server(leaf), Status.UNTRUSTED, "unknown|not trusted")
+
+
+UNSAFE = [
+    (["chown", "alice"], "belong|own"),
+    (["chown", "tlssep"], "belong|own"),
+    (["chmod", "g+w"], "writable"),
+    (["chmod", "o+w"], "writable"),
+]
+
+
+@pytest.mark.parametrize(("change", "cause"), UNSAFE, ids=lambda value: "".join(value))
+class TestUnsafe:
+    @pytest.mark.parametrize("path", [CONFIG, SYSCONFDIR, DROP_INS, DROP_INS / "a.cfg"], ids=str)
+    def test_configuration(self, install, change, cause, path):
+        install.configure()
+        install.put(DROP_INS / "a.cfg", render({"programs": [{"profile": "p"}]}))
+        install.run(*change, path)
+        with fails(Status.CONFIG, rf"{path}[: ].*({cause})"):
+            install.party("alice")
+
+    @pytest.mark.parametrize("path", [CERTIFICATE, KEY.parent], ids=str)
+    def test_identity(self, install, www, cannot_serve, change, cause, path):
+        install.configure(users="alice", **www)
+        install.run(*change, path)
+        cannot_serve(install.party("alice"), Status.IDENTITY, rf"{path}[: ].*({cause})")
+
+    def test_anchors(self, link, install, ca, leaf, change, cause):
+        path = install.anchor(ca)
+        install.configure(capath=path)
+        install.run(*change, path)
+        client = install.party("alice").client("a.test")
+        link.client_refuses(client, Server(leaf), Status.CONFIG, rf"{path}[: ].*({cause})")
+
+
+@pytest.mark.parametrize(
+    ("owner", "mode", "cause"),
+    [
+        ("root:tlssep", 0o644, "readable"),
+        ("root:tlssep", 0o660, "writable"),
+        ("alice:tlssep", 0o640, "belong|own"),
+        ("root:root", 0o600, "tlssep"),
+        ("root:web", 0o640, "tlssep"),  # the caller's group must not open it for the decorator
+    ],
+)
+def test_unsafe_or_unreadable_key(install, www, leaf, cannot_serve, owner, mode, cause):
+    install.configure(users="carol", **www)
+    install.put(KEY, leaf.key_pem, mode, owner)
+    cannot_serve(install.party("carol"), Status.IDENTITY, rf"{KEY}[: ].*({cause})")
+
+
+def test_key_may_belong_to_tlssep(install, www, leaf, serves):
+    install.configure(users="alice", **www)
+    install.put(KEY, leaf.key_pem, 0o400, "tlssep:tlssep")
+    serves(install.party("alice"))
+
+
+def test_links(install, www, serves, cannot_serve):
+    shared = SYSCONFDIR / "shared"
+    install.run("mkdir", "--mode=1777", shared)
+    install.run("ln", "-s", KEY, shared / "link")
+    install.configure(users="alice", **www | {"privkeypath": shared / "link"})
+    serves(install.party("alice"))
+    install.run("chown", "--no-dereference", "alice", shared / "link")
+    cannot_serve(install.party("alice"), Status.IDENTITY, rf"{shared}/link[: ].*(belong|own)")
+    install.run("chown", "--no-dereference", "root", shared / "link")
+    install.run("chmod", "777", KEY.parent)
+    cannot_serve(install.party("alice"), Status.IDENTITY, rf"{KEY.parent}[: ].*writable")
+
+
+def test_certbot_layout_names_each_obstacle(install, leaf, serves, cannot_serve):
+    live, archive = SYSCONFDIR / "letsencrypt/live", SYSCONFDIR / "letsencrypt/archive"
+    install.put(archive / "x/fullchain1.pem", leaf.chain_pem)
+    key = install.put(archive / "x/privkey1.pem", leaf.key_pem, 0o600)
+    install.mkdir(live / "x")
+    for name in ("fullchain", "privkey"):
+        install.run("ln", "-s", f"../../archive/x/{name}1.pem", live / f"x/{name}.pem")
+    install.run("chmod", "700", live, archive)
+    paths = {"certpath": live / "x/fullchain.pem", "privkeypath": live / "x/privkey.pem"}
+    install.configure(users="alice", **paths)
+
+    for obstacle, mode in [(live, "710"), (archive, "710"), (key, "640")]:
+        message = rf"{obstacle}[:, ].*tlssep|tlssep.*{obstacle}([:, ]|$)"
+        cannot_serve(install.party("alice"), Status.IDENTITY, message)
+        install.run("chgrp", "tlssep", obstacle)
+        install.run("chmod", mode, obstacle)
+    serves(install.party("alice"))
+
+
+class TestNoNewPrivs:
+    def test_client_goes_on_under_the_system_policy(self, link, install, ca, other_ca, leaf):
+        install.configure(capath=install.anchor(ca))
+        client = install.party("alice", no_new_privs=True).client("a.test")
+        assert link.succeeds(client, Server(leaf))[0].mode == "same-user"
+        impostor = Server(other_ca.issue("a.test"))
+        link.client_refuses(client, impostor, Status.UNTRUSTED, "unknown|not trusted")
+
+    def test_key_is_out_of_reach_and_the_cause_is_named(self, install, www, cannot_serve):
+        install.configure(users="alice", **www)
+        party = install.party("alice", no_new_privs=True)
+        cannot_serve(party, Status.ISOLATION, "no_new_privs|NoNewPrivileges")
+
+    def test_require_isolation(self, install):
+        install.configure(require_isolation=True)
+        assert install.party("alice").mode() == Mode.SETUID
+        with fails(Status.ISOLATION, "require_isolation") as caught:
+            install.party("alice", no_new_privs=True)
+        assert "no_new_privs" in caught.error.detail

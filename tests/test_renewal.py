@@ -1,0 +1,191 @@
+"""Changed files apply with no signal or restart, and a bad change leaves the last good state."""
+
+import os
+import time
+
+import pytest
+
+import pki
+from peers import Client, Server
+from pki import Certificate
+from support import RELOAD_TIME, replace, wait_until
+from talk import GREETING, ours, serving
+from tlssep import CLIENT_CERT, Status
+
+UNKNOWN_CA = "unknown|not trusted"
+
+
+class Site:
+    """A server whose certificate and key are files that a test changes."""
+
+    def __init__(self, link, init, ca, directory, identity):
+        directory.mkdir()
+        self.certpath, self.keypath = directory / "cert.pem", directory / "key.pem"
+        self.install(identity)
+        self.context = init(certpath=self.certpath, privkeypath=self.keypath)
+        self.shown = lambda: link.succeeds(Client(ca), serving(self.context))[0].certificate
+        assert self.shown() == identity.der
+
+    def install(self, identity):
+        replace(self.certpath, identity.chain_pem)
+        replace(self.keypath, identity.key_pem)
+
+
+@pytest.fixture
+def site(link, init, ca, leaf, tmp_path):
+    return lambda name: Site(link, init, ca, tmp_path / name.replace(" ", "-"), leaf)
+
+
+def test_new_pair_applies_however_it_arrives(link, site, ca, leaf, tmp_path):
+    """The sites change together, so that the test waits once."""
+    renewed = ca.issue("a.test")
+    renamed, rewritten, linked, same_key = map(site, ["renamed", "rewritten", "linked", "same key"])
+    served = link.serve(serving(renamed.context))
+    live = Client(ca).wrap(link.connect())
+
+    renamed.install(renewed)
+    for path, data in [(rewritten.certpath, renewed.pem), (rewritten.keypath, renewed.key_pem)]:
+        before = path.stat()
+        path.write_bytes(data)
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))  # as cp -p and rsync do
+    for path, target in [(linked.certpath, renewed.certpath), (linked.keypath, renewed.keypath)]:
+        path.unlink()
+        path.symlink_to(target)
+    extended = ca.issue("a.test", key=leaf.key)
+    replace(same_key.certpath, extended.pem)
+    time.sleep(RELOAD_TIME)
+
+    assert renamed.shown() == rewritten.shown() == linked.shown() == renewed.der
+    assert same_key.shown() == extended.der
+    with live:
+        live.sendall(GREETING)
+        assert live.recv() == GREETING
+        live.unwrap()
+    assert served.result().ok
+
+
+def test_half_finished_renewal_keeps_the_last_good_pair(site, ca, leaf, syslog):
+    renewed, expired = ca.issue("a.test"), ca.issue("a.test", end=-60)
+
+    def dangle(site):
+        site.certpath.unlink()
+        site.certpath.symlink_to("absent")
+
+    # Each change, and what the log says about it.
+    changes = {
+        "certificate": (lambda site: replace(site.certpath, renewed.pem), "match|belong"),
+        "key": (lambda site: replace(site.keypath, renewed.key_pem), "match|belong"),
+        "empty": (lambda site: site.certpath.write_bytes(b""), "empty|no certificate"),
+        "cut": (lambda site: site.certpath.write_bytes(renewed.pem[:300]), "END|damaged"),
+        "removed": (lambda site: site.keypath.unlink(), "No such file"),
+        "dangling": (dangle, "No such file"),
+        "expired": (lambda site: site.install(expired), "expired"),
+    }
+    sites = {name: site(name) for name in changes}
+    for name, (change, _) in changes.items():
+        change(sites[name])
+    time.sleep(RELOAD_TIME)
+
+    for name, (_, cause) in changes.items():
+        assert sites[name].shown() == leaf.der, name
+        syslog.wait_for(f"{sites[name].certpath.parent}/.*({cause})")
+        sites[name].install(renewed)
+    for name, finished in sites.items():
+        wait_until(lambda site=finished: site.shown() == renewed.der, f"the renewal after {name}")
+
+
+def test_identity_that_was_missing_at_first_is_found(link, init, ca, leaf, tmp_path):
+    path = tmp_path / "late.pem"
+    server = serving(init(certpath=path, privkeypath=path))
+    link.server_refuses(Client(ca), server, Status.IDENTITY, "No such file")
+    replace(path, leaf.pem + leaf.key_pem)
+    wait_until(lambda: link.meet(Client(ca), server)[1].ok, "the identity")
+
+
+def test_client_identity_is_renewed(link, init, ca, leaf, tmp_path):
+    path = tmp_path / "me.pem"
+    replace(path, leaf.pem + leaf.key_pem)
+    client = ours(init(capath=ca.certpath, client_certpath=path, client_privkeypath=path), "a.test")
+    server = Server(leaf, client_ca=ca)
+    assert link.succeeds(client, server)[1].certificate == leaf.der
+    renewed = ca.issue("me.test")
+    replace(path, renewed.pem + renewed.key_pem)
+    wait_until(lambda: link.succeeds(client, server)[1].certificate == renewed.der, "the renewal")
+
+
+def test_anchors_come_and_go(link, init, ca, other_ca, leaf, tmp_path):
+    """One server throughout, so that a session could resume if it were allowed to."""
+    server, newcomer = Server(leaf), Server(other_ca.issue("a.test"))
+    bundle, deleted, damaged, staff = (tmp_path / f"{name}.pem" for name in "abcd")
+    for path in (bundle, deleted, damaged, staff):
+        path.write_bytes(ca.pem)
+    directory = pki.hashed_directory(tmp_path / "hashed", ca)
+    clients = {
+        path: ours(init(capath=path), "a.test") for path in (bundle, deleted, damaged, directory)
+    }
+    for client in clients.values():
+        assert not link.meet(client, newcomer)[0].ok
+        link.succeeds(client, server)
+    gate = serving(init(client_capath=staff, **leaf.as_server), CLIENT_CERT)
+    visitor = Client(ca, identity=leaf)
+    session = link.succeeds(visitor, gate)[0].session
+
+    replace(bundle, other_ca.pem)
+    replace(staff, other_ca.pem)
+    deleted.unlink()
+    damaged.write_bytes(ca.pem[:200])
+    (directory / ca.certpath.name).unlink()
+    pki.hashed_directory(directory, other_ca)
+    time.sleep(RELOAD_TIME)
+
+    for path in (bundle, directory):
+        link.client_refuses(clients[path], server, Status.UNTRUSTED, UNKNOWN_CA)
+        link.succeeds(clients[path], newcomer)
+    for path in (deleted, damaged):
+        link.client_refuses(clients[path], server, Status.CONFIG, str(path))
+    link.server_refuses(visitor.asking(session=session), gate, Status.UNTRUSTED, UNKNOWN_CA)
+
+
+def test_policy_changes_apply(link, init, ca, leaf):
+    lax = {"verification": "self-signed"}
+    homemade = Server(Certificate(ca.directory, "a.test"))
+    tightened, loosened = init(**lax), init()
+    withdrawn = init(**leaf.as_server)
+    orphaned = init(profile="p", programs=[{"profile": "p"}], **lax)
+    served = link.serve(homemade)
+    live = tightened.connect(link.connect(), "a.test")
+    link.succeeds(Client(ca), serving(withdrawn))
+    link.succeeds(ours(orphaned, "a.test"), homemade)
+
+    tightened.config.write()
+    loosened.config.write(programs=[{"host": "a.test", **lax}])
+    withdrawn.config.write()
+    orphaned.config.write(**lax)
+    time.sleep(RELOAD_TIME)
+
+    link.client_refuses(ours(tightened, "a.test"), homemade, Status.UNTRUSTED, "self-signed")
+    link.succeeds(ours(loosened, "a.test"), homemade)
+    link.server_refuses(Client(ca), serving(withdrawn), Status.IDENTITY, "certpath|identity")
+    link.client_refuses(ours(orphaned, "a.test"), homemade, Status.CONFIG, "profile")
+    with live:
+        live.write(GREETING)
+        assert live.read() == GREETING
+    assert served.result().ok
+
+
+def test_faulty_policy_leaves_the_last_good_one(link, init, ca, other_ca, leaf, syslog):
+    context = init(capath=ca.certpath)
+    client, server = ours(context, "a.test"), Server(leaf)
+    context.config.write("enough = ;", capath=other_ca.certpath)
+    complaint = f"{context.config.path}:3: .*syntax"
+
+    def complained():
+        link.succeeds(client, server)
+        return syslog.matching(complaint)
+
+    wait_until(complained, "a complaint")
+    for _ in range(5):
+        complained()
+    context.config.write(capath=other_ca.certpath)
+    wait_until(lambda: link.meet(client, server)[0].error, "the mended policy")
+    assert len(syslog.matching(complaint)) == 1

@@ -1,0 +1,235 @@
+"""Which stanza applies to a connection, and what it takes from the top level."""
+
+import itertools
+import os
+from pathlib import Path
+
+import pytest
+
+import scratch
+from config import render
+from peers import Client, Server
+from pki import Certificate
+from talk import fails, ours, serving
+from tlssep import CLIENT_CERT, Status
+
+THIS_PROGRAM = os.readlink("/proc/self/exe")
+
+# Figure 6 of the paper, as printed.
+FIGURE_6 = """\
+certpath = "/etc/pki/tls/certs/cert.pem";
+privkeypath = "/etc/pki/tls/certs/key.pem";
+verification = ( "ca" );
+
+programs = ({
+    path = "/usr/bin/my-prototype";
+    verification = ( "ca", "self-signed" );
+    enough = 1;
+})
+"""
+
+
+def check_figure_6(link, ca, start):
+    """start(text, named) gives a party under that policy: the program it names, or another."""
+    server = Server(Certificate(ca.directory, "a.test"))
+    named, other = start(FIGURE_6, True), start(FIGURE_6, False)
+    assert link.succeeds(named.client("a.test"), server)[0].methods == "self-signed"
+    link.client_refuses(other.client("a.test"), server, Status.UNTRUSTED, "self-signed")
+    for is_named in (True, False):
+        party = start(FIGURE_6.replace("enough = 1", "enough = 2"), is_named)
+        link.client_refuses(party.client("a.test"), server, Status.UNTRUSTED, "self-signed")
+
+
+def test_figure_6_as_printed(link, install, ca):
+    def start(text, named):
+        install.put(scratch.CONFIG, text)
+        return install.party("alice", program=Path("/usr/bin/my-prototype") if named else None)
+
+    check_figure_6(link, ca, start)
+
+
+def test_figure_6_without_root(link, party, configure, ca, tmp_path):
+    def start(text, named):
+        config = configure(text.replace("/usr/bin", str(tmp_path)))
+        return party(config, program=tmp_path / "my-prototype" if named else None)
+
+    check_figure_6(link, ca, start)
+
+
+@pytest.fixture
+def chosen(link, init, ca):
+    """Gives the index of the stanza that applies, by the client certificate that it presents."""
+    server = Server(ca.issue("a.test", "*.a.test", "*.x.a.test", "::1"), client_ca=ca)
+
+    def chosen(selectors, name="x.a.test", profile=None):
+        identities = [ca.issue("client.test") for _ in range(len(selectors) + 1)]
+        stanzas = [selector | identities[i].as_client for i, selector in enumerate(selectors)]
+        policy = {"capath": ca.certpath, "programs": stanzas, **identities[-1].as_client}
+        outcome, seen = link.meet(ours(init(profile=profile, **policy), name), server)
+        if outcome.error:
+            raise outcome.error
+        index = [identity.der for identity in identities].index(seen.certificate)
+        return index if index < len(selectors) else "top level"
+
+    return chosen
+
+
+PATH = {"path": THIS_PROGRAM}
+PROFILE = {"profile": "p"}
+EXACT = {"host": "x.a.test"}
+WILDCARD = {"host": "*.a.test"}
+
+
+@pytest.mark.parametrize(
+    "ladder",
+    [
+        [PATH, PROFILE, PROFILE | PATH],
+        [WILDCARD, EXACT, PATH | EXACT],
+        [PROFILE, PROFILE | WILDCARD, PROFILE | EXACT, PROFILE | PATH | EXACT],
+    ],
+    ids=["program", "host", "both"],
+)
+def test_more_specific_stanza_wins_in_either_order(chosen, ladder):
+    for weaker, stronger in itertools.pairwise(ladder):
+        assert chosen([weaker, stronger, {"profile": "p", "host": "b.test"}], profile="p") == 1
+        assert chosen([stronger, weaker, {"profile": "p", "host": "b.test"}], profile="p") == 0
+
+
+def test_conflict_fails_only_the_connections_that_it_concerns(chosen):
+    with fails(Status.CONFIG, r"\.cfg:3\b.*:7\b|\.cfg:7\b.*:3\b"):
+        chosen([PROFILE, EXACT], profile="p")
+    assert chosen([PROFILE, EXACT], "y.a.test", "p") == 0
+    assert chosen([PROFILE, EXACT, PROFILE | EXACT], profile="p") == 2
+
+
+@pytest.mark.parametrize(
+    ("selector", "name", "applies"),
+    [
+        ({"host": "a.test"}, "A.Test.:443", True),
+        ({"host": "A.TEST."}, "a.test", True),
+        ({"host": "0:0::1"}, "[::1]", True),
+        ({"host": "a.test"}, "x.a.test", False),
+        (WILDCARD, "x.a.test", True),
+        (WILDCARD, "a.test", False),
+        (WILDCARD, "y.x.a.test", False),
+        (PATH, "a.test", True),
+        ({"path": "/bin/sh"}, "a.test", False),
+        ({"path": "/no/such/program"}, "a.test", False),
+        (PATH | {"host": "b.test"}, "a.test", False),
+        (PATH | PROFILE, "a.test", False),
+    ],
+    ids=str,
+)
+def test_selector(chosen, selector, name, applies):
+    assert chosen([selector], name) == (0 if applies else "top level")
+
+
+def test_path_is_matched_through_links(chosen, tmp_path):
+    (tmp_path / "alias").symlink_to(THIS_PROGRAM)
+    assert chosen([{"path": tmp_path / "alias"}]) == 0
+
+
+def test_host_is_the_expected_name_and_not_the_sni(link, init, ca):
+    context = init(programs=[{"host": "dev.test", "verification": "self-signed"}])
+    server = Server(Certificate(ca.directory, "a.test", "dev.test"))
+    link.succeeds(ours(context, "dev.test", server_name="a.test"), server)
+    client = ours(context, "a.test", server_name="dev.test")
+    link.client_refuses(client, server, Status.UNTRUSTED, "self-signed")
+
+
+def test_client_cannot_choose_a_servers_stanza(link, init, ca, leaf):
+    stanza = {"host": "a.test", "require_client_cert": False}
+    context = init(
+        require_client_cert=True, client_capath=ca.certpath, programs=[stanza], **leaf.as_server
+    )
+    client = Client(ca).asking("a.test")
+    link.server_refuses(client, serving(context), Status.UNTRUSTED, "no certificate")
+
+
+def test_profile_from_the_environment_yields_to_the_programs(chosen, monkeypatch):
+    monkeypatch.setenv("TLSSEP_PROFILE", "q")
+    assert chosen([PROFILE, {"profile": "q"}]) == 1
+    assert chosen([PROFILE, {"profile": "q"}], profile="p") == 0
+
+
+def test_missing_profile_fails_init(init, monkeypatch):
+    with fails(Status.CONFIG, "profile.*billing"):
+        init(profile="billing", programs=[PROFILE])
+    monkeypatch.setenv("TLSSEP_PROFILE", "payroll")
+    with fails(Status.CONFIG, "profile.*payroll"):
+        init(programs=[PROFILE])
+
+
+class TestInheritance:
+    def test_unset_settings_come_from_the_top(self, link, init, ca, leaf):
+        top = {"capath": ca.certpath, "client_capath": ca.certpath, "min_version": "1.3"}
+        context = init(profile="p", programs=[PROFILE], **top, **leaf.as_server, **leaf.as_client)
+        link.succeeds(ours(context, "a.test"), serving(context, CLIENT_CERT))
+        link.server_refuses(Client(ca, "1.2"), serving(context), Status.PROTOCOL, "version|1.3")
+
+    def test_lists_are_replaced_and_not_joined(self, link, init, ca, other_ca, leaf):
+        stanza = PROFILE | {"capath": other_ca.certpath}
+        client = ours(init(profile="p", capath=ca.certpath, programs=[stanza]), "a.test")
+        link.succeeds(client, Server(other_ca.issue("a.test")))
+        link.client_refuses(client, Server(leaf), Status.UNTRUSTED, "unknown|not trusted")
+
+    def test_own_methods_do_not_inherit_enough(self, link, init, ca):
+        methods = {"verification": ["ca", "self-signed"]}
+        config = {"enough": 1, "programs": [PROFILE | methods, {"profile": "q"}], **methods}
+        server = Server(Certificate(ca.directory, "a.test"))
+        link.succeeds(ours(init(profile="q", **config), "a.test"), server)
+        client = ours(init(profile="p", **config), "a.test")
+        link.client_refuses(client, server, Status.UNTRUSTED, "self-signed")
+
+    def test_own_identity_inherits_no_other(self, init, leaf):
+        stanza = PROFILE | {"identities": [{"name": "own", **leaf.as_server}]}
+        top = {"identities": [{"name": "top", **leaf.as_server}], **leaf.as_server}
+        context = init(profile="p", programs=[stanza], **top)
+        context.check_identity("own")
+        for name in ("top", None):
+            with fails(Status.IDENTITY, name or "default|certpath"):
+                context.check_identity(name)
+
+    def test_own_server_identity_keeps_the_client_identity(self, link, init, ca, leaf):
+        top = {"capath": ca.certpath, **ca.issue("me.test").as_client}
+        context = init(profile="p", programs=[PROFILE | leaf.as_server], **top)
+        link.succeeds(ours(context, "a.test"), Server(leaf, client_ca=ca))
+
+
+class TestDropIns:
+    LAX = render({"programs": [PROFILE | {"verification": "self-signed"}]})
+
+    @pytest.mark.parametrize("main_file", [True, False])
+    def test_stanza_applies(self, link, install, ca, main_file):
+        if main_file:
+            install.configure()
+        install.put(scratch.DROP_INS / "lax.cfg", self.LAX)
+        server = Server(Certificate(ca.directory, "a.test"))
+        link.succeeds(install.party("alice", profile="p").client("a.test"), server)
+        client = install.party("alice").client("a.test")
+        link.client_refuses(client, server, Status.UNTRUSTED, "self-signed")
+
+    def test_other_files_are_passed_over(self, install):
+        for name in ("lax.cfg~", "lax.cfg.dpkg-old", ".#lax.cfg", "README"):
+            install.put(scratch.DROP_INS / name, self.LAX)
+        with fails(Status.CONFIG, "profile"):
+            install.party("alice", profile="p")
+
+    def test_only_stanzas(self, install):
+        install.put(scratch.DROP_INS / "top.cfg", '\nverification = "self-signed";')
+        with fails(Status.CONFIG, r"tlssep\.d/top\.cfg:2: .*(programs|verification)"):
+            install.party("alice")
+
+    def test_same_selectors_in_two_files(self, install):
+        for name in ("a.cfg", "b.cfg"):
+            install.put(scratch.DROP_INS / name, self.LAX)
+        with fails(Status.CONFIG, r"b\.cfg:1: .*a\.cfg:1"):
+            install.party("alice")
+
+    def test_none_beside_a_named_configuration(self, init, configure, tmp_path):
+        config = configure()
+        for directory in (tmp_path / "tlssep.d", config.path.with_suffix(".d")):
+            directory.mkdir()
+            (directory / "lax.cfg").write_text(self.LAX)
+        with fails(Status.CONFIG, "profile"):
+            init(config, profile="p")

@@ -57,9 +57,12 @@ void configure(const char *text)
 void fixture_begin(void)
 {
 	const char *command = getenv("TLSSEP_CLI");
+	const char *decorator = getenv("TLSSEP_TEST_DECORATOR");
 
 	if (!command)
 		errx(1, "TLSSEP_CLI is not set: run this with `meson test`");
+	if (decorator)
+		must(setenv("TLSSEP_DECORATOR", decorator, 1));
 	must(mkdtemp(directory) ? 0 : -1);
 
 	pid_t child = fork_child();

@@ -1,6 +1,7 @@
 /*
  * What a test runs in: a scratch directory with the identities of `tlssep dev`, and for each test
  * a configuration and a context of its own. $TLSSEP_CLI names the command.
+ * $TLSSEP_TEST_DECORATOR replaces the build's decorator, whose sandbox has no room for TSan.
  */
 #ifndef SUPPORT_FIXTURE_H
 #define SUPPORT_FIXTURE_H

@@ -1,0 +1,33 @@
+cmocka = dependency('cmocka', version: '>= 1.1.5', required: false, disabler: true)
+
+support_dep = declare_dependency(
+  link_with: static_library(
+    'support',
+    'support/check.c', 'support/fixture.c', 'support/pair.c', 'support/peer.c',
+    'support/processes.c', 'support/random.c', 'support/sockets.c', 'support/thread.c',
+    dependencies: [cmocka, libssl, tlssep_dep],
+  ),
+  include_directories: include_directories('support'),
+  dependencies: [cmocka, libssl, libcrypto, threads, tlssep_dep],
+)
+
+foreach name : ['host', 'message', 'ring']
+  test(name, executable('unit-' + name, 'unit' / name + '.c', dependencies: [support_dep, channel_dep]),
+       suite: name == 'ring' ? ['unit', 'thread'] : 'unit')
+endforeach
+
+# Each test has a watchdog of its own, so meson's is off.
+foreach name : [
+  'closing', 'crash', 'dial', 'feed', 'fork', 'leaks', 'limits', 'model', 'readiness', 'refusals',
+  'sendfile', 'startup', 'threads', 'waiting',
+]
+  test(name, executable('api-' + name, 'api' / name + '.c', dependencies: support_dep),
+       env: { 'TLSSEP_CLI': tlssep_command.full_path(), 'TLSSEP_DECORATOR': decorator.full_path() },
+       depends: [tlssep_command, decorator], suite: name == 'threads' ? ['api', 'thread'] : 'api', timeout: 0)
+endforeach
+
+foreach part : ['boundary', 'fuzz']
+  if fs.exists(part / 'meson.build')
+    subdir(part)
+  endif
+endforeach

@@ -126,9 +126,9 @@ def init(build, cleanup, configure):
     """init(capath=...) or init(config) gives a tlssep.Context, with its Config as .config."""
     tlssep.load(build.library)
 
-    def init(config=None, profile=None, lanes=0, **settings):
+    def init(config=None, profile=None, lanes=0, program=None, **settings):
         config = config or configure(**settings)
-        context = tlssep.Context(config.env, profile, lanes)
+        context = tlssep.Context(config.env, profile, lanes, program)
         context.config = config
         cleanup.callback(context.terminate)
         return context

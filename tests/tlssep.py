@@ -4,10 +4,12 @@ import contextlib
 import ctypes
 import enum
 import os
+import socket
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 
 MAX_NAME_SIZE = 256
-SERVER, NONBLOCK, CLIENT_CERT, OPTIONAL_CERT, NO_SOCKET = (1 << bit for bit in range(5))
+MAX_SUPPLIED = 500000
+SERVER, NONBLOCK, CLIENT_CERT, OPTIONAL_CERT, NO_SOCKET, TLS13, EXPLAIN = (1 << n for n in range(7))
 READ, WRITE, CLOSE = (1 << bit for bit in range(3))
 FEED_END = -1
 
@@ -21,7 +23,7 @@ Mode = enum.IntEnum("Mode", "SETUID SERVICE SAME_USER")
 Info = enum.IntEnum(
     "Info",
     "VERSION CIPHER GROUP ALPN SERVER_NAME PEER_NAME METHODS RESUMED LOCAL_ADDRESS PEER_ADDRESS "
-    "MODE PEER_CHAIN CHANNEL_BINDING",
+    "MODE PEER_CHAIN CHANNEL_BINDING EXPLANATION",
     start=0,
 )
 
@@ -37,7 +39,16 @@ class Error(Exception):
 
 
 class _ContextOptions(ctypes.Structure):
-    _fields_ = (("profile", c_char_p), ("lanes", c_uint), ("reserved", c_void_p * 6))
+    _fields_ = (
+        ("profile", c_char_p),
+        ("lanes", c_uint),
+        ("program", c_char_p),
+        ("reserved", c_void_p * 5),
+    )
+
+
+class _Bytes(ctypes.Structure):
+    _fields_ = (("data", c_char_p), ("size", c_size_t))
 
 
 class _Options(ctypes.Structure):
@@ -48,6 +59,11 @@ class _Options(ctypes.Structure):
         ("server_name", c_char_p),
         ("alpn", c_char_p),
         ("identity", c_char_p),
+        ("ca", _Bytes),
+        ("crl", _Bytes),
+        ("certificate", _Bytes),
+        ("key", _Bytes),
+        ("pins", c_char_p),
         ("reserved", c_void_p * 8),
     )
 
@@ -75,7 +91,11 @@ def _encode(value):
 
 
 def _options(fields):
-    return byref(_Options(**{key: _encode(value) for key, value in fields.items()}))
+    fields = {name: _encode(value) for name, value in fields.items() if value is not None}
+    for name, kind in _Options._fields_:
+        if kind is _Bytes and name in fields:
+            fields[name] = _Bytes(fields[name], len(fields[name]))
+    return byref(_Options(**fields))
 
 
 def _call(name, *arguments, allow=Status.OK):
@@ -100,14 +120,15 @@ def _environment(variables):
 class Context:
     """Calls that take a socket.socket detach it. Keyword options are tlssep_options_t's fields."""
 
-    def __init__(self, env=None, profile=None, lanes=0):
+    def __init__(self, env=None, profile=None, lanes=0, program=None):
         """env holds variables, such as TLSSEP_CONFIG, to set while the decorator starts."""
         self._handle = byref(c_void_p())
         with _environment(env or {}):
-            if profile is None and not lanes:
+            if profile is None and not lanes and program is None:
                 _call("init", self._handle)
             else:
-                _call("init_with", self._handle, byref(_ContextOptions(_encode(profile), lanes)))
+                options = _ContextOptions(_encode(profile), lanes, program and os.fsencode(program))
+                _call("init_with", self._handle, byref(options))
 
     def mode(self):
         mode = c_int()
@@ -209,6 +230,15 @@ class Connection:
         )
         return consumed.value, out[: produced.value], status == Status.AGAIN
 
+    def detach(self):
+        """Gives the socket.socket that carries the plaintext."""
+        fd = c_int()
+        self._call("detach", byref(fd))
+        return socket.socket(fileno=fd.value)
+
+    def relay(self, sock):
+        self._call("relay", sock.detach())
+
     def setnonblock(self):
         self._call("setnonblock")
 
@@ -225,7 +255,7 @@ class Connection:
         return ready.value
 
     def info(self, fact, size=1 << 17):
-        """Text as str, the chain and the binding as bytes, and an absent fact as None."""
+        """Text as str, the facts that are bytes as bytes, and an absent fact as None."""
         buffer, length = ctypes.create_string_buffer(size), c_size_t()
         status = self._call(
             "info", int(fact), buffer, c_size_t(size), byref(length), allow=Status.ABSENT
@@ -236,4 +266,4 @@ class Connection:
         return value if fact >= Info.PEER_CHAIN else value.decode()
 
     def facts(self):
-        return {fact.name.lower(): self.info(fact) for fact in Info}
+        return {fact.name.lower(): self.info(fact) for fact in Info if fact != Info.EXPLANATION}

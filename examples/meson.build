@@ -3,3 +3,7 @@ foreach name : ['client', 'greeter', 'select', 'server']
 endforeach
 
 executable('fileserver', 'fileserver.c', 'http.c', dependencies: tlssep_dep)
+
+if fs.exists('confine/meson.build')
+  subdir('confine')
+endif

@@ -181,15 +181,15 @@ static void a_dead_worker_takes_only_its_own_lane(void **state)
 	assert_context_works(*state);
 }
 
-static void assert_lost_without(tlssep_context_t *context, const char *process)
+static void assert_lost(tlssep_context_t *context)
 {
 	tlssep_desc_t desc;
 	int fds[2];
 
-	assert_context_works(context);
-	kill_process(own_process(process));
 	assert_soon(tlssep_mode(context, NULL) != TLSSEP_STATUS_OK);
-	assert_fails(tlssep_mode(context, NULL), LOST, "decorator");
+	assert_fails(tlssep_mode(context, NULL), LOST, "decorator is gone");
+	/* A living worker goes by the keeper's earlier answers for a second. */
+	assert_soon(tlssep_check_identity(context, NULL) != TLSSEP_STATUS_OK);
 	assert_fails(tlssep_check_identity(context, NULL), LOST, "decorator");
 
 	tcp_pair(fds);
@@ -205,12 +205,22 @@ static void assert_lost_without(tlssep_context_t *context, const char *process)
 
 static void the_context_is_lost_without_the_keeper(void **state)
 {
-	assert_lost_without(*state, "tlssep-keeper");
+	struct pair pair;
+
+	pair_open(*state, &pair);
+	kill_process(own_process("tlssep-keeper"));
+	pair_talk(&pair);
+	pair_close(&pair);
+	assert_lost(*state);
 }
 
 static void the_context_is_lost_without_the_spawner(void **state)
 {
-	assert_lost_without(*state, "tlssep-spawner");
+	assert_context_works(*state);
+	kill_process(own_process("tlssep-spawner"));
+	assert_fails(tlssep_mode(*state, NULL), LOST, "decorator is gone");
+	kill_process(own_process("tlssep-worker"));
+	assert_lost(*state);
 }
 
 static void signals_that_stop_a_service_spare_the_decorator(void **state)

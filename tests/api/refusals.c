@@ -113,7 +113,7 @@ static void bad_arguments_leave_the_connection_intact(void **state)
 	assert_fails(tlssep_wait(desc, 0, 0, NULL), INVALID, "wait takes");
 	assert_fails(tlssep_wait(desc, TLSSEP_CLOSE, 0, NULL), INVALID, "wait takes");
 	assert_fails(tlssep_wait(desc, TLSSEP_READ, -2, NULL), INVALID, "-1 or more");
-	assert_fails(tlssep_info(desc, TLSSEP_INFO_CHANNEL_BINDING + 1, buf, sizeof buf, NULL),
+	assert_fails(tlssep_info(desc, TLSSEP_INFO_EXPLANATION + 1, buf, sizeof buf, NULL),
 	             INVALID, "kind of fact");
 	assert_fails(tlssep_info(desc, TLSSEP_INFO_VERSION, NULL, 1, NULL), INVALID, "no buffer");
 	assert_ok(tlssep_setnonblock(desc));
@@ -179,12 +179,12 @@ static void bad_options_are_refused(void **state)
 		const char *words;
 	} cases[] = {
 		{ { .flags = TLSSEP_NO_SOCKET }, "takes -1" },
-		{ { .flags = TLSSEP_SERVER | TLSSEP_NO_SOCKET << 1 }, "flag" },
+		{ { .flags = TLSSEP_SERVER | TLSSEP_EXPLAIN << 1 }, "flag" },
 		{ { .flags = TLSSEP_CLIENT_CERT, .expected_name = "localhost" }, "server" },
 		{ { .flags = TLSSEP_OPTIONAL_CERT, .expected_name = "localhost" }, "server" },
 		{ { .flags = TLSSEP_SERVER, .server_name = "localhost" }, "client" },
-		{ { .flags = TLSSEP_SERVER, .alpn = "h2,,http/1.1" }, "ALPN" },
-		{ { .flags = TLSSEP_SERVER, .alpn = long_protocol }, "ALPN" },
+		{ { .flags = TLSSEP_SERVER, .alpn = "h2,,http/1.1" }, "alpn takes" },
+		{ { .flags = TLSSEP_SERVER, .alpn = long_protocol }, "alpn takes" },
 		{ { .flags = TLSSEP_SERVER, .alpn = huge }, "too long" },
 	};
 

@@ -125,8 +125,8 @@ static void a_file_that_shrinks_breaks_only_its_connection(void **state)
 	must(ftruncate(file, PAYLOAD_SIZE / 2));
 	assert_in_range(peer_expect_cut(&peer), 1, PAYLOAD_SIZE / 2);
 	assert_true(polls(desc.notificationfd, POLLOUT, PATIENCE));
-	assert_fails(write_byte(&desc), FILE, "short");
-	assert_fails(read_nothing(&desc), FILE, "short");
+	assert_fails(write_byte(&desc), FILE, "shrunk");
+	assert_fails(read_nothing(&desc), FILE, "shrunk");
 	tlssep_close(&desc);
 	peer_close(&peer);
 	must(close(file));

@@ -181,21 +181,32 @@ static void a_dead_worker_takes_only_its_own_lane(void **state)
 	assert_context_works(*state);
 }
 
-static void assert_lost(tlssep_context_t *context)
+static tlssep_status_t greet_silence(tlssep_context_t *context)
 {
+	tlssep_options_t options = { .expected_name = "localhost", .handshake_timeout = MOMENT };
 	tlssep_desc_t desc;
 	int fds[2];
 
-	assert_soon(tlssep_mode(context, NULL) != TLSSEP_STATUS_OK);
-	assert_fails(tlssep_mode(context, NULL), LOST, "decorator is gone");
-	/* A living worker goes by the keeper's earlier answers for a second. */
-	assert_soon(tlssep_check_identity(context, NULL) != TLSSEP_STATUS_OK);
-	assert_fails(tlssep_check_identity(context, NULL), LOST, "decorator");
-
 	tcp_pair(fds);
-	assert_fails(tlssep_connect(context, fds[0], "localhost", NULL, &desc), LOST, "decorator");
+	tlssep_status_t status =
+		tlssep_start(context, fds[0], &options, &desc) ?: tlssep_handshake(&desc);
+	assert_ok(tlssep_close(&desc));
 	await_hangup(fds[1]);
 	must(close(fds[1]));
+	return status;
+}
+
+static void assert_lost(tlssep_context_t *context)
+{
+	tlssep_status_t status;
+
+	assert_soon(tlssep_mode(context, NULL) != TLSSEP_STATUS_OK);
+	assert_fails(tlssep_mode(context, NULL), LOST, "decorator is gone");
+	assert_fails(tlssep_check_identity(context, NULL), LOST, "decorator");
+
+	/* A living worker goes by the keeper's earlier answers for a second. */
+	assert_soon((status = greet_silence(context)) != TLSSEP_STATUS_TIMEOUT);
+	assert_fails(status, LOST, "is gone");
 
 	tlssep_terminate(context);
 	assert_soon(own_processes("").count == 0);

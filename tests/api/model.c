@@ -65,6 +65,7 @@ static bool watch_before(struct watch *watch, bool due)
 	assert_true(ready || !await);
 	assert_true(edges || !owed);
 	seen.edges += owed;
+	watch->owed &= !edges;
 	return ready || edges;
 }
 

@@ -493,7 +493,9 @@ def test_fileserver_under_load(serve, spawn, configure, cleanup, site, ca, trigg
 
 def example_configuration(switched_on):
     text = (SOURCE / "tlssep.cfg.example").read_text()
-    return re.sub(r"^#(?=[a-z}]|    )", "", text, flags=re.MULTILINE) if switched_on else text
+    # require_isolation would refuse the same-user mode that the test runs in.
+    setting = r"^#(?!require_isolation)(?=[a-z}]|    )"
+    return re.sub(setting, "", text, flags=re.MULTILINE) if switched_on else text
 
 
 @pytest.mark.parametrize("switched_on", [False, True])

@@ -6,7 +6,7 @@
 
 #include "support.h"
 
-static void set_limit(pid_t pid, int resource, rlim_t soft)
+static void set_limit(pid_t pid, unsigned resource, rlim_t soft)
 {
 	struct rlimit limit;
 

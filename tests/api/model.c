@@ -144,8 +144,7 @@ static void step_send(struct end *end, bool from_file)
 
 	if (size > QUEUE_SIZE - end->tail)
 		return;
-	/* After a shutdown a write never has to wait. */
-	bool ready = watch_before(&end->out, in_flight(end) == 0 || end->shut);
+	bool ready = watch_before(&end->out, in_flight(end) == 0);
 	memcpy(end->sent + end->tail, bytes, (size_t)size);
 	drain_begin(end, end->shut ? 0 : size, &drain);
 	tlssep_status_t status =

@@ -6,6 +6,8 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "processes.h"
@@ -54,15 +56,12 @@ void configure(const char *text)
 	must(setenv("TLSSEP_CONFIG", path.text, 1));
 }
 
-void fixture_begin(void)
+static void make_identities(void)
 {
 	const char *command = getenv("TLSSEP_CLI");
-	const char *decorator = getenv("TLSSEP_TEST_DECORATOR");
 
 	if (!command)
 		errx(1, "TLSSEP_CLI is not set: run this with `meson test`");
-	if (decorator)
-		must(setenv("TLSSEP_DECORATOR", decorator, 1));
 	must(mkdtemp(directory) ? 0 : -1);
 
 	pid_t child = fork_child();
@@ -71,10 +70,6 @@ void fixture_begin(void)
 		must(execl(command, command, "dev", directory, NULL));
 	}
 	assert_child_passes(child);
-
-	/* With the default action, every test shows that the library raises no SIGPIPE. */
-	must(sigaction(SIGPIPE, &(struct sigaction){ .sa_handler = SIG_DFL }, NULL));
-	cmocka_set_test_filter(getenv("TLSSEP_TEST_ONLY"));
 }
 
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
@@ -83,13 +78,60 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
 	return remove(path);
 }
 
-int fixture_end(int failures)
+/* Prints the output. A decorator is nobody's child, so only this tells of a sanitizer's finding. */
+static bool shows_no_finding(FILE *output)
 {
-	/* A test that failed may have left a connection open, and so its decorator. */
-	if (failures == 0)
-		assert_soon(find_processes(directory, "").count == 0);
+	char line[4096];
+	bool clean = true;
+
+	must(fseek(output, 0, SEEK_SET));
+	while (fgets(line, sizeof line, output)) {
+		must(fputs(line, stdout));
+		clean &= !strstr(line, "Sanitizer") && !strstr(line, "runtime error");
+	}
+	return clean;
+}
+
+/* Outlives the tests, even if they abort, and gives the exit status. */
+static int supervise(pid_t tests, FILE *output)
+{
+	int status, left;
+
+	must(waitpid(tests, &status, 0));
+	int64_t deadline = now() + (status == 0 ? PATIENCE : 0);
+	while ((left = find_processes(directory, "").count) > 0 && now() < deadline)
+		nap(1);
+	bool clean = shows_no_finding(output);
+	if (WIFSIGNALED(status))
+		print_error("\nThe tests ended with: %s\n", strsignal(WTERMSIG(status)));
+	else if (status == 0 && left > 0)
+		print_error("%d of the decorator's processes outlived the tests\n", left);
 	must(nftw(directory, remove_entry, 8, FTW_DEPTH | FTW_PHYS));
-	return failures != 0;
+	return status != 0 || left > 0 || !clean;
+}
+
+void fixture_begin(void)
+{
+	const char *decorator = getenv("TLSSEP_TEST_DECORATOR");
+
+	if (decorator)
+		must(setenv("TLSSEP_DECORATOR", decorator, 1));
+	make_identities();
+
+	struct path path = scratch("output");
+	FILE *output = fopen(path.text, "a+e");
+	if (!output)
+		err(1, "%s", path.text);
+	pid_t tests = must(fork());
+	if (tests != 0)
+		exit(supervise(tests, output));
+	must(dup2(fileno(output), STDOUT_FILENO));
+	must(dup2(fileno(output), STDERR_FILENO));
+	must(fclose(output));
+
+	/* With the default action, every test shows that the library raises no SIGPIPE. */
+	must(sigaction(SIGPIPE, &(struct sigaction){ .sa_handler = SIG_DFL }, NULL));
+	cmocka_set_test_filter(getenv("TLSSEP_TEST_ONLY"));
 }
 
 int fixture_setup(void **state)

@@ -14,8 +14,7 @@
 #define TEST(function) cmocka_unit_test_setup_teardown(function, fixture_setup, fixture_teardown)
 
 /* The body of main(). $TLSSEP_TEST_ONLY, a pattern with * and ?, picks tests by name. */
-#define RUN_TESTS(tests) \
-	(fixture_begin(), fixture_end(cmocka_run_group_tests_name(__FILE__, tests, NULL, NULL)))
+#define RUN_TESTS(tests) (fixture_begin(), cmocka_run_group_tests_name(__FILE__, tests, NULL, NULL))
 
 struct path {
 	char text[PATH_MAX];
@@ -31,7 +30,6 @@ int scratch_file(const void *bytes, int size);
 void configure(const char *text);
 
 void fixture_begin(void);
-int fixture_end(int failures);
 int fixture_setup(void **state);
 int fixture_teardown(void **state);
 

@@ -17,9 +17,9 @@ FAULTS = {
     "syntax": ("enough = = 1; #!", "syntax"),
     "unclosed comment": ('enough = 1;\n/* strict: #!\nmin_version = "1.3";', "comment"),
     "stray quote": ('enough = 1;\n" #!\nrequire_client_cert = true;', "quot|string"),
-    "unclosed list": ('programs = ( { profile = "a"; } #!', "syntax|clos"),
+    "unclosed list": ('programs = ( { profile = "a"; }\nenough = 1; #!', "syntax"),
     "NUL byte": ('enough = 1; \0 min_version = "1.3"; #!', "NUL"),
-    "escaped NUL": ('capath = "/a\\x00b"; #!', "NUL|escape"),
+    "escaped NUL": ('capath = "/a\\x00b"; #!', "backslash"),
     "include": ('@include "/etc/hostname" #!', "@include"),
     "include of a directory": ('  @include "/" #!', "@include"),
     "missing comma": ('verification = ( "ca" "self-signed" ); #!', "comma"),
@@ -80,6 +80,11 @@ def test_fault(init, configure, fault):
     line = 2 + text[: text.index("#!")].count("\n")
     with fails(Status.CONFIG, rf"^{re.escape(str(config.path))}:{line}: .*({cause})"):
         init(config)
+
+
+def test_file_that_is_cut_short(init, configure):
+    with fails(Status.CONFIG, r"\.cfg:[23]: syntax"):
+        init(configure('programs = ( { profile = "a"; }'))
 
 
 def test_syntax_error_does_not_quote_the_file(init, configure, leaf):

@@ -156,9 +156,9 @@ def test_pkcs12_is_named_with_the_conversion(unusable, pair, www, options):
 
 
 @pytest.mark.parametrize("form", ["PEM", "DER"])
-def test_pkcs7_is_named_with_the_conversion(unusable, pair, www, form):
+def test_pkcs7_bundle(presented, pair, www, form):
     bundle = run("openssl", "crl2pkcs7", "-nocrl", "-certfile", www.certpath, "-outform", form)
-    unusable(pair(bundle.stdout, www.key_pem), r"www\.crt.*PKCS ?#7.*openssl pkcs7")
+    assert presented(pair(bundle.stdout, www.key_pem)) == www.chain_der
 
 
 @pytest.mark.parametrize(
@@ -213,12 +213,17 @@ def test_wrong_contents(unusable, pair, ca, www):
     unusable(pair(www.chain_pem.decode().encode("utf-16"), www.key_pem), r"www\.crt.*UTF-16")
 
 
-def test_own_certificate_out_of_its_dates(unusable, ca, syslog):
-    expired = ca.issue("a.test", end=-60)
-    unusable(expired.as_server, f"{expired.certpath}.*expired on {expired.not_after:%Y-%m-%d}")
-    syslog.wait_for(f"{expired.certpath}.*expired")
-    early = ca.issue("a.test", start=3600)
-    unusable(early.as_server, f"{early.certpath}.*not valid")
+def test_own_certificate_out_of_its_dates_is_reported_and_left_to_the_peer(link, init, ca, syslog):
+    expired, early = ca.issue("a.test", end=-60), ca.issue("a.test", start=3600)
+    for identity, message in [
+        (expired, f"{expired.certpath} expired on {expired.not_after:%Y-%m-%d}"),
+        (early, f"{early.certpath} is not valid until {early.not_before:%Y-%m-%d}"),
+    ]:
+        context = init(**identity.as_server)
+        with fails(Status.IDENTITY, message):
+            context.check_identity()
+        link.server_refuses(Client(ca), serving(context), Status.REFUSED, "our certificate")
+        syslog.wait_for(message)
 
 
 def test_what_is_no_file(unusable, www, tmp_path):
@@ -228,7 +233,7 @@ def test_what_is_no_file(unusable, www, tmp_path):
     os.mkfifo(tmp_path / "fifo")
     for name, cause in [
         ("absent", "No such file"),
-        ("dangling", "No such file"),
+        ("dangling", "link to a file that does not exist"),
         ("loop", "links"),
         ("directory", "regular|directory"),
         ("fifo", "regular"),

@@ -89,15 +89,16 @@ def test_rsa_and_ecdsa_side_by_side(link, init, ca, version, selectors):
     command += ["-CAfile", ca.certpath, "-verify_return_error"]
     for algorithm, leaf in by_algorithm.items():
         served = link.serve(serving(context))
-        output = run(*command, "-sigalgs", algorithm, input=GREETING).stdout
-        assert served.result().ok
+        output = run(*command, "-sigalgs", algorithm).stdout
+        assert served.result().error is None
+        assert GREETING in output
         assert all(certificate.pem in output for certificate in leaf.chain)
         assert output.count(b"BEGIN CERTIFICATE") == len(leaf.chain)
 
 
 def test_two_keys_of_one_type_are_ambiguous(link, init, ca, leaf):
     context = init(identities=[entry(leaf), entry(ca.issue("a.test"))])
-    link.server_refuses(Client(ca), serving(context), Status.IDENTITY, "type")
+    link.server_refuses(Client(ca), serving(context), Status.CONFIG, "same type of key")
 
 
 def test_client_identity_by_host_and_by_name(link, init, ca):

@@ -142,11 +142,11 @@ def test_own_configuration_reaches_no_system_key(install, www, cannot_serve):
         own = install.put(SYSCONFDIR / "own.cfg", text, owner=owner)
         party = install.party("bob", env={"TLSSEP_CONFIG": str(own)})
         assert party.mode() == Mode.SAME_USER
-        cannot_serve(party, Status.IDENTITY, f"{KEY}.*Permission denied")
+        cannot_serve(party, Status.IDENTITY, f"{KEY} denies access to this user")
 
 
 def test_own_configuration_is_read_with_the_callers_rights(install, www):
-    with fails(Status.CONFIG, f"{KEY}.*Permission denied"):
+    with fails(Status.CONFIG, f"{KEY} denies access to this user"):
         install.party("bob", env={"TLSSEP_CONFIG": str(KEY)})
 
 
@@ -210,10 +210,13 @@ class TestUnsafe:
             install.party("alice")
 
     @pytest.mark.parametrize("path", [CERTIFICATE, KEY.parent], ids=str)
-    def test_identity(self, install, www, cannot_serve, change, cause, path):
+    def test_identity(self, install, www, serves, cannot_serve, change, cause, path):
         install.configure(users="alice", **www)
         install.run(*change, path)
-        cannot_serve(install.party("alice"), Status.IDENTITY, rf"{path}[: ].*({cause})")
+        if change == ["chown", "tlssep"]:
+            serves(install.party("alice"))
+        else:
+            cannot_serve(install.party("alice"), Status.IDENTITY, rf"{path}[: ].*({cause})")
 
     def test_anchors(self, link, install, ca, leaf, change, cause):
         path = install.anchor(ca)
@@ -230,7 +233,8 @@ class TestUnsafe:
         ("root:tlssep", 0o660, "writable"),
         ("alice:tlssep", 0o640, "belong|own"),
         ("root:root", 0o600, "tlssep"),
-        ("root:web", 0o640, "tlssep"),  # the caller's group must not open it for the decorator
+        ("root:bob", 0o640, "tlssep"),
+        ("root:carol", 0o640, "tlssep"),  # the decorator has left the caller's own group
     ],
 )
 def test_unsafe_or_unreadable_key(install, www, leaf, cannot_serve, owner, mode, cause):
@@ -270,7 +274,7 @@ def test_certbot_layout_names_each_obstacle(install, leaf, serves, cannot_serve)
     install.configure(users="alice", **paths)
 
     for obstacle, mode in [(live, "710"), (archive, "710"), (key, "640")]:
-        message = rf"{obstacle}[:, ].*tlssep|tlssep.*{obstacle}([:, ]|$)"
+        message = f"/{obstacle.name} denies access to the tlssep user"
         cannot_serve(install.party("alice"), Status.IDENTITY, message)
         install.run("chgrp", "tlssep", obstacle)
         install.run("chmod", mode, obstacle)

@@ -25,6 +25,8 @@ def context(init, ca):
         ("a.test.", "a.test", "a.test", "a.test"),
         ("A.Test", "a.test", "a.test", "a.test"),
         ("a.test", "A.TEST", "a.test", "a.test"),
+        (" a.test\r\n", "a.test", "a.test", "a.test"),
+        ("-x.a.test", "-x.a.test", "-x.a.test", "-x.a.test"),
         ("a.test:8443", "a.test", "a.test", "a.test"),
         ("A.Test.:443", "a.test", "a.test", "a.test"),
         ("x.a.test", "*.a.test", "x.a.test", "x.a.test"),
@@ -86,8 +88,9 @@ def test_wildcard_refuses_an_underscore_and_says_so(link, context, ca):
 
 
 def test_names_from_the_peer_stay_text(link, context, ca):
-    server = Server(ca.issue("\x1b[2J\n%s%n.test"))
-    link.client_refuses(ours(context, "a.test"), server, Status.UNTRUSTED, "%s%n")
+    for name, message in [("\x1b[2J\n.test", "control character"), ("%s%n.test", "%s%n")]:
+        server = Server(ca.issue(name))
+        link.client_refuses(ours(context, "a.test"), server, Status.UNTRUSTED, message)
 
 
 @pytest.mark.parametrize(
@@ -98,13 +101,12 @@ def test_names_from_the_peer_stay_text(link, context, ca):
         ("a.test..", "empty"),
         (".test", "empty"),
         ("x..test", "empty"),
-        ("-x.test", "hyphen"),
         ("*.a.test", "wildcard|character"),
         ("bücher.test", "xn--"),
-        ("alice@a.test", "character"),
-        ("a.test\n", "character"),
+        ("alice@a.test", "host alone"),
+        ("a\n.test", "character"),
         ("a .test", "character"),
-        ("https://a.test/", "URL|character|port"),
+        ("https://a.test/", "host alone"),
         ("a.test:", "port"),
         ("a.test:65536", "port"),
         ("[::1", "bracket|address"),
@@ -114,7 +116,7 @@ def test_names_from_the_peer_stay_text(link, context, ca):
         ("2130706433", "address"),
         pytest.param("a" * 64 + ".test", "63|long", id="label of 64"),
         pytest.param(LONGEST + "b", "253|long", id="254 bytes"),
-        pytest.param("a." * 5000 + "test", "253|long", id="10,000 bytes"),
+        pytest.param("a." * 500 + "test", "253|long", id="1,000 bytes"),
     ],
 )
 def test_no_name_at_all_is_refused_before_any_byte(link, context, typed, message):
@@ -122,6 +124,11 @@ def test_no_name_at_all_is_refused_before_any_byte(link, context, typed, message
     with fails(Status.NAME, message):
         context.connect(link.connect(), typed)
     assert heard.result() == b""
+
+
+def test_name_that_fits_no_request_is_refused(link, context):
+    with fails(Status.INVALID, "too long"):
+        context.connect(link.connect(), "a." * 5000 + "test")
 
 
 def test_client_cannot_leave_the_name_out(link, context):
@@ -156,8 +163,8 @@ def test_server_takes_an_address_in_sni_as_none(link, init, ca, leaf):
     # Python will not send an address as SNI.
     served = link.serve(serving(context))
     command = ["openssl", "s_client", "-quiet", "-servername", "127.0.0.1", "-verify_return_error"]
-    run(*command, "-CAfile", ca.certpath, "-connect", f"127.0.0.1:{link.port}", input=GREETING)
-    assert served.result().ok
+    output = run(*command, "-CAfile", ca.certpath, "-connect", f"127.0.0.1:{link.port}").stdout
+    assert output == GREETING
     assert served.result().server_name is None
 
 

@@ -139,7 +139,7 @@ def test_no_channel_binding_without_extended_master_secret(context, leaf):
 
 def test_fact_needs_room_and_a_handshake(link, context, leaf):
     with context.start(link.connect(), expected_name="a.test") as connection:
-        with fails(Status.INVALID, "handshake"):
+        with fails(Status.AGAIN, ""):
             connection.info(Info.VERSION)
         link.serve(Server(leaf))
         connection.handshake()

@@ -78,7 +78,7 @@ def test_half_finished_renewal_keeps_the_last_good_pair(site, ca, leaf, syslog):
         "empty": (lambda site: site.certpath.write_bytes(b""), "empty|no certificate"),
         "cut": (lambda site: site.certpath.write_bytes(renewed.pem[:300]), "END|damaged"),
         "removed": (lambda site: site.keypath.unlink(), "No such file"),
-        "dangling": (dangle, "No such file"),
+        "dangling": (dangle, "does not exist"),
         "expired": (lambda site: site.install(expired), "expired"),
     }
     sites = {name: site(name) for name in changes}

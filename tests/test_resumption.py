@@ -241,7 +241,7 @@ def test_no_session_outlives_a_certificate(link, init, ca, leaf):
     for client, server, visitor, own_visitor in trials:
         link.client_refuses(client, server, Status.UNTRUSTED, "expired")
         link.server_refuses(visitor.side(), visitor.server, Status.UNTRUSTED, "expired")
-        link.server_refuses(own_visitor.side(), own, Status.IDENTITY, "expired")
+        link.server_refuses(own_visitor.side(), own, Status.REFUSED, "expired")
 
 
 def test_ticket_keys_rotate(link, init, ca, leaf):
@@ -264,4 +264,4 @@ def test_keys_are_updated_before_they_wear_out(link, init, ca, leaf, side):
     with context.start(link.connect(), **options) as connection:
         connection.write(data)
     assert heard.result().received == data
-    assert 3 <= [kind for kind, _ in peer.messages].count(KEY_UPDATE) <= 5
+    assert 5 <= [kind for kind, _ in peer.messages].count(KEY_UPDATE) <= 10

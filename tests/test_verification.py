@@ -115,7 +115,7 @@ def test_weak_key_is_refused(init, ca):
 @pytest.mark.parametrize("old", ["1.0", "1.1"])
 def test_old_server_is_refused(init, ca, leaf, old):
     with peers.gnutls_serv(leaf, "--echo", version=old) as port:
-        with fails(Status.PROTOCOL, r"TLS 1\.2|version"):
+        with fails(Status.REFUSED, "handshake failure|versions"):
             init(capath=ca.certpath).dial("127.0.0.1", port)
 
 

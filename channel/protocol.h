@@ -33,6 +33,7 @@ enum request {
 	REQUEST_CLOSE,    /* u32 timeout, or 0 for none; frees the slot when it is done */
 	REQUEST_SYNC,     /* nothing <- status; u32 whether work is left */
 	REQUEST_CHECK,    /* string identity; the slot is unused <- status */
+	REQUEST_RELAY,    /* u32 detached; fds: the plain socket; frees the slot when it is done */
 	REQUEST_COUNT
 };
 

@@ -10,6 +10,24 @@ int socket_option(int fd, int option)
 	return getsockopt(fd, SOL_SOCKET, option, &value, &size) == 0 ? value : -1;
 }
 
+bool socket_connected(int fd, struct ends *ret, struct error *error)
+{
+	socklen_t local_size = sizeof ret->local, remote_size = sizeof ret->remote;
+
+	if (socket_option(fd, SO_TYPE) != SOCK_STREAM ||
+	    getsockname(fd, (struct sockaddr *)&ret->local, &local_size) < 0 ||
+	    (ret->local.ss_family != AF_INET && ret->local.ss_family != AF_INET6 &&
+	     ret->local.ss_family != AF_UNIX))
+		return fail(error, TLSSEP_STATUS_INVALID,
+		            "the socket is not a TCP or UNIX stream socket");
+	if (getpeername(fd, (struct sockaddr *)&ret->remote, &remote_size) == 0)
+		return true;
+	errno = socket_option(fd, SO_ERROR);
+	if (errno <= 0)
+		return fail(error, TLSSEP_STATUS_INVALID, "the socket is not connected");
+	return fail(error, TLSSEP_STATUS_TRUNCATED, "the connection had already ended: %m");
+}
+
 bool unix_address(const char *path, struct sockaddr_un *ret, struct error *error)
 {
 	*ret = (struct sockaddr_un){ .sun_family = AF_UNIX };

@@ -10,6 +10,16 @@
 /* The value of an integer option at SOL_SOCKET, or -1. */
 int socket_option(int fd, int option);
 
+struct ends {
+	struct sockaddr_storage local, remote;
+};
+
+/*
+ * Whether this is a connected TCP or UNIX stream. Anything else, such as netlink, would be written
+ * to with the decorator's credentials.
+ */
+MUST_CHECK bool socket_connected(int fd, struct ends *ret, struct error *error);
+
 MUST_CHECK bool unix_address(const char *path, struct sockaddr_un *ret, struct error *error);
 
 #endif

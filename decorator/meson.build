@@ -16,7 +16,7 @@ decorator_parts = static_library(
   'keeper/keys.c', 'keeper/log.c', 'keeper/pem.c', 'keeper/sign.c', 'keeper/state.c',
   'worker/ask.c', 'worker/connection.c', 'worker/facts.c', 'worker/handshake.c',
   'worker/identity.c', 'worker/names.c', 'worker/options.c', 'worker/provider.c',
-  'worker/requests.c', 'worker/session.c', 'worker/verify.c', 'worker/wire.c', 'worker/worker.c',
+  'worker/relay.c', 'worker/requests.c', 'worker/session.c', 'worker/verify.c', 'worker/wire.c', 'worker/worker.c',
   dependencies: decorator_deps,
 )
 decorator_rest = files('main.c', 'keeper/answers.c', 'worker/transfer.c')

@@ -97,6 +97,7 @@ static const struct rule {
 	ALLOW(WORKER, epoll_pwait, ANY),
 	ALLOW(WORKER, setsockopt, IS(1, IPPROTO_TCP), IS(2, TCP_NODELAY)),
 	ALLOW(WORKER, setsockopt, IS(1, SOL_SOCKET), IS(2, SO_LINGER)),
+	ALLOW(WORKER, ioctl, IS(1, SIOCINQ)),
 	ALLOW(WORKER, ioctl, IS(1, SIOCOUTQ)),
 	ALLOW(ALL, fcntl, IS(1, F_GETFL)),
 	ALLOW(ALL, fcntl64, IS(1, F_GETFL)),

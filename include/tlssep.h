@@ -271,14 +271,16 @@ tlssep_status_t tlssep_feed(tlssep_desc_t *desc, const void *in, int in_size, in
  * stream socket that carries the plaintext from here on. It works with read, write, poll, stdio,
  * fork and exec, and outlives the context and the process. Shutting it down or closing it ends our
  * half cleanly. The peer's clean end reads as 0. A cut stream or a dead worker gives one read
- * ECONNRESET, after all the data; as with TCP, later reads give 0 and writes give EPIPE.
+ * ECONNRESET, after all the data; as with TCP, later reads give 0 and writes give EPIPE. Do not
+ * shrink its buffers.
  */
 tlssep_status_t tlssep_detach(tlssep_desc_t *desc, int *file_descriptor);
 
 /*
  * The same, but the decorator carries the plaintext to and from the caller's own connected TCP or
  * UNIX stream socket, which the library owns from the call on. Half-closes pass both ways. A cut
- * stream resets a TCP socket, and a reset cuts the stream. tlssep_terminate() waits for the end.
+ * stream resets a TCP socket, and a reset cuts the stream; a UNIX socket is only closed.
+ * tlssep_terminate() waits for the end.
  */
 tlssep_status_t tlssep_relay(tlssep_desc_t *desc, int file_descriptor);
 

@@ -9,7 +9,7 @@
 /* The worker enforces a handshake's limit. We step in this much later, if it is stuck. */
 #define HANDSHAKE_GRACE 1000
 
-static void connection_free(struct connection *connection)
+void connection_free(struct connection *connection)
 {
 	if (!connection)
 		return;
@@ -158,6 +158,15 @@ tlssep_status_t tlssep_handshake(tlssep_desc_t *desc)
 	                            &(int64_t){ 0 });
 }
 
+tlssep_status_t connection_discard(tlssep_desc_t *desc)
+{
+	struct error cause = last_error;
+
+	tlssep_close(desc);
+	last_error = cause;
+	return cause.status;
+}
+
 tlssep_status_t connection_make(tlssep_context_t *context, int fd, const tlssep_options_t *options,
                                 char *name, tlssep_desc_t *desc)
 {
@@ -170,13 +179,7 @@ tlssep_status_t connection_make(tlssep_context_t *context, int fd, const tlssep_
 	status = connection_establish(desc->opaque, -1, &(int64_t){ 0 });
 	if (status == TLSSEP_STATUS_OK && name)
 		status = tlssep_info(desc, TLSSEP_INFO_PEER_NAME, name, TLSSEP_MAX_NAME_SIZE, NULL);
-	if (status != TLSSEP_STATUS_OK) {
-		struct error cause = last_error;
-
-		tlssep_close(desc);
-		last_error = cause;
-	}
-	return status;
+	return status == TLSSEP_STATUS_OK ? status : connection_discard(desc);
 }
 
 tlssep_status_t tlssep_connect(tlssep_context_t *context, int file_descriptor,

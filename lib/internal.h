@@ -121,6 +121,11 @@ tlssep_status_t connection_establish(struct connection *connection, int timeout,
 tlssep_status_t connection_make(tlssep_context_t *context, int fd, const tlssep_options_t *options,
                                 char *name, tlssep_desc_t *desc);
 
+void connection_free(struct connection *connection);
+
+/* Closes a descriptor that a call has failed on, and gives that failure. */
+tlssep_status_t connection_discard(tlssep_desc_t *desc);
+
 /* notify.c */
 
 /*

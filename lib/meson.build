@@ -1,7 +1,7 @@
 libtlssep = shared_library(
   'tlssep',
   'connection.c', 'context.c', 'dial.c', 'feed.c', 'lane.c', 'launch.c', 'notify.c', 'process.c',
-  'read.c', 'status.c', 'write.c',
+  'read.c', 'relay.c', 'status.c', 'write.c',
   dependencies: [channel_dep, threads],
   gnu_symbol_visibility: 'hidden',
   link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'tlssep.map',

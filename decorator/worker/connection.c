@@ -15,7 +15,7 @@
 static const struct error success = { .status = TLSSEP_STATUS_OK };
 static const struct error closed = { TLSSEP_STATUS_CLOSED, "the connection has been closed" };
 
-static void hang_up(struct connection *connection)
+void connection_hang_up(struct connection *connection)
 {
 	if (connection->notification >= 0)
 		shutdown(connection->notification, SHUT_RDWR); /* A forked child may hold it too. */
@@ -26,7 +26,7 @@ static void connection_free(struct connection *connection)
 {
 	struct slot *slot = connection->slot;
 
-	hang_up(connection);
+	connection_hang_up(connection);
 	/* The rings' first pages stay for the slot's next connection. */
 	if (MAX(connection->in.position, connection->out.position) > PAGE_GUESS)
 		madvise(slot->in_data, 2 * RING_SIZE, MADV_REMOVE);
@@ -62,7 +62,8 @@ void connection_unstall(struct connection *connection)
 
 void connection_publish(struct connection *connection)
 {
-	if (ring_publish(&connection->in, connection->read_ended ? RING_ENDED : 0))
+	if (ring_publish(&connection->in, connection->read_ended ? RING_ENDED : 0) &&
+	    connection->notification >= 0)
 		send(connection->notification, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
@@ -71,6 +72,7 @@ void connection_end_read(struct connection *connection, const struct error *erro
 	if (connection->read_ended)
 		return;
 	connection->read_ended = true;
+	connection->read_cut = error->status != TLSSEP_STATUS_OK;
 	connection->unconfirmed = false;
 	connection->slot->read_end = *error;
 	connection_publish(connection);
@@ -151,7 +153,8 @@ bool connection_open(uint32_t index, int *network, int *notification,
 	lane_schedule(connection);
 
 	if (handshake_begin(connection, untrusted, &error) &&
-	    (lane_watch(connection) || fail_errno(&error, "cannot watch the socket")))
+	    (lane_watch(connection, &connection->wire) ||
+	     fail_errno(&error, "cannot watch the socket")))
 		return true;
 	connection_fail(connection, &error);
 	/* What is no connection of ours, such as a listener, must not be shut down. */
@@ -208,11 +211,16 @@ bool connection_serve(struct connection *connection)
 {
 	bool more = false;
 
+	if (connection->relay)
+		relay_collect(connection);
+
 	if (connection->ssl)
 		more = transfer_in(connection);
 	if (connection->ssl)
 		more |= transfer_out(connection);
 	wire_flush(&connection->wire);
+	if (connection->relay)
+		more |= relay_deliver(connection);
 	if (connection->in.broken || connection->out.broken)
 		die_lied_to("a ring's position is out of range");
 	connection_unstall(connection);
@@ -220,7 +228,7 @@ bool connection_serve(struct connection *connection)
 	if (connection->wire.fd >= 0 && (connection->released || !connection->ssl))
 		more |= wind_down(connection);
 	if (connection->released && connection->write_ended)
-		hang_up(connection);
+		connection_hang_up(connection);
 	if (connection->released && connection->wire.fd < 0) {
 		connection_free(connection);
 		return false;

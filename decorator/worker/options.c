@@ -5,7 +5,7 @@
 
 #include <arpa/inet.h>
 #include <netinet/in.h>
-#include <netinet/tcp.h>
+
 #include <stdio.h>
 #include <string.h>
 
@@ -33,31 +33,16 @@ static uint16_t describe_address(const struct sockaddr_storage *address, char re
 	return ntohs(v6->sin6_port);
 }
 
-/* Anything but a connected stream, such as netlink, would be written to with our credentials. */
 static bool read_socket(int socket, struct handshake *handshake, struct error *error)
 {
-	struct sockaddr_storage local = { 0 }, remote = { 0 };
-	socklen_t local_size = sizeof local, remote_size = sizeof remote;
+	struct ends ends = { 0 };
 
-	if (socket_option(socket, SO_TYPE) != SOCK_STREAM ||
-	    getsockname(socket, (struct sockaddr *)&local, &local_size) < 0 ||
-	    (local.ss_family != AF_INET && local.ss_family != AF_INET6 &&
-	     local.ss_family != AF_UNIX))
-		return fail_invalid(error, "the socket is not a TCP or UNIX stream socket");
-	if (getpeername(socket, (struct sockaddr *)&remote, &remote_size) < 0) {
-		errno = socket_option(socket, SO_ERROR);
-		if (errno <= 0)
-			return fail_invalid(error, "the socket is not connected");
-		return fail(error, TLSSEP_STATUS_TRUNCATED,
-		            "the connection ended before the handshake: %m");
-	}
-	uint16_t local_port = describe_address(&local, handshake->local);
-	uint16_t remote_port = describe_address(&remote, handshake->remote);
+	if (!socket_connected(socket, &ends, error))
+		return false;
+	uint16_t local_port = describe_address(&ends.local, handshake->local);
+	uint16_t remote_port = describe_address(&ends.remote, handshake->remote);
 	handshake->server_port = handshake->role == ROLE_SERVER ? local_port : remote_port;
-
-	/* We do our own batching, and a lingering close would block every connection. */
-	setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
-	setsockopt(socket, SOL_SOCKET, SO_LINGER, &(struct linger){ 0 }, sizeof(struct linger));
+	wire_configure(socket, false);
 	return true;
 }
 

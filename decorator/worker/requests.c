@@ -32,7 +32,7 @@ static enum state state_of(uint32_t index)
 
 	if (!connection)
 		return lane.refused[index] ? SLOT_REFUSED : SLOT_FREE;
-	if (connection->released)
+	if (connection->released || connection->relay)
 		return SLOT_CLOSING;
 	if (connection->shut)
 		return SLOT_SHUT;
@@ -126,6 +126,24 @@ static void serve_close(struct call *call)
 	connection_release(call->connection, timeout ? deadline_in(timeout) : NEVER);
 }
 
+/* A liar has us carry its own plaintext, over a socket that it could use itself. */
+static void serve_relay(struct call *call)
+{
+	struct connection *connection = call->connection;
+	struct error error;
+
+	connection->detached = get_u32(&call->untrusted);
+	finish_decoding(call);
+	connection_hang_up(connection);
+	lane_schedule(connection);
+	if (call->fds.dropped)
+		error_set(&error, TLSSEP_STATUS_LIMIT, "the decorator has no descriptor left");
+	else if (relay_begin(connection, &call->fds.fd[0], &error))
+		return;
+	ask_log(LOG_WARNING, "cannot relay a connection: %s", error.text);
+	connection_release(connection, NEVER);
+}
+
 /* The connection is not released, so serving it cannot free it. */
 static void serve_sync(struct call *call)
 {
@@ -173,6 +191,7 @@ static const struct {
 	[REQUEST_CLOSE] = { SLOT_HELD, 0, serve_close },
 	[REQUEST_SYNC] = { SLOT_HELD, 0, serve_sync },
 	[REQUEST_CHECK] = { SLOT_ANY, 0, serve_check },
+	[REQUEST_RELAY] = { SLOT_ESTABLISHED | SLOT_SENDING_FILE | SLOT_SHUT, 1, serve_relay },
 };
 
 static void serve(struct call *call)

@@ -5,6 +5,8 @@
 #include "decorator/worker/worker.h"
 
 #include <linux/sockios.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
@@ -18,25 +20,44 @@ static size_t input_at, input_size, output_size;
 
 static BIO_METHOD *method;
 
-size_t wire_fill(struct wire *wire, size_t limit)
+/* We do our own batching, and a close that lingered would block every connection. */
+void wire_configure(int socket, bool reset_on_close)
 {
-	input_at = input_size = 0;
+	struct linger linger = { .l_onoff = reset_on_close };
+
+	setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
+	setsockopt(socket, SOL_SOCKET, SO_LINGER, &linger, sizeof linger);
+}
+
+void wire_note(struct wire *wire, uint32_t events)
+{
+	wire->broken |= (events & (EPOLLHUP | EPOLLERR)) != 0;
+	wire->hung_up |= wire->broken || events & EPOLLRDHUP;
+	wire->readable |= wire->hung_up || events & EPOLLIN;
+	wire->blocked &= !wire->broken && !(events & EPOLLOUT);
+}
+
+size_t wire_receive(struct wire *wire, struct span to)
+{
 	if (!wire->readable || wire->ended) {
 		wire->readable = false;
 		return 0;
 	}
-	ssize_t size = recv(wire->fd, input, limit, MSG_DONTWAIT);
+	ssize_t size = recv(wire->fd, to.data, to.size, MSG_DONTWAIT);
 
-	if (size > 0)
-		input_size = (size_t)size;
 	wire->ended = size == 0 || (size < 0 && errno != EAGAIN);
 	wire->receive_errno = size < 0 && wire->ended ? errno : 0;
-	wire->readable = input_size == limit || (size > 0 && wire->hung_up);
-	return input_size;
+	wire->readable = size > 0 && ((size_t)size == to.size || wire->hung_up);
+	return (size_t)MAX(size, 0);
 }
 
-/* Returns how many of the bytes are dealt with. After a failure, that is all of them. */
-static size_t transmit(struct wire *wire, const uint8_t *bytes, size_t size)
+size_t wire_fill(struct wire *wire, size_t limit)
+{
+	input_at = 0;
+	return input_size = wire_receive(wire, (struct span){ input, limit });
+}
+
+size_t wire_send(struct wire *wire, const uint8_t *bytes, size_t size)
 {
 	if (wire->send_errno)
 		return size;
@@ -76,13 +97,13 @@ static void clear_backlog(struct wire *wire)
 void wire_flush(struct wire *wire)
 {
 	if (wire->backlog) {
-		wire->backlog_at += transmit(wire, wire->backlog + wire->backlog_at,
-		                             wire->backlog_size - wire->backlog_at);
+		wire->backlog_at += wire_send(wire, wire->backlog + wire->backlog_at,
+		                              wire->backlog_size - wire->backlog_at);
 		if (wire->backlog_at == wire->backlog_size)
 			clear_backlog(wire);
 	}
 	if (output_size > 0) {
-		size_t sent = wire->backlog ? 0 : transmit(wire, output, output_size);
+		size_t sent = wire->backlog ? 0 : wire_send(wire, output, output_size);
 
 		if (sent < output_size)
 			postpone(wire, output + sent, output_size - sent);

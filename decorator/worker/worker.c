@@ -14,8 +14,13 @@
 /* Deadlines are found by a pass over all connections, so passes are at least this far apart. */
 #define TIMER_GRAIN_MS 10
 
-/* In epoll's data, a connection is known by its index, and these come after. */
-enum { EVENT_REQUEST = TLSSEP_MAX_CONNECTIONS, EVENT_DOORBELL, EVENT_CALLER_DIED };
+/* In epoll's data, a connection is known by its index, plus EVENT_PLAIN for a relay's socket. */
+enum {
+	EVENT_PLAIN = TLSSEP_MAX_CONNECTIONS,
+	EVENT_REQUEST = 2 * TLSSEP_MAX_CONNECTIONS,
+	EVENT_DOORBELL,
+	EVENT_CALLER_DIED,
+};
 
 struct lane lane;
 
@@ -37,10 +42,10 @@ static bool watch(int fd, uint32_t events, uint32_t what)
 	return epoll_ctl(lane.epoll, EPOLL_CTL_ADD, fd, &event) == 0;
 }
 
-bool lane_watch(const struct connection *connection)
+bool lane_watch(const struct connection *connection, const struct wire *wire)
 {
-	return watch(connection->wire.fd, EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET,
-	             connection->index);
+	return watch(wire->fd, EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET,
+	             connection->index + (wire == &connection->wire ? 0 : EVENT_PLAIN));
 }
 
 void lane_schedule(const struct connection *connection)
@@ -209,7 +214,7 @@ static void begin_leaving(void)
 	for (uint32_t index = 0; index < slots_used; index++) {
 		struct connection *connection = lane.connections[index];
 
-		if (connection && !connection->released)
+		if (connection && !connection->released && !connection->relay)
 			connection_release(connection, NEVER);
 	}
 }
@@ -220,7 +225,8 @@ static void continue_leaving(void)
 	static uint32_t sent_below, gone_below;
 
 	while (sent_below < slots_used &&
-	       (!lane.connections[sent_below] || lane.connections[sent_below]->finished))
+	       (!lane.connections[sent_below] || lane.connections[sent_below]->finished ||
+	        lane.connections[sent_below]->detached))
 		sent_below++;
 	if (sent_below == slots_used)
 		shutdown(CONTEXT_FD, SHUT_RDWR);
@@ -239,14 +245,14 @@ static void dispatch(const struct epoll_event *event)
 	} else if (what == EVENT_REQUEST) {
 		if (!serve_requests())
 			begin_leaving();
-	} else if (what < TLSSEP_MAX_CONNECTIONS && lane.connections[what]) {
-		struct wire *wire = &lane.connections[what]->wire;
-		bool broken = event->events & (EPOLLHUP | EPOLLERR);
+	} else if (what < EVENT_REQUEST && lane.connections[what % EVENT_PLAIN]) {
+		struct connection *connection = lane.connections[what % EVENT_PLAIN];
 
-		wire->hung_up |= broken || event->events & EPOLLRDHUP;
-		wire->readable |= wire->hung_up || event->events & EPOLLIN;
-		wire->blocked &= !broken && !(event->events & EPOLLOUT);
-		lane_schedule(lane.connections[what]);
+		if (what < EVENT_PLAIN)
+			wire_note(&connection->wire, event->events);
+		else if (connection->relay)
+			wire_note(&connection->relay->plain, event->events);
+		lane_schedule(connection);
 	}
 }
 

@@ -22,6 +22,7 @@ struct wire {
 	int fd;
 	bool readable, blocked; /* as far as epoll has told us */
 	bool hung_up;           /* so a short read does not mean that there is no more */
+	bool broken;            /* neither direction is open */
 	bool ended;             /* no more will arrive */
 	int receive_errno, send_errno;
 	uint8_t *backlog; /* ciphertext that the socket has not taken yet */
@@ -60,6 +61,13 @@ struct handshake {
 	struct error error; /* of a callback: it says more than OpenSSL's */
 };
 
+/* The application's side of the rings, where a plain socket has taken its place. */
+struct relay {
+	struct wire plain;
+	struct ring in, out;
+	bool delivered; /* the socket has been given the peer's clean end */
+};
+
 struct connection {
 	uint32_t index;
 	struct slot *slot;
@@ -68,6 +76,7 @@ struct connection {
 	int notification;
 	SSL *ssl;                              /* NULL once it has failed */
 	struct handshake *handshake;           /* NULL once it is over */
+	struct relay *relay;                   /* usually NULL */
 	uint8_t binding[SHA256_DIGEST_LENGTH]; /* all that a session must not cross; see session.c
 	                                        */
 	bool resumable;
@@ -78,7 +87,8 @@ struct connection {
 
 	bool established;
 	bool unconfirmed; /* a TLS 1.3 server may still refuse our certificate */
-	bool read_ended, write_ended;
+	bool read_ended, read_cut, write_ended;
+	bool detached;       /* so tlssep_terminate() does not wait for it */
 	bool shut, notified; /* close_notify is wanted; it has been written */
 	bool released;       /* the application has closed the connection, or is gone */
 	bool finished;       /* we have shut down the socket for writing */
@@ -102,7 +112,7 @@ extern struct lane lane;
 /* Ends the worker, because the application has broken the protocol. */
 noreturn void die_lied_to(const char *how);
 
-MUST_CHECK bool lane_watch(const struct connection *connection);
+MUST_CHECK bool lane_watch(const struct connection *connection, const struct wire *wire);
 void lane_schedule(const struct connection *connection);
 void lane_set_deadline(struct connection *connection, int64_t deadline);
 struct slot *lane_map(uint32_t index);
@@ -128,10 +138,14 @@ MUST_CHECK bool connection_open(uint32_t index, int *network, int *notification,
 bool connection_serve(struct connection *connection);
 void connection_expire(struct connection *connection);
 
+/* The application will read no more. */
 void connection_release(struct connection *connection, int64_t close_deadline);
 void connection_fail(struct connection *connection, const struct error *error);
 void connection_end_read(struct connection *connection, const struct error *error);
 void connection_end_write(struct connection *connection, const struct error *error);
+
+/* Closes the notification socket. */
+void connection_hang_up(struct connection *connection);
 
 /* Shows the application what is in the incoming ring, and wakes it if it dozes. */
 void connection_publish(struct connection *connection);
@@ -144,10 +158,27 @@ void connection_unstall(struct connection *connection);
 bool transfer_in(struct connection *connection);
 bool transfer_out(struct connection *connection);
 
+/* relay.c */
+
+/* Takes the socket. */
+MUST_CHECK bool relay_begin(struct connection *connection, int *plain, struct error *error);
+
+/* Before the transfers, and after them. The second returns whether work is left. */
+void relay_collect(struct connection *connection);
+bool relay_deliver(struct connection *connection);
+
 /* wire.c */
 
 void wire_prepare(void);
 BIO *wire_bio(struct wire *wire);
+void wire_configure(int socket, bool reset_on_close);
+
+/* Takes in what epoll has said of the socket. */
+void wire_note(struct wire *wire, uint32_t events);
+
+/* One system call at most. After a failure, all bytes count as sent. */
+size_t wire_receive(struct wire *wire, struct span to);
+size_t wire_send(struct wire *wire, const uint8_t *bytes, size_t size);
 
 /* Receives the batch that OpenSSL will read, in place of any other. Returns its size. */
 size_t wire_fill(struct wire *wire, size_t limit);

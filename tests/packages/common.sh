@@ -1,0 +1,54 @@
+# shellcheck shell=sh
+# What the parts of scripts/test-packages share.
+
+step() {
+	printf -- '-- %s\n' "$*"
+}
+
+fail() {
+	echo "FAILED: $*" >&2
+	exit 1
+}
+
+# Shows a command's output only if it fails.
+quietly() {
+	output=$("$@" 2>&1) || fail "$*:
+$output"
+}
+
+same() {
+	[ "$1" = "$2" ] || fail "expected \"$1\", but got \"$2\""
+}
+
+# Whether the command succeeds, and prints a line that matches the pattern.
+prints() {
+	pattern=$1
+	shift
+	output=$("$@" 2>&1) && printf '%s\n' "$output" | grep -q -e "$pattern"
+}
+
+# The command must fail, and say why in a line that matches the pattern.
+refused() {
+	pattern=$1
+	shift
+	! output=$("$@" 2>&1) || fail "$* succeeded"
+	printf '%s\n' "$output" | grep -q -e "$pattern" || fail "$*: $output"
+}
+
+eventually() {
+	for _ in $(seq 300); do
+		! "$@" || return 0
+		sleep 0.2
+	done
+	fail "gave up waiting for $*: ${output:-}"
+}
+
+as() {
+	user=$1
+	shift
+	setpriv --reuid="$user" --regid="$user" --init-groups -- "$@"
+}
+
+apt_install() {
+	quietly apt-get -y install --no-install-recommends "$@"
+}

@@ -85,44 +85,54 @@ def library_page(name: str, header: str) -> tuple[str, str, str]:
 
 
 def tagged_list(table: re.Match[str]) -> str:
-    """A table is too wide for a terminal. Each row becomes a paragraph, tagged by its first cell."""
+    """A table is too wide for a terminal, so its first column tags a paragraph of the rest."""
     heads, _, *rows = (
         [cell.strip().replace("\\|", "|") for cell in re.split(r"(?<!\\)\|", line)[1:-1]]
         for line in table[0].splitlines()
     )
     text = ""
     for tag, *cells in rows:
+        columns = sorted(zip(heads[1:], cells, strict=True), key=lambda pair: pair[0] == "Default")
         facts = [
             f"{head}: {cell}" if len(heads) > 2 and head not in ("", "Meaning") else cell
-            for head, cell in zip(heads[1:], cells, strict=True)
+            for head, cell in columns
             if cell
         ]
         text += f"@TAG {tag}\n\n" + " ".join(f"{fact.rstrip('.')}." for fact in facts) + "\n\n"
     return text
 
 
-def reference(link: re.Match[str]) -> str:
+def reference(link: re.Match[str], own_page: str) -> str:
     target = link[2].partition("#")[0]
-    if not target:
-        return link[1]
-    return f"{link[1]} (see {PAGE_OF_DOCUMENT.get(Path(target).stem, target)})"
+    page = PAGE_OF_DOCUMENT.get(Path(target).stem, target)
+    return link[1] if page in ("", own_page) else f"{link[1]} (see {page})"
 
 
-def adapt(text: str) -> str:
-    text = re.sub(r"\[([^]]+)\]\(([^)]+)\)", reference, text)
+def adapt(text: str, own_page: str) -> str:
+    text = re.sub(r"\[([^]]+)\]\(([^)]+)\)", lambda link: reference(link, own_page), text)
     text = re.sub(r"^#+ .*", lambda heading: heading[0].replace("`", ""), text, flags=re.M)
-    text = re.sub(r"^# .*", lambda heading: heading[0].upper(), text, flags=re.M)
+    text = re.sub(r"^##? (.*)", lambda heading: f"# {heading[1].upper()}", text, flags=re.M)
     return re.sub(r"(^\|.*\n)+", tagged_list, text, flags=re.M)
 
 
-def roff(markdown: str, cmark: str) -> str:
+def one_line(text: str) -> str:
+    return text.replace("\n", " ")
+
+
+def roff(markdown: str, own_page: str, cmark: str) -> str:
     parts = CODE_BLOCK.split(markdown)
-    parts[::2] = map(adapt, parts[::2])
-    text = subprocess.check_output([cmark, "--to", "man"], input="".join(parts), encoding="utf-8")
-    text = re.sub(r"^\.PP\n@TAG (.*)\n\.PP\n", r".TP\n\1\n", text, flags=re.M)
-    text = re.sub(r"^(\.S[HS])\n(.*)\n(\.PP\n)?", r"\1 \2\n", text, flags=re.M)
+    parts[::2] = (adapt(part, own_page) for part in parts[::2])
+    command = [cmark, "--to", "man", "--width", "78"]
+    text = subprocess.check_output(command, input="".join(parts), encoding="utf-8")
+    flags = re.M | re.S
+    text = re.sub(
+        r"^\.PP\n@TAG (.*?)\n\.PP\n", lambda tag: f".TP 7\n{one_line(tag[1])}\n", text, flags=flags
+    )
+    text = re.sub(r"^(\.S[HS])\n(.*?)\n(\.PP\n)?", r"\1 \2\n", text, flags=flags)
     # A terminal has no typewriter font: examples are plain, and code within a line is bold.
-    text = re.sub(r"^\.nf\n\\f\[CR?\]\n(.*?)\\f\[\]\n\.fi", r".EX\n\1.EE", text, flags=re.M | re.S)
+    text = re.sub(
+        r"^\.IP\n\.nf\n\\f\[CR?\]\n(.*?)\\f\[\]\n\.fi", r'.IP "" 2\n.EX\n\1.EE', text, flags=flags
+    )
     return re.sub(r"\\f\[CR?\]", r"\\f[B]", text)
 
 
@@ -139,8 +149,9 @@ def write_page(header: Path, version: str, cmark: str, output: Path, documents: 
 
     changed = max(source.stat().st_mtime for source in documents or [header])
     date = time.strftime("%F", time.gmtime(float(os.environ.get("SOURCE_DATE_EPOCH", changed))))
-    title = f'.TH {name.upper()} {section} {date} "libtlssep {version}"\n'
-    output.write_text(title + roff(f"# Name\n\n{names} - {summary}\n\n{body}\n", cmark), "utf-8")
+    title = f'.TH {name.upper()} {section} {date} "libtlssep {version}"\n.nh\n.ad l\n'
+    text = roff(f"# Name\n\n{names} - {summary}\n\n{body}\n", f"{name}({section})", cmark)
+    output.write_text(title + text, "utf-8")
 
 
 def main(header: str, *arguments: str) -> None:

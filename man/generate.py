@@ -149,7 +149,7 @@ def write_page(header: Path, version: str, cmark: str, output: Path, documents: 
 
     changed = max(source.stat().st_mtime for source in documents or [header])
     date = time.strftime("%F", time.gmtime(float(os.environ.get("SOURCE_DATE_EPOCH", changed))))
-    title = f'.TH {name.upper()} {section} {date} "libtlssep {version}"\n.nh\n.ad l\n'
+    title = f'.nr HY 0\n.TH {name.upper()} {section} {date} "libtlssep {version}"\n.ad l\n'
     text = roff(f"# Name\n\n{names} - {summary}\n\n{body}\n", f"{name}({section})", cmark)
     output.write_text(title + text, "utf-8")
 

@@ -12,8 +12,8 @@ tar -xf checkout/build/meson-dist/libtlssep-*.tar.xz --strip-components=1 \
 	-C program/subprojects/libtlssep
 
 step 'the archive builds, and installs below DESTDIR with no set-id bit'
-quietly meson setup --prefix=/usr --libdir=lib -Dman=enabled staged program/subprojects/libtlssep
-quietly env DESTDIR="$PWD/stage" meson install -C staged
+quietly meson setup --prefix=/usr --libdir=lib -Dman=enabled distribution program/subprojects/libtlssep
+quietly env DESTDIR="$PWD/stage" meson install -C distribution
 for file in bin/tlssep libexec/tlssep-decorator lib/libtlssep.so.1 lib/pkgconfig/tlssep.pc \
 	include/tlssep.h lib/systemd/system/tlssep.socket share/man/man3/tlssep_close.3 \
 	share/man/man5/tlssep.cfg.5 share/bash-completion/completions/tlssep; do

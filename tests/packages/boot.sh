@@ -8,7 +8,6 @@ if [ "${1:-}" = prepare ]; then
 	quietly apt-get update
 	apt_install linux-image-cloud-amd64 systemd-sysv udev dbus procps socat ca-certificates \
 		libconfig9 libunbound8 adduser
-	echo '127.0.0.1 localhost' >/etc/hosts
 	cat >/etc/systemd/system/test.service <<-END
 		[Unit]
 		SuccessAction=poweroff-immediate

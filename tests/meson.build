@@ -18,10 +18,11 @@ endforeach
 
 # Each test has a watchdog of its own, so meson's is off.
 foreach name : [
-  'closing', 'crash', 'dial', 'feed', 'fork', 'leaks', 'limits', 'model', 'readiness', 'refusals',
-  'sendfile', 'startup', 'threads', 'waiting',
+  'closing', 'crash', 'dial', 'failures', 'feed', 'fork', 'leaks', 'limits', 'model', 'readiness',
+  'refusals', 'sendfile', 'startup', 'threads', 'waiting',
 ]
-  test(name, executable('api-' + name, 'api' / name + '.c', dependencies: support_dep),
+  test(name, executable('api-' + name, 'api' / name + '.c', include_directories: includes,
+                        dependencies: [support_dep, libseccomp]),
        env: { 'TLSSEP_CLI': tlssep_command.full_path(), 'TLSSEP_DECORATOR': decorator.full_path() },
        depends: [tlssep_command, decorator], suite: name == 'threads' ? ['api', 'thread'] : 'api', timeout: 0)
 endforeach

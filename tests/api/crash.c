@@ -1,8 +1,11 @@
 /* What a program sees when the decorator's processes are killed or asked to stop. */
 #include <signal.h>
+#include <stdio.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "channel/protocol.h"
 #include "support.h"
 
 static void assert_every_call_fails(tlssep_desc_t *desc, int file)
@@ -109,6 +112,44 @@ static void a_writer_that_never_waits_learns_of_the_death(void **state)
 	write_byte(&pair.client);
 	assert_fails(tlssep_close(&pair.client), DIED, "worker");
 	tlssep_close(&pair.server);
+}
+
+/* The memory of the only connection that this process has made. */
+static struct slot *only_slot(void)
+{
+	FILE *maps = fopen("/proc/self/maps", "re");
+	char line[512];
+	uintptr_t end = 0;
+
+	assert_non_null(maps);
+	/* The kernel may have joined it to the board's mapping, which it follows in the file. */
+	while (fgets(line, sizeof line, maps)) {
+		char *rest;
+		uintptr_t from = strtoul(line, &rest, 16), to = strtoul(rest + 1, NULL, 16);
+
+		if (strstr(line, "memfd:tlssep") && to - from >= sizeof(struct slot))
+			end = to;
+	}
+	must(fclose(maps));
+	assert_int_not_equal(end, 0);
+	return (struct slot *)end - 1; /* NOLINT(performance-no-int-to-ptr) */
+}
+
+static void a_worker_that_garbles_the_rings_counts_as_dead(void **state)
+{
+	tlssep_desc_t desc;
+	struct peer peer;
+
+	peer_open(*state, TLS1_3_VERSION, &desc, &peer);
+	pid_t worker = own_process("tlssep-worker");
+	stop_process(worker);
+	only_slot()->in.tail = (RING_SIZE + 1) << RING_FLAG_BITS;
+	only_slot()->out.head = 1;
+	assert_fails(read_nothing(&desc), DIED, "corrupted");
+	assert_fails(write_byte(&desc), DIED, "corrupted");
+	kill_process(worker);
+	tlssep_close(&desc);
+	peer_close(&peer);
 }
 
 static void the_next_connection_works_though_nobody_saw_the_death(void **state)
@@ -260,6 +301,7 @@ int main(void)
 		TEST(a_dead_worker_fails_a_handshake),
 		TEST(a_dying_worker_wakes_every_blocked_call),
 		TEST(a_writer_that_never_waits_learns_of_the_death),
+		TEST(a_worker_that_garbles_the_rings_counts_as_dead),
 		TEST(the_next_connection_works_though_nobody_saw_the_death),
 		TEST(a_dead_worker_is_replaced_inside_a_chroot),
 		TEST(a_dead_worker_takes_only_its_own_lane),

@@ -1,6 +1,7 @@
 /* tlssep_dial(), always aimed at a port that the test holds. */
 #include <netinet/in.h>
 #include <stdio.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -123,6 +124,22 @@ static void the_wrong_server_is_refused(void **state)
 	must(close(target.fd));
 }
 
+static void running_out_of_descriptors_is_no_fault_of_the_network(void **state)
+{
+	struct target target = target_new(*state, true);
+	tlssep_desc_t desc;
+
+	if (in_child()) {
+		must(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 3, 3 }));
+		assert_fails(tlssep_dial(*state, "127.0.0.1", target.port, NULL, &desc), LIMIT,
+		             "cannot connect");
+		assert_fails(tlssep_dial(*state, "localhost", target.port, NULL, &desc), LIMIT,
+		             "cannot resolve the host: Too many open files");
+		_exit(0);
+	}
+	must(close(target.fd));
+}
+
 static void bad_arguments_make_no_connection(void **state)
 {
 	struct target target = target_new(*state, true);
@@ -156,6 +173,7 @@ int main(void)
 		TEST(a_refused_connection_names_the_port),
 		TEST(the_time_limit_covers_the_handshake_and_connecting),
 		TEST(the_wrong_server_is_refused),
+		TEST(running_out_of_descriptors_is_no_fault_of_the_network),
 		TEST(bad_arguments_make_no_connection),
 	};
 

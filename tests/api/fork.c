@@ -21,8 +21,7 @@ static void a_childs_calls_fail_and_the_parents_stream_is_intact(void **state)
 	pair_open(*state, &pair);
 	write_text(&pair.server, "for the parent");
 	assert_ok(tlssep_poll(desc, PATIENCE));
-	pid_t child = fork_child();
-	if (child == 0) {
+	if (in_child()) {
 		assert_fails(write_byte(desc), FORKED, "process");
 		assert_fails(read_nothing(desc), FORKED, "process");
 		assert_fails(tlssep_peek(desc, buf, 1, &size), FORKED, "process");
@@ -49,7 +48,6 @@ static void a_childs_calls_fail_and_the_parents_stream_is_intact(void **state)
 		assert_ok(tlssep_terminate(*state));
 		_exit(0);
 	}
-	assert_child_passes(child);
 	assert_true(polls(desc->notificationfd, POLLIN, PATIENCE));
 	expect_text(desc, "for the parent");
 	pair_talk(&pair);
@@ -228,14 +226,12 @@ static void the_decorator_is_no_waitable_child(void **state)
 static void init_works_where_children_are_reaped_unseen(void **state)
 {
 	assert_ok(tlssep_terminate(*state));
-	pid_t child = fork_child();
-	if (child == 0) {
+	if (in_child()) {
 		must(sigaction(SIGCHLD, &(struct sigaction){ .sa_handler = SIG_IGN }, NULL));
 		assert_ok(tlssep_init(*state));
 		assert_context_works(*state);
 		_exit(0);
 	}
-	assert_child_passes(child);
 }
 
 static void exec_inherits_no_descriptor_of_the_library(void **state)

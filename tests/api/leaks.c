@@ -4,13 +4,6 @@
 
 #include "support.h"
 
-/* A sanitizer holds on to freed memory, and maps more for its own records. */
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-#define SANITIZED true
-#else
-#define SANITIZED false
-#endif
-
 /* What a heap may gain by chance. A leak of 1 KiB a connection exceeds it in the short run. */
 enum { SLACK_KIB = 512, SLACK_MAPPINGS = 4 };
 
@@ -101,13 +94,10 @@ static void connections_in_a_row_leave_nothing_behind(void **state)
 static void connect_in_children(tlssep_context_t *context, int count)
 {
 	for (int i = 0; i < count; i++) {
-		pid_t child = fork_child();
-
-		if (child == 0) {
+		if (in_child()) {
 			assert_context_works(context);
 			_exit(0);
 		}
-		assert_child_passes(child);
 		assert_soon(own_processes("tlssep-worker").count == 0);
 	}
 }

@@ -74,8 +74,7 @@ static tlssep_status_t make_connection(tlssep_context_t *context)
 static void the_program_runs_out_of_descriptors(void **state)
 {
 	assert_ok(tlssep_terminate(*state));
-	pid_t child = fork_child();
-	if (child == 0) {
+	if (in_child()) {
 		tlssep_desc_t desc;
 		struct pair pair;
 		int fds[2];
@@ -96,7 +95,6 @@ static void the_program_runs_out_of_descriptors(void **state)
 		assert_context_works(*state);
 		_exit(0);
 	}
-	assert_child_passes(child);
 }
 
 static void the_worker_runs_out_of_descriptors(void **state)
@@ -197,16 +195,13 @@ static void a_lane_holds_the_stated_number_of_connections(void **state)
 
 static void a_file_size_limit_lowers_the_connection_limit(void **state)
 {
-	pid_t child = fork_child();
-
-	if (child == 0) {
+	if (in_child()) {
 		set_limit(0, RLIMIT_FSIZE, (rlim_t)MIB / 2);
 		assert_fails(make_connection(*state), LIMIT, "RLIMIT_FSIZE");
 		set_limit(0, RLIMIT_FSIZE, (rlim_t)16 * MIB);
 		assert_in_range(fill_lane(*state, "set by RLIMIT_FSIZE"), 3, 32);
 		_exit(0);
 	}
-	assert_child_passes(child);
 }
 
 int main(void)

@@ -113,8 +113,8 @@ static void bad_arguments_leave_the_connection_intact(void **state)
 	assert_fails(tlssep_wait(desc, 0, 0, NULL), INVALID, "wait takes");
 	assert_fails(tlssep_wait(desc, TLSSEP_CLOSE, 0, NULL), INVALID, "wait takes");
 	assert_fails(tlssep_wait(desc, TLSSEP_READ, -2, NULL), INVALID, "-1 or more");
-	assert_fails(tlssep_info(desc, TLSSEP_INFO_EXPLANATION + 1, buf, sizeof buf, NULL),
-	             INVALID, "kind of fact");
+	assert_fails(tlssep_info(desc, TLSSEP_INFO_EXPLANATION + 1, buf, sizeof buf, NULL), INVALID,
+	             "kind of fact");
 	assert_fails(tlssep_info(desc, TLSSEP_INFO_VERSION, NULL, 1, NULL), INVALID, "no buffer");
 	assert_ok(tlssep_setnonblock(desc));
 	assert_fails(tlssep_write(desc, "x", 1, NULL), INVALID, "count");

@@ -11,9 +11,7 @@
 static void assert_init_fails(const char *variable, const char *value, tlssep_status_t status,
                               const char *words)
 {
-	pid_t child = fork_child();
-
-	if (child == 0) {
+	if (in_child()) {
 		int descriptors = count_descriptors(getpid());
 		tlssep_context_t context;
 
@@ -26,7 +24,6 @@ static void assert_init_fails(const char *variable, const char *value, tlssep_st
 		assert_int_equal(waitpid(-1, NULL, WNOHANG), -1);
 		_exit(0);
 	}
-	assert_child_passes(child);
 }
 
 static void a_missing_configuration_or_decorator_fails_init(void **state)
@@ -84,9 +81,7 @@ static void closed_standard_descriptors_stay_closed(void **state)
 {
 	assert_ok(tlssep_terminate(*state));
 	for (int closed = 1; closed < 8; closed++) {
-		pid_t child = fork_child();
-
-		if (child == 0) {
+		if (in_child()) {
 			struct pair pair;
 			int fds[2];
 
@@ -102,15 +97,12 @@ static void closed_standard_descriptors_stay_closed(void **state)
 			pair_close(&pair);
 			_exit(0);
 		}
-		assert_child_passes(child);
 	}
 }
 
 static void descriptor_zero_can_be_the_socket(void **state)
 {
-	pid_t child = fork_child();
-
-	if (child == 0) {
+	if (in_child()) {
 		struct pair pair;
 		int fds[2];
 
@@ -123,7 +115,6 @@ static void descriptor_zero_can_be_the_socket(void **state)
 		pair_close(&pair);
 		_exit(0);
 	}
-	assert_child_passes(child);
 }
 
 static void the_decorator_keeps_none_of_the_programs_descriptors(void **state)

@@ -85,6 +85,15 @@ void assert_child_passes(pid_t child)
 	assert_int_equal(status, 0);
 }
 
+bool in_child(void)
+{
+	pid_t child = fork_child();
+
+	if (child != 0)
+		assert_child_passes(child);
+	return child == 0;
+}
+
 bool long_run(void)
 {
 	const char *value = getenv("TLSSEP_TEST_LONG");

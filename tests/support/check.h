@@ -20,6 +20,13 @@
 #define KIB 1024
 #define MIB (KIB * KIB)
 
+/* A sanitizer has its own heap, which holds on to freed memory and must not run out. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define SANITIZED true
+#else
+#define SANITIZED false
+#endif
+
 enum {
 	PATIENCE = 20000, /* ms for what must happen: enough on a loaded machine */
 	MOMENT = 50,      /* ms spent watching for what must not happen */
@@ -54,6 +61,9 @@ void abort_on_failure(void);
 /* Like fork(). The child may assert, has a watchdog of its own, and ends with _exit(0). */
 pid_t fork_child(void);
 void assert_child_passes(pid_t child);
+
+/* Both of these: gives true in the child, and false in the parent once the child has passed. */
+bool in_child(void);
 
 /* Whether the long forms of the tests were asked for. */
 bool long_run(void);

@@ -64,12 +64,10 @@ static void make_identities(void)
 		errx(1, "TLSSEP_CLI is not set: run this with `meson test`");
 	must(mkdtemp(directory) ? 0 : -1);
 
-	pid_t child = fork_child();
-	if (child == 0) {
+	if (in_child()) {
 		must(dup2(must(open("/dev/null", O_WRONLY | O_CLOEXEC)), STDOUT_FILENO));
 		must(execl(command, command, "dev", directory, NULL));
 	}
-	assert_child_passes(child);
 }
 
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)

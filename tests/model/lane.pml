@@ -1,0 +1,88 @@
+/*
+ * What both directions share: one ring (channel/ring.c), the doorbell (lib/lane.c) and the worker's
+ * loop (decorator/worker/worker.c). Each inline bears the name of its function. A statement touches
+ * shared memory once, and statements interleave as sequentially consistent atomics do.
+ *
+ * The peer and the application may stop for good at any point, so that no later event can hide a
+ * lost wake-up. A process that blocks anywhere but at an "end" label is a deadlock.
+ */
+#define SIZE 2
+#define HALF (SIZE / 2)
+
+/* $OMIT names a safeguard to take out. The brackets get the calls past spin's purity check. */
+#define OMITTED(name) c_expr { !(strcmp)((getenv)("OMIT") ?: "", name) }
+
+mtype = { NONE, ROOM, FLUSH, SENDFILE };
+
+byte filled;               /* tail - head, which a side learns by one load */
+bool dozing = true, ended; /* in the tail's word */
+mtype stall = NONE;
+
+bool called, called_word, asleep; /* the board */
+bool bell, edge;                  /* what epoll holds for the doorbell and for the socket */
+bool scheduled;                   /* the worker's own */
+
+inline compare_exchange(word, from, to, won) {
+	atomic { won = (word == from); word = (won -> to : word) }
+}
+
+inline ring_publish(size, end, wake) {
+	atomic { filled = filled + size; ended = end; wake = dozing; dozing = false }
+}
+
+inline ring_doze(began) {
+	if
+	:: atomic { !dozing && ((!ended && filled == 0) || OMITTED("doze")) -> dozing = true };
+		began = true
+	:: else -> began = false
+	fi
+}
+
+inline ring_stall(stalled) {
+	stall = ROOM;
+	if
+	:: filled > HALF || OMITTED("stall") -> stalled = true
+	:: else -> stalled = false
+	fi
+}
+
+inline ring_unstall(wake) {
+	wake = (stall == ROOM);
+	wake = wake && filled <= HALF;
+	if
+	:: wake -> compare_exchange(stall, ROOM, NONE, wake)
+	:: else
+	fi
+}
+
+inline lane_ring() {
+	called = true;
+	called_word = true;
+	if
+	:: atomic { asleep -> asleep = false }; bell = true
+	:: else
+	fi
+}
+
+inline await_events() {
+	if
+	:: scheduled || called_word
+	:: else ->
+		asleep = true;
+		if
+		:: called_word && !OMITTED("sleep")
+		:: else -> end_sleep: bell || edge
+		fi;
+		asleep = false
+	fi;
+	atomic { scheduled = scheduled || edge; bell = false; edge = false }
+}
+
+/* Tells whether the connection gets a turn. */
+inline serve_ready(turn) {
+	atomic { turn = scheduled || called_word; called_word = false };
+	if
+	:: turn -> atomic { turn = scheduled || called; called = false; scheduled = false }
+	:: else
+	fi
+}

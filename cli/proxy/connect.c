@@ -1,16 +1,10 @@
 /* tlssep connect: joins standard input and output to a verified connection. */
-#include "cli/cli.h"
+#include "cli/proxy/proxy.h"
 
-#include <errno.h>
 #include <limits.h>
 #include <poll.h>
-#include <stdbool.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
-
-#define MAX_TIMEOUT 1000000 /* seconds; in milliseconds it fits an int */
 
 /* One direction. It waits for its source when it is empty, and for its sink otherwise. */
 struct flow {
@@ -138,53 +132,16 @@ static enum exit_code move_all(struct relay *relay, int idle_timeout)
 	return code;
 }
 
-static int parse_timeout(const char *text)
+static enum exit_code join_stdio(const struct tunnel *settings)
 {
-	char *end;
-	double seconds = strtod(text, &end);
-
-	if (*end || !(seconds >= 0.001 && seconds <= MAX_TIMEOUT))
-		exit(fail(EXIT_USAGE, "--timeout takes seconds from 0.001 to %d, not \"%s\"",
-		          MAX_TIMEOUT, text));
-	return (int)(seconds * 1000);
-}
-
-static enum exit_code run(int argc, char **argv)
-{
-	static const struct option known[] = {
-		{ "alpn", required_argument, NULL, 'a' },
-		{ "identity", required_argument, NULL, 'i' },
-		{ "profile", required_argument, NULL, 'p' },
-		{ "server-name", required_argument, NULL, 's' },
-		{ "timeout", required_argument, NULL, 't' },
-		{ "help", no_argument, NULL, 'h' },
-		{ 0 },
-	};
 	static struct relay relay;
 	static tlssep_context_t context;
-	tlssep_context_options_t context_options = { 0 };
-	tlssep_options_t options = { .flags = TLSSEP_NONBLOCK };
-	int option, timeout = -1;
+	int timeout = (int)settings->tls.handshake_timeout ?: -1;
 
-	while ((option = next_option(argc, argv, known)) != -1) {
-		if (option == 'a')
-			options.alpn = optarg;
-		else if (option == 'i')
-			options.identity = optarg;
-		else if (option == 'p')
-			context_options.profile = optarg;
-		else if (option == 's')
-			options.server_name = optarg;
-		else
-			timeout = parse_timeout(optarg);
-	}
-	const char *target = only_argument(argc, argv);
-	if (timeout > 0)
-		options.handshake_timeout = (unsigned int)timeout;
-
-	tlssep_status_t status = tlssep_init_with(&context, &context_options);
+	tlssep_status_t status = tlssep_init_with(&context, &settings->context);
 	if (status == TLSSEP_STATUS_OK)
-		status = tlssep_dial(&context, target, NULL, &options, &relay.connection);
+		status = tlssep_dial(&context, settings->target, NULL, &settings->tls,
+		                     &relay.connection);
 	if (status == TLSSEP_STATUS_OK)
 		status = tlssep_settimeout(&relay.connection, TLSSEP_CLOSE, timeout);
 	if (status != TLSSEP_STATUS_OK)
@@ -201,16 +158,41 @@ static enum exit_code run(int argc, char **argv)
 	return status == TLSSEP_STATUS_OK ? EXIT_OK : fail_with(status);
 }
 
+static enum exit_code run(int argc, char **argv)
+{
+	static const struct option known[] = {
+		{ "listen", required_argument, NULL, 'L' },
+		{ "server-name", required_argument, NULL, 's' },
+		SHARED_OPTIONS,
+		{ 0 },
+	};
+	static struct tunnel settings = { .tls.flags = TLSSEP_NONBLOCK };
+
+	for (int option; (option = next_option(argc, argv, known)) != -1;) {
+		if (option == 'L')
+			settings.listen = optarg;
+		else if (option == 's')
+			settings.tls.server_name = optarg;
+		else
+			take_shared_option(option, &settings);
+	}
+	settings.tls.expected_name = settings.target = only_argument(argc, argv);
+	if (!settings.listen && (settings.grace || settings.context.lanes))
+		return fail(EXIT_USAGE, "--grace and --lanes need --listen");
+	return settings.listen ? run_tunnel(&settings) : join_stdio(&settings);
+}
+
 const struct command connect_command = {
 	.name = "connect",
 	.arguments = "[OPTION...] HOST:PORT",
-	.summary = "Join standard input and output to a verified connection",
+	.summary = "Join standard input and output, or a local port, to a verified server",
 	.help = "  --alpn LIST         protocols to offer, best first, such as h2,http/1.1\n"
 		"  --identity NAME     the client identity to show\n"
 		"  --profile NAME      the profile that selects the policy\n"
-		"  --server-name NAME  the SNI, \"\" for none; the certificate must still name "
-		"HOST\n"
-		"  --timeout SECONDS   the limit on connecting (default 30), and then on idle "
-		"time\n",
+		"  --server-name NAME  the SNI, \"\" for none; the certificate must name HOST\n"
+		"  --timeout SECONDS   the limit on connecting (default 30), then on idle time\n"
+		"  --listen ADDRESS    take clients on PORT (loopback), HOST:PORT or a /path\n"
+		"  --grace SECONDS     with --listen: how long a stop waits (default 10)\n"
+		"  --lanes N           with --listen: how many workers to use (default 1)\n",
 	.run = run,
 };

@@ -83,13 +83,13 @@ def test_help_and_manual_agree(tlssep):
     manual = (SOURCE / "docs/command.md").read_text()
     commands = re.findall(r"^  (\w+) ", tlssep("--help").stdout.decode(), re.MULTILINE)
     assert commands == re.findall(r"^## tlssep (\w+)", manual, re.MULTILINE)
-    options = []
-    for command in commands:
+    sections = re.split(r"^## ", manual, flags=re.MULTILINE)[1:]
+    for command, section in zip(commands, sections, strict=False):
         result = tlssep(command, "--help")
         assert result.returncode == 0
         assert result.stdout.startswith(f"usage: tlssep {command} ".encode())
-        options += re.findall(r"^  (--[\w-]+)", result.stdout.decode(), re.MULTILINE)
-    assert options == re.findall(r"^\| `(--[\w-]+)", manual, re.MULTILINE)
+        options = re.findall(r"^  (--[\w-]+)", result.stdout.decode(), re.MULTILINE)
+        assert options == re.findall(r"^\| `(--[\w-]+)", section, re.MULTILINE)
 
 
 @pytest.mark.parametrize(

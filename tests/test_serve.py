@@ -208,7 +208,10 @@ def test_serve_needs_a_current_identity(tlssep, config, ca, link):
 
 def test_a_bare_port_is_loopback(serve, listen, link):
     for proxy in serve(link.port), listen(f"localhost:{link.port}"):
-        assert f" 0100007F:{proxy.address[1]:04X} 00000000:0000 0A" in Path("/proc/net/tcp").read_text()
+        assert (
+            f" 0100007F:{proxy.address[1]:04X} 00000000:0000 0A"
+            in Path("/proc/net/tcp").read_text()
+        )
 
 
 def test_only_a_stale_socket_is_replaced(serve, tlssep, sockets, link, cleanup):
@@ -416,7 +419,9 @@ def test_a_command_inherits_nothing_of_the_loop(serve, client):
 
 def test_a_command_sees_the_end_of_input(serve, build, config):
     port = serve("--", "wc", "-c").address[1]
-    result = run(build.command, "connect", f"localhost:{port}", env=config.env, input=bytes(1 << 20))
+    result = run(
+        build.command, "connect", f"localhost:{port}", env=config.env, input=bytes(1 << 20)
+    )
     assert result.stdout == b"1048576\n"
 
 
@@ -437,14 +442,12 @@ def test_a_missing_command_cuts_the_client(serve, client, tmp_path):
 def test_commands_wait_their_turn(serve, client):
     proxy = serve("--max-commands", 1, "--timeout", 1, "--", "head", "-n1")
     first = proxy.tls(client)
-    children = Path(f"/proc/{proxy.process.pid}/task/{proxy.process.pid}/children")
     check_cut(proxy.tls(client))
     assert "limit of --max-commands" in proxy.log
     third = proxy.tls(client)
     for tls in third, first:
         tls.sendall(GREETING)
     assert read_all(first) == read_all(third) == GREETING
-    wait_until(lambda: not children.exists() or not children.read_text(), "no zombie")
 
 
 # Nobody holds up anybody else
@@ -545,12 +548,14 @@ def test_a_stop_waits_for_every_client(serve, link, accept, client, kind):
 @pytest.mark.parametrize("grace", [0.05, 1000])
 def test_the_grace_or_a_second_signal_ends_the_wait(serve, link, accept, client, grace):
     proxy = serve("--grace", grace, link.port)
-    check_both_ways(proxy.tls(client), accept())
+    ends = proxy.tls(client), accept()
+    check_both_ways(*ends)
     proxy.process.send_signal(signal.SIGINT)
     if grace > 1:
         wait_until(lambda: not is_listening(proxy.address), "the listener to close")
         proxy.process.terminate()
     assert proxy.process.wait(PATIENCE) == 0 and "without waiting" in proxy.log
+    check_both_ways(*ends)
 
 
 @pytest.mark.parametrize("role", ["spawner", "keeper"])

@@ -10,7 +10,7 @@ static int parse_milliseconds(const char *option)
 
 	if (*end || !(seconds >= 0.001 && seconds <= MAX_SECONDS))
 		exit((int)fail(EXIT_USAGE, "%s takes seconds from 0.001 to %d, not \"%s\"", option,
-		          MAX_SECONDS, optarg));
+		               MAX_SECONDS, optarg));
 	return (int)(seconds * 1000);
 }
 
@@ -20,8 +20,8 @@ unsigned parse_count(const char *option, unsigned most)
 	long count = strtol(optarg, &end, 10);
 
 	if (*end || count < 1 || count > (long)most)
-		exit((int)fail(EXIT_USAGE, "%s takes a number from 1 to %u, not \"%s\"", option, most,
-		          optarg));
+		exit((int)fail(EXIT_USAGE, "%s takes a number from 1 to %u, not \"%s\"", option,
+		               most, optarg));
 	return (unsigned)count;
 }
 

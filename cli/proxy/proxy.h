@@ -59,7 +59,8 @@ struct facts {
 void read_facts(tlssep_desc_t *tls, struct facts *ret);
 
 /* Sends a header of the PROXY protocol, version 2, on a new connection. Sets errno. */
-MUST_CHECK bool send_proxy_header(int backend, const struct route *route, const struct facts *facts);
+MUST_CHECK bool send_proxy_header(int backend, const struct route *route,
+                                  const struct facts *facts);
 
 /* Puts the facts and the addresses in our environment. Sets errno. */
 MUST_CHECK bool export_facts(const struct route *route, const struct facts *facts);

@@ -19,7 +19,8 @@ static void read_options(int argc, char **argv, struct tunnel *settings)
 
 	for (int option; (option = next_option(argc, argv, known)) != -1;) {
 		if (option == 'A' && (!*optarg || strchr(optarg, '*')))
-			exit((int)fail(EXIT_USAGE, "--allow takes one whole name, not \"%s\"", optarg));
+			exit((int)fail(EXIT_USAGE, "--allow takes one whole name, not \"%s\"",
+			               optarg));
 		if (option == 'A')
 			*allowed++ = optarg;
 		if (option == 'A' || option == 'c')

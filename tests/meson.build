@@ -18,8 +18,8 @@ endforeach
 
 # Each test has a watchdog of its own, so meson's is off.
 foreach name : [
-  'closing', 'crash', 'dial', 'failures', 'feed', 'fork', 'leaks', 'limits', 'model', 'readiness',
-  'refusals', 'sendfile', 'startup', 'threads', 'waiting',
+  'closing', 'crash', 'dial', 'failures', 'feed', 'fork', 'leaks', 'limits', 'model', 'plain',
+  'readiness', 'refusals', 'sendfile', 'startup', 'threads', 'waiting',
 ]
   test(name, executable('api-' + name, 'api' / name + '.c', include_directories: includes,
                         dependencies: [support_dep, libseccomp]),

@@ -134,6 +134,22 @@ static void ciphertext_cannot_be_moved(void **state)
 	}
 }
 
+static void a_detach_fails_and_frees_the_connection(void **state)
+{
+	if (in_child()) {
+		struct pair pair;
+		int fd;
+
+		pair_open(*state, &pair);
+		break_call(SCMP_SYS(sendto), EIO);
+		assert_fails(tlssep_detach(&pair.client, &fd), SYSTEM,
+		             "cannot write to a socket pair");
+		assert_int_equal(fd, -1);
+		assert_fails(write_byte(&pair.client), INVALID, "not open");
+		_exit(0);
+	}
+}
+
 static void poll_fails(void **state)
 {
 	if (in_child()) {
@@ -193,6 +209,7 @@ int main(void)
 		TEST(the_context_socket_fails),
 		TEST(a_request_that_cannot_be_passed_leaves_the_connection_usable),
 		TEST(ciphertext_cannot_be_moved),
+		TEST(a_detach_fails_and_frees_the_connection),
 		TEST(poll_fails),
 		TEST(shared_memory_cannot_be_mapped),
 		TEST(the_heap_is_exhausted),

@@ -14,7 +14,7 @@ struct usage {
 	long kib;
 };
 
-/* Two connections, which end cleanly after a file, are refused, or are cancelled. */
+/* Two connections, which end cleanly after a file, are refused, cancelled or detached. */
 static void connect_twice(tlssep_context_t *context, int file, int round)
 {
 	struct pair pair;
@@ -22,7 +22,15 @@ static void connect_twice(tlssep_context_t *context, int file, int round)
 
 	/* TCP would run out of ports in the long run. */
 	must(socketpair(AF_UNIX, SOCK_STREAM, 0, fds));
-	if (round % 8 < 6) {
+	if (round % 8 == 5) {
+		pair_open_on(context, fds, &pair);
+		assert_ok(tlssep_detach(&pair.client, &fds[0]));
+		must(close(fds[0]));
+		expect_end(&pair.server);
+		assert_ok(tlssep_close(&pair.server));
+		return;
+	}
+	if (round % 8 < 5) {
 		pair_open_on(context, fds, &pair);
 		assert_ok(tlssep_sendfile(&pair.server, file, 0, 4));
 		expect_text(&pair.client, "file");

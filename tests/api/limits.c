@@ -149,6 +149,21 @@ static void the_worker_has_no_descriptor_for_a_file(void **state)
 	must(close(file));
 }
 
+static void the_worker_has_no_descriptor_for_a_detach(void **state)
+{
+	struct pair pair;
+	int fd;
+
+	pair_open(*state, &pair);
+	set_limit(own_process("tlssep-worker"), RLIMIT_NOFILE, 3);
+	assert_ok(tlssep_detach(&pair.client, &fd));
+	assert_int_equal(read(fd, &(char){ 0 }, 1), -1);
+	assert_int_equal(errno, ECONNRESET);
+	assert_fails(read_nothing(&pair.server), TRUNCATED, "close_notify");
+	tlssep_close(&pair.server);
+	must(close(fd));
+}
+
 /* A server whose client has already gone: it soon costs no more than a slot and a descriptor. */
 static tlssep_status_t occupy_slot(tlssep_context_t *context, tlssep_desc_t *desc)
 {
@@ -210,6 +225,7 @@ int main(void)
 		TEST(the_program_runs_out_of_descriptors),
 		TEST(the_worker_runs_out_of_descriptors),
 		TEST(the_worker_has_no_descriptor_for_a_file),
+		TEST(the_worker_has_no_descriptor_for_a_detach),
 		TEST(a_lane_holds_the_stated_number_of_connections),
 		TEST(a_file_size_limit_lowers_the_connection_limit),
 	};

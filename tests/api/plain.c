@@ -513,13 +513,13 @@ static void calls_at_the_wrong_time_are_refused(void **state)
 	struct pair pair;
 	int fd;
 
-	assert_fails(tlssep_detach(NULL, &fd), INVALID, "");
+	assert_fails(tlssep_detach(NULL, &fd), INVALID, "not open");
 	fd = tcp_bound();
-	assert_fails(tlssep_relay(NULL, fd), INVALID, "");
+	assert_fails(tlssep_relay(NULL, fd), INVALID, "not open");
 	assert_false(is_open(fd));
 
 	start(*state, -1, TLSSEP_NO_SOCKET, &desc);
-	assert_fails(tlssep_detach(&desc, &fd), INVALID, "socket");
+	assert_fails(tlssep_detach(&desc, &fd), INVALID, "no socket");
 	assert_fails(tlssep_detach(&desc, &fd), INVALID, "not open");
 
 	pair_open(*state, &pair);
@@ -529,7 +529,7 @@ static void calls_at_the_wrong_time_are_refused(void **state)
 		_exit(0);
 	}
 	pair_talk(&pair);
-	assert_fails(tlssep_detach(&pair.client, NULL), INVALID, "");
+	assert_fails(tlssep_detach(&pair.client, NULL), INVALID, "no place");
 	kill_process(own_process("tlssep-worker"));
 	assert_fails(tlssep_detach(&pair.server, &fd), DIED, "worker");
 }

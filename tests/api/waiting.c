@@ -109,6 +109,24 @@ static void a_handshake_times_out(void **state)
 	must(close(fds[1]));
 }
 
+static void a_handshake_times_out_even_if_the_worker_is_stuck(void **state)
+{
+	tlssep_options_t options = { .flags = TLSSEP_SERVER, .handshake_timeout = 1 };
+	tlssep_desc_t desc;
+	int fds[2];
+
+	assert_context_works(*state);
+	pid_t worker = own_process("tlssep-worker");
+	tcp_pair(fds);
+	stop_process(worker);
+	tlssep_status_t status =
+		tlssep_start(*state, fds[0], &options, &desc) ?: tlssep_handshake(&desc);
+	must(kill(worker, SIGCONT));
+	assert_fails(status, TIMEOUT, "the handshake timed out");
+	assert_ok(tlssep_close(&desc));
+	must(close(fds[1]));
+}
+
 static void a_trickle_does_not_extend_a_handshake(void **state)
 {
 	tlssep_options_t options = { .flags = TLSSEP_SERVER | TLSSEP_NONBLOCK,
@@ -343,6 +361,7 @@ int main(void)
 		TEST(reads_and_writes_finish_the_handshake),
 		TEST(closing_cancels_a_handshake),
 		TEST(a_handshake_times_out),
+		TEST(a_handshake_times_out_even_if_the_worker_is_stuck),
 		TEST(a_trickle_does_not_extend_a_handshake),
 		TEST(the_handshake_limit_ends_with_the_handshake),
 		TEST(a_read_times_out_and_the_connection_goes_on),

@@ -1,0 +1,21 @@
+rogue_dep = declare_dependency(
+  link_with: [
+    static_library('rogue', 'rogue.c', '../../decorator/keeper/answers.c',
+                   '../../decorator/worker/transfer.c', dependencies: [support_dep, decorator_deps]),
+    decorator_parts,
+  ],
+  link_args: '-Wl,--wrap=worker_run,--wrap=answer_worker,--wrap=listener_account',
+  dependencies: decorator_deps,
+)
+liar_dep = declare_dependency(
+  link_with: static_library('liar', 'liar.c', dependencies: [support_dep, channel_dep]),
+  dependencies: channel_dep,
+)
+
+foreach name, uses : {
+  'keeper': rogue_dep, 'kills': [], 'requests': liar_dep, 'rings': liar_dep, 'sandbox': rogue_dep,
+}
+  test('boundary-' + name, executable('boundary-' + name, name + '.c', dependencies: [support_dep, uses]),
+       env: { 'TLSSEP_CLI': tlssep_command.full_path(), 'TLSSEP_DECORATOR': decorator.full_path() },
+       depends: [tlssep_command, decorator], suite: 'boundary', timeout: 0)
+endforeach

@@ -1,0 +1,93 @@
+#include "rogue.h"
+
+#include <sys/socket.h>
+
+#include "decorator/questions.h"
+
+void __real_answer_worker(int socket);
+void __wrap_answer_worker(int socket);
+bool __real_listener_account(unsigned processes);
+bool __wrap_listener_account(unsigned processes);
+noreturn void __wrap_worker_run(void);
+
+static struct rogue current;
+
+static void act_in(enum sandbox where)
+{
+	if (current.where == where && current.act)
+		TAKE(current.act)();
+}
+
+bool __wrap_listener_account(unsigned processes)
+{
+	act_in(SANDBOX_SPAWNER);
+	return __real_listener_account(processes);
+}
+
+void __wrap_answer_worker(int socket)
+{
+	act_in(SANDBOX_KEEPER);
+	__real_answer_worker(socket);
+}
+
+/* The keeper's answer shows that it has acted too. */
+void __wrap_worker_run(void)
+{
+	struct message state = WORDS(ASK_STATE);
+
+	act_in(SANDBOX_WORKER);
+	_exit(!message_send(KEEPER_FD, &state, NULL, 0) ||
+	      recv(KEEPER_FD, &(char){ 0 }, 1, 0) != 1 ||
+	      !message_send(CONTEXT_FD, &state, &(int){ KEEPER_FD }, 1));
+}
+
+static void start_spawner(int context)
+{
+	pid_t child = fork_child();
+
+	if (child > 0) {
+		assert_child_passes(child);
+		return;
+	}
+	current.caller.mode = current.caller.mode ?: TLSSEP_MODE_SAME_USER;
+	current.caller.config = getenv("TLSSEP_CONFIG");
+	move_fd_or_die(context, CONTEXT_FD);
+	closefrom(CONTEXT_FD + 1);
+	forbid_inspection_or_die();
+	if (current.prepare)
+		current.prepare();
+	if (must(fork()) == 0)
+		spawner_run(&current.caller);
+	_exit(0);
+}
+
+int rogue_run(const struct rogue *rogue)
+{
+	uint8_t buffer[REPLY_MAX];
+	struct message message = MESSAGE(buffer, sizeof buffer);
+	struct error error;
+	struct fds fds;
+	int context[2], lane[2];
+
+	current = *rogue;
+	must(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, context));
+	start_spawner(context[1]);
+	must(close(context[1]));
+
+	put_u32(&message, PROTOCOL_VERSION);
+	put_string(&message, "/rogue");
+	put_string(&message, rogue->profile);
+	assert_true(message_send(context[0], &message, NULL, 0));
+	message = MESSAGE(buffer, sizeof buffer);
+	assert_true(message_receive(context[0], &message, NULL, 0));
+	assert_string_equal(get_success(&message, &error) ? "" : error.text, "");
+
+	must(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, lane));
+	assert_true(message_send(context[0], &WORDS(PROTOCOL_VERSION), &lane[1], 1));
+	must(close(lane[1]));
+	assert_true(message_receive(lane[0], &MESSAGE(buffer, sizeof buffer), &fds, 0));
+	assert_int_equal(fds.count, 1);
+	must(close(lane[0]));
+	must(close(context[0]));
+	return fds.fd[0];
+}

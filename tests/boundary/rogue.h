@@ -1,0 +1,23 @@
+/*
+ * The real spawner, keeper and worker, with a test's code in place of their own once they are in
+ * their sandboxes. The linker's --wrap makes the change; see meson.build.
+ */
+#ifndef BOUNDARY_ROGUE_H
+#define BOUNDARY_ROGUE_H
+
+#include "internal.h"
+
+#include "decorator/decorator.h"
+
+struct rogue {
+	struct caller caller;  /* its config is $TLSSEP_CONFIG; same-user mode by default */
+	const char *profile;   /* may be NULL */
+	void (*prepare)(void); /* runs before any sandbox; may be NULL */
+	enum sandbox where;
+	void (*act)(void); /* runs there; may be NULL */
+};
+
+/* Returns, once act() has, the worker's socket to the keeper. The keeper ends when it closes. */
+int rogue_run(const struct rogue *rogue);
+
+#endif

@@ -1,0 +1,1 @@
+executable('confine', 'confine.c', dependencies: [tlssep_dep, libseccomp])

@@ -10,10 +10,10 @@ fail() {
 	exit 1
 }
 
-# Shows a command's output only if it fails.
+# Shows the end of a command's output only if it fails.
 quietly() {
 	output=$("$@" 2>&1) || fail "$*:
-$output"
+$(printf '%s\n' "$output" | tail -n 30)"
 }
 
 same() {

@@ -25,6 +25,8 @@ libcrypto = dependency('libcrypto', version: '>= 3.0.2')
 libssl = dependency('libssl', version: '>= 3.0.2')
 libconfig = dependency('libconfig', version: '>= 1.5')
 libseccomp = dependency('libseccomp')
+# Only the resolver needs libunbound, and loads it itself.
+with_dane = cc.has_header('unbound.h', required: get_option('dane'))
 
 prefix = get_option('prefix')
 system_prefix = prefix in ['/usr', '/usr/local']
@@ -39,6 +41,7 @@ paths.set_quoted('SERVICE_DIRECTORY', service_directory)
 paths.set_quoted('SERVICE_SOCKET', service_directory / 'socket')
 paths.set_quoted('STATE_DIRECTORY', state_directory)
 paths.set_quoted('TLSSEP_VERSION', meson.project_version())
+paths.set10('WITH_DANE', with_dane)
 configure_file(output: 'paths.h', configuration: paths)
 
 public_includes = include_directories('include')
@@ -55,4 +58,5 @@ foreach part : ['preload', 'cli', 'examples', 'bench', 'man', 'dist', 'tests']
   endif
 endforeach
 
+install_emptydir(state_directory, install_mode: 'rwx------')
 meson.add_install_script('scripts/install-modes', decorator_path, state_directory)

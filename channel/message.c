@@ -47,6 +47,17 @@ void put_string(struct message *message, const char *string)
 	put_bytes(message, string, string ? strlen(string) + 1 : 0);
 }
 
+void put_strings(struct message *message, const char *const *strings, size_t count)
+{
+	size_t size = 0;
+
+	for (size_t i = 0; i < count; i++)
+		size += sizeof(uint32_t) + strlen(strings[i]) + 1;
+	put_u32(message, (uint32_t)size);
+	for (size_t i = 0; i < count; i++)
+		put_string(message, strings[i]);
+}
+
 void put_error(struct message *message, const struct error *error)
 {
 	put_u32(message, error->status);
@@ -194,4 +205,20 @@ bool message_receive(int socket, struct message *message, struct fds *ret_fds, i
 	*message = MESSAGE(message->data, (size_t)size);
 	message->bad = packet.msg_flags & MSG_TRUNC;
 	return true;
+}
+
+bool descriptor_send(int socket, int fd)
+{
+	struct message nothing = { .data = (uint8_t *)"", .size = 1, .at = 1 };
+
+	return message_send(socket, &nothing, &fd, 1);
+}
+
+bool descriptor_receive(int socket, int *ret)
+{
+	AUTO_FDS fds = { .count = 0 };
+	bool received = message_receive(socket, &MESSAGE(&(char){ 0 }, 1), &fds, 0);
+
+	*ret = fds.count == 1 ? take_fd(&fds.fd[0]) : -1;
+	return received;
 }

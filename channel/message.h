@@ -39,6 +39,7 @@ void put_u64(struct message *message, uint64_t value);
 void put_raw(struct message *message, const void *bytes, size_t size);
 void put_bytes(struct message *message, const void *bytes, size_t size); /* with their count */
 void put_string(struct message *message, const char *string);            /* which may be NULL */
+void put_strings(struct message *message, const char *const *strings, size_t count); /* as bytes */
 void put_error(struct message *message, const struct error *error);
 
 uint32_t get_u32(struct message *message);
@@ -57,11 +58,17 @@ MUST_CHECK bool message_done(const struct message *message);
 MUST_CHECK bool message_send(int socket, const struct message *message, const int *fds,
                              size_t fd_count);
 
+/* Sends a packet that says nothing, and carries one descriptor. */
+MUST_CHECK bool descriptor_send(int socket, int fd);
+
 /*
  * Receives one packet into the message's buffer, and leaves it ready for reading. With ret_fds
  * NULL, descriptors are discarded. Sets errno on failure: EPIPE at the end of the stream.
  */
 MUST_CHECK bool message_receive(int socket, struct message *message, struct fds *ret_fds,
                                 int flags);
+
+/* Receives what descriptor_send() sent. *ret is -1 if the descriptor did not arrive. */
+MUST_CHECK bool descriptor_receive(int socket, int *ret);
 
 #endif

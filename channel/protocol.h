@@ -24,18 +24,22 @@
 
 enum request {
 	/*
-	 * u32 flags, u32 timeout, strings expected_name, server_name, alpn and identity;
+	 * u32 flags, u32 timeout, strings expected_name, server_name, alpn, identity and pins, and
+	 * a u32 size for each enum supply, whose bytes lie end to end in the slot's out_data;
 	 * fds: the network socket and the notification socket
 	 */
 	REQUEST_OPEN,
 	REQUEST_FILE,     /* u64 offset, u64 length; fds: the file */
 	REQUEST_SHUTDOWN, /* nothing */
 	REQUEST_CLOSE,    /* u32 timeout, or 0 for none; frees the slot when it is done */
-	REQUEST_SYNC,     /* nothing <- status; u32 whether work is left */
+	REQUEST_SYNC,     /* nothing <- status; u32 enum sync */
 	REQUEST_CHECK,    /* string identity; the slot is unused <- status */
 	REQUEST_RELAY,    /* u32 detached; fds: the plain socket; frees the slot when it is done */
 	REQUEST_COUNT
 };
+
+enum supply { SUPPLY_CA, SUPPLY_CRL, SUPPLY_CERTIFICATE, SUPPLY_KEY, SUPPLY_COUNT };
+enum sync { SYNC_FINISHED, SYNC_UNFINISHED, SYNC_LOOKING_UP };
 
 /*
  * The notification socket mirrors the two rings. It is readable while it holds a token: the worker
@@ -45,8 +49,8 @@ enum request {
  */
 #define PLUG_SIZE 1024
 
-#define FACTS_MAX ((size_t)112 * 1024) /* above OpenSSL's limit on a peer's chain */
-#define FACT_COUNT (TLSSEP_INFO_CHANNEL_BINDING + 1)
+#define FACTS_MAX ((size_t)124 * 1024) /* above OpenSSL's limit on a peer's chain */
+#define FACT_COUNT (TLSSEP_INFO_PEER_SERIAL + 1)
 #define MAPPING_UNIT 65536 /* the largest page size */
 
 /* One connection's memory. The worker writes all but the rings, and reads back none of it. */
@@ -59,7 +63,7 @@ struct slot {
 	struct error read_end;        /* valid once in has ended */
 	struct error write_end;       /* a failure to send, or the result of closing */
 	uint8_t facts[FACTS_MAX]; /* bytes for each tlssep_info_t in turn; none if it is absent */
-	alignas(MAPPING_UNIT) uint8_t in_data[RING_SIZE];
+	alignas(4096) uint8_t in_data[RING_SIZE];
 	uint8_t out_data[RING_SIZE];
 };
 
@@ -69,7 +73,7 @@ struct slot {
 /* The start of a lane's memory. Its slots follow, and are mapped as they are needed. */
 struct board {
 	/* A robust futex of the worker's: the kernel marks it when the worker dies. */
-	alignas(MAPPING_UNIT) _Atomic uint32_t life;
+	_Atomic uint32_t life;
 	/* The doorbell: set the slot's bit, then its word's bit, then ring if the worker sleeps. */
 	alignas(64) _Atomic uint32_t asleep;
 	_Atomic uint64_t called_words[SLOT_WORDS / 64];
@@ -78,9 +82,12 @@ struct board {
 	alignas(64) _Atomic uint64_t busy[SLOT_WORDS];
 };
 
+_Static_assert(sizeof(struct board) <= MAPPING_UNIT, "the slots begin after the board");
+_Static_assert(offsetof(struct slot, in_data) % MAPPING_UNIT == 0, "the rings are whole pages");
+
 static inline off_t slot_offset(uint32_t index)
 {
-	return (off_t)sizeof(struct board) + (off_t)index * (off_t)sizeof(struct slot);
+	return MAPPING_UNIT + (off_t)index * (off_t)sizeof(struct slot);
 }
 
 static inline const char *mode_name(tlssep_mode_t mode)

@@ -10,7 +10,8 @@
 
 /*
  * Each process has the application on CONTEXT_FD: the context socket, or a worker's lane socket.
- * The spawner and the workers have the keeper on KEEPER_FD, and the keeper has the spawner there.
+ * A resolver has its worker there. The spawner and the workers have the keeper on KEEPER_FD, and
+ * the keeper has the spawner there.
  */
 #define KEEPER_FD 4
 
@@ -29,6 +30,9 @@ struct caller {
 /* Leaves the reason with the application or, if there is none, on standard error. */
 noreturn void die(tlssep_status_t status, const char *format, ...) PRINTF(2, 3);
 noreturn void die_errno(const char *what);
+
+/* Leaves a failure on a socket, for whoever may be listening. */
+void error_send(int socket, const struct error *error);
 
 void reset_inherited_state_or_die(void);
 void detach_from_stdio_or_die(void);
@@ -49,7 +53,7 @@ void forbid_inspection_or_die(void);
 
 /* sandbox.c */
 
-enum sandbox { SANDBOX_SPAWNER, SANDBOX_KEEPER, SANDBOX_WORKER };
+enum sandbox { SANDBOX_SPAWNER, SANDBOX_KEEPER, SANDBOX_WORKER, SANDBOX_RESOLVER };
 void enter_sandbox_or_die(enum sandbox sandbox);
 
 /* Where the kernel has Landlock: no execution, and no writing but to these paths. */
@@ -73,6 +77,7 @@ void listener_forget(void);
 noreturn void spawner_run(const struct caller *caller);
 noreturn void keeper_run(const struct caller *caller);
 noreturn void worker_run(void);
+noreturn void resolver_run(void);
 
 /* Does the part of a worker's start-up that needs files, once for all of them. */
 void worker_prepare(void);

@@ -67,10 +67,10 @@ static int bind_or_die(const char *path)
 	struct sockaddr_un address;
 	struct error error;
 	struct stat old;
-	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0);
 
 	if (!unix_address(path, &address, &error))
 		die(error.status, "%s", error.text);
+	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0);
 	if (lstat(path, &old) == 0 && S_ISSOCK(old.st_mode) &&
 	    connect(fd, (struct sockaddr *)&address, sizeof address) < 0 && errno == ECONNREFUSED)
 		unlink(path);
@@ -126,43 +126,52 @@ static void reap_spawners(void)
 	}
 }
 
-static bool open_account(int socket, struct error *error)
+static void open_account_or_die(void)
 {
 	struct ucred peer;
 	socklen_t size = sizeof peer;
 
-	if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0)
-		return fail_errno(error, "cannot identify the caller");
-	for (own_account = accounts; own_account->spawner; own_account++)
-		if (own_account == accounts + CONTEXTS_MAX - 1)
-			return fail(error, TLSSEP_STATUS_LIMIT,
-			            "the service is at its limit of %d contexts", CONTEXTS_MAX);
+	if (getsockopt(CONTEXT_FD, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0)
+		die_errno("cannot identify the caller");
+	if (!own_account)
+		die(TLSSEP_STATUS_LIMIT, "the service is at its limit of %d contexts",
+		    CONTEXTS_MAX);
 	own_account->uid = peer.uid;
-	return listener_account(2) ||
-	       fail(error, TLSSEP_STATUS_LIMIT,
-	            "the service is at its limit of %u processes for user %u", user_limit,
-	            peer.uid);
+	if (!listener_account(2))
+		die(TLSSEP_STATUS_LIMIT, "the service is at its limit of %u processes for user %u",
+		    user_limit, peer.uid);
 }
 
-/* Returns true in the new spawner. */
-static bool admit(int socket)
+/*
+ * Returns true in a new spawner. It accepts the caller itself, because a close can be made to
+ * linger by the descriptors that wait in a socket, and that must hold up nobody else.
+ */
+static bool admit(int listener)
 {
-	uint8_t buffer[REPLY_MAX];
-	struct message refusal = MESSAGE(buffer, sizeof buffer);
-	struct error error;
+	int accepted[2] = { -1, -1 };
+	pid_t spawner = pipe(accepted) < 0 ? -1 : 0;
+	AUTO_CLOSE int waiting_end = accepted[0], closing_end = accepted[1];
 
-	if (open_account(socket, &error)) {
-		pid_t spawner = fork_named("tlssep-spawner");
-
-		if (spawner > 0)
-			own_account->spawner = spawner;
-		if (spawner >= 0)
-			return spawner == 0;
-		error_set_errno(&error, "the service cannot start a decorator");
-		own_account->processes = 0;
+	own_account = NULL;
+	for (size_t i = 0; !own_account && i < CONTEXTS_MAX; i++)
+		own_account = accounts[i].spawner ? NULL : &accounts[i];
+	spawner = spawner ?: fork_named("tlssep-spawner");
+	if (spawner == 0) {
+		close_fd(&waiting_end);
+		int socket = accept(listener, NULL, NULL);
+		close_fd(&closing_end);
+		if (socket < 0)
+			_exit(1);
+		move_fd_or_die(socket, CONTEXT_FD);
+		return true;
 	}
-	put_error(&refusal, &error);
-	(void)!message_send(socket, &refusal, NULL, 0);
+
+	close_fd(&closing_end);
+	if (spawner < 0)
+		poll(NULL, 0, 100); /* Wait for the shortage to pass. */
+	else if (own_account)
+		own_account->spawner = spawner;
+	(void)!TEMP_FAILURE_RETRY(read(waiting_end, &(char){ 0 }, 1));
 	return false;
 }
 
@@ -176,24 +185,20 @@ void listen_for_callers(int listener, unsigned processes_per_user)
 	user_limit = processes_per_user;
 	accounts = mmap(NULL, CONTEXTS_MAX * sizeof *accounts, PROT_READ | PROT_WRITE,
 	                MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-	if (accounts == MAP_FAILED || fcntl(listener, F_SETFL, 0) < 0)
+	if (accounts == MAP_FAILED || fcntl(listener, F_SETFL, O_NONBLOCK) < 0)
 		die_errno("cannot set up the service");
 	/* The listener stops when it is told to. The decorators that it started go on. */
 	(void)signal(SIGTERM, SIG_DFL);
 	(void)signal(SIGINT, SIG_DFL);
 	sigaction(SIGCHLD, &(struct sigaction){ .sa_handler = interrupt }, NULL);
 
-	for (;;) {
-		AUTO_CLOSE int socket = accept(listener, NULL, NULL);
+	for (bool admitted = false; !admitted;) {
+		bool called = poll(&(struct pollfd){ listener, POLLIN, 0 }, 1, -1) > 0;
 
-		if (socket < 0 && errno != EINTR)
-			poll(NULL, 0, 100); /* Wait for the shortage to pass. */
 		reap_spawners();
-		if (socket >= 0 && admit(socket)) {
-			move_fd_or_die(take_fd(&socket), CONTEXT_FD);
-			closefrom(CONTEXT_FD + 1);
-			reset_inherited_state_or_die();
-			return;
-		}
+		admitted = called && admit(listener);
 	}
+	closefrom(CONTEXT_FD + 1);
+	open_account_or_die();
+	reset_inherited_state_or_die();
 }

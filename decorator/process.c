@@ -14,12 +14,19 @@
 
 #define DESCRIPTORS_NEEDED 16
 
+void error_send(int socket, const struct error *error)
+{
+	uint8_t buffer[REPLY_MAX];
+	struct message message = MESSAGE(buffer, sizeof buffer);
+
+	put_error(&message, error);
+	(void)!message_send(socket, &message, NULL, 0);
+}
+
 void die(tlssep_status_t status, const char *format, ...)
 {
 	struct error error;
 	char text[sizeof error.text];
-	uint8_t buffer[REPLY_MAX];
-	struct message last_words = MESSAGE(buffer, sizeof buffer);
 	va_list arguments;
 
 	va_start(arguments, format);
@@ -27,9 +34,8 @@ void die(tlssep_status_t status, const char *format, ...)
 	va_end(arguments);
 	error_set(&error, status, "%s", text);
 
-	put_error(&last_words, &error);
 	if (socket_option(CONTEXT_FD, SO_TYPE) == SOCK_SEQPACKET) {
-		(void)!message_send(CONTEXT_FD, &last_words, NULL, 0);
+		error_send(CONTEXT_FD, &error);
 		shutdown(CONTEXT_FD, SHUT_RDWR); /* Our other processes may hold it too. */
 	} else {
 		(void)fprintf(stderr, "tlssep-decorator: %s\n", error.text);
@@ -45,7 +51,7 @@ void die_errno(const char *what)
 	die(error.status, "%s", error.text);
 }
 
-static rlim_t raise_limit_or_die(__typeof__(RLIMIT_CORE) resource)
+static rlim_t raise_limit_or_die(unsigned resource)
 {
 	struct rlimit limit;
 

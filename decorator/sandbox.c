@@ -13,12 +13,13 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
-/* A worker inherits the spawner's filter, so the spawner may do all that a worker may. */
+/* A filter is inherited, so the spawner may do all that a worker or a resolver may. */
 enum {
 	SPAWNER = 1 << SANDBOX_SPAWNER,
 	KEEPER = 1 << SANDBOX_KEEPER,
 	WORKER = 1 << SANDBOX_WORKER | SPAWNER,
-	ALL = WORKER | KEEPER,
+	RESOLVER = 1 << SANDBOX_RESOLVER | SPAWNER,
+	ALL = WORKER | KEEPER | RESOLVER,
 };
 
 #define IS(argument, value) \
@@ -56,9 +57,9 @@ static const struct rule {
 } rules[] = {
 	/* Memory, time, randomness and leaving. */
 	ALLOW(ALL, brk, ANY),
-	ALLOW(WORKER, mmap, WITHOUT(2, PROT_EXEC)),
-	ALLOW(WORKER, mmap2, WITHOUT(2, PROT_EXEC)),
-	ALLOW(WORKER, mprotect, WITHOUT(2, PROT_EXEC)),
+	ALLOW(ALL, mmap, WITHOUT(2, PROT_EXEC)),
+	ALLOW(ALL, mmap2, WITHOUT(2, PROT_EXEC)),
+	ALLOW(ALL, mprotect, WITHOUT(2, PROT_EXEC)),
 	ALLOW(ALL, munmap, ANY),
 	ALLOW(ALL, mremap, ANY),
 	ALLOW(ALL, madvise, ANY),
@@ -91,10 +92,10 @@ static const struct rule {
 	ALLOW(ALL, fstat64, ANY),
 	ALLOW(ALL, fstatfs, ANY),
 	ALLOW(ALL, fstatfs64, ANY),
-	ALLOW(WORKER, epoll_create1, ANY),
-	ALLOW(WORKER, epoll_ctl, ANY),
-	ALLOW(WORKER, epoll_wait, ANY),
-	ALLOW(WORKER, epoll_pwait, ANY),
+	ALLOW(WORKER | RESOLVER, epoll_create1, ANY),
+	ALLOW(WORKER | RESOLVER, epoll_ctl, ANY),
+	ALLOW(WORKER | RESOLVER, epoll_wait, ANY),
+	ALLOW(WORKER | RESOLVER, epoll_pwait, ANY),
 	ALLOW(WORKER, setsockopt, IS(1, IPPROTO_TCP), IS(2, TCP_NODELAY)),
 	ALLOW(WORKER, setsockopt, IS(1, SOL_SOCKET), IS(2, SO_LINGER)),
 	ALLOW(WORKER, ioctl, IS(1, SIOCINQ)),
@@ -104,8 +105,7 @@ static const struct rule {
 	ALLOW(WORKER, fcntl, IS(1, F_GET_SEALS)),
 	ALLOW(WORKER, fcntl64, IS(1, F_GET_SEALS)),
 
-	/* Starting a worker, up to its own filter. */
-	ALLOW(SPAWNER, socketpair, IS(0, AF_UNIX)),
+	/* Starting a worker or a resolver, up to its own filter. */
 	ALLOW(SPAWNER, clone, WITHOUT(0, NAMESPACES)),
 	ALLOW(SPAWNER, wait4, ANY),
 	ALLOW(SPAWNER, dup2, ANY),
@@ -113,65 +113,76 @@ static const struct rule {
 	ALLOW(SPAWNER, close_range, ANY),
 	ALLOW(SPAWNER, capset, ANY),
 	ALLOW(SPAWNER, seccomp, ANY),
+	ALLOW(SPAWNER, openat, WITHOUT(2, O_ACCMODE | O_CREAT | O_TRUNC)),
 	ALLOW(SPAWNER | KEEPER, prctl, IS(0, PR_SET_NAME)),
-	ALLOW(SPAWNER | KEEPER, fcntl, IS(1, F_SETFL)),
-	ALLOW(SPAWNER | KEEPER, fcntl64, IS(1, F_SETFL)),
-	ALLOW(SPAWNER | KEEPER, poll, ANY),
-	ALLOW(SPAWNER | KEEPER, ppoll, ANY),
-	ALLOW(SPAWNER | KEEPER, read, ANY),
 
-	/* The keeper's threads and files. Landlock says where it may write. */
-	ALLOW(KEEPER, clone, WITH(0, CLONE_THREAD)),
-	ALLOW(KEEPER, exit, ANY),
-	ALLOW(KEEPER, rseq, ANY),
-	ALLOW(KEEPER, rt_sigprocmask, ANY),
-	ALLOW(KEEPER, rt_sigaction, ANY),
-	ALLOW(KEEPER, rt_sigreturn, ANY),
-	ALLOW(KEEPER, mlock, ANY),
-	ALLOW(KEEPER, mlock2, ANY),
+	/* Loading modules: NSS, providers of hardware keys, and libunbound. */
+	ALLOW(SPAWNER | KEEPER, mmap, ANY),
+	ALLOW(SPAWNER | KEEPER, mmap2, ANY),
+	ALLOW(SPAWNER | KEEPER, mprotect, ANY),
+	ALLOW(SPAWNER | KEEPER, newfstatat, ANY),
+	ALLOW(SPAWNER | KEEPER, fstatat64, ANY),
+	ALLOW(SPAWNER | KEEPER, statx, ANY),
+	ALLOW(SPAWNER | KEEPER, lseek, ANY),
+	ALLOW(SPAWNER | KEEPER, _llseek, ANY),
+
+	/* Threads, and the sockets of the log, of those modules and of DNS. */
+	ALLOW(KEEPER | RESOLVER, clone, WITH(0, CLONE_THREAD)),
+	ALLOW(KEEPER | RESOLVER, exit, ANY),
+	ALLOW(KEEPER | RESOLVER, rseq, ANY),
+	ALLOW(KEEPER | RESOLVER, rt_sigprocmask, ANY),
+	ALLOW(KEEPER | RESOLVER, rt_sigaction, ANY),
+	ALLOW(KEEPER | RESOLVER, rt_sigreturn, ANY),
+	ALLOW(KEEPER | RESOLVER, poll, ANY),
+	ALLOW(KEEPER | RESOLVER, ppoll, ANY),
+	ALLOW(KEEPER | RESOLVER, pselect6, ANY),
+	ALLOW(KEEPER | RESOLVER, read, ANY),
+	ALLOW(KEEPER | RESOLVER, write, ANY),
+	ALLOW(KEEPER | RESOLVER, writev, ANY),
+	ALLOW(KEEPER | RESOLVER, socketpair, IS(0, AF_UNIX)),
+	ALLOW(KEEPER, socket, IS(0, AF_UNIX)),
+	ALLOW(KEEPER | RESOLVER, socket, IS(0, AF_INET)),
+	ALLOW(KEEPER | RESOLVER, socket, IS(0, AF_INET6)),
+	ALLOW(KEEPER | RESOLVER, connect, ANY),
+	ALLOW(KEEPER | RESOLVER, setsockopt, ANY),
+	ALLOW(KEEPER | RESOLVER, fcntl, IS(1, F_SETFL)),
+	ALLOW(KEEPER | RESOLVER, fcntl64, IS(1, F_SETFL)),
+	ALLOW(KEEPER | RESOLVER, fcntl, IS(1, F_GETFD)),
+	ALLOW(KEEPER | RESOLVER, fcntl, IS(1, F_SETFD)),
+	ALLOW(KEEPER | RESOLVER, getuid, ANY),
+	ALLOW(KEEPER | RESOLVER, geteuid, ANY),
+	ALLOW(KEEPER | RESOLVER, getgid, ANY),
+	ALLOW(KEEPER | RESOLVER, getegid, ANY),
+	ALLOW(RESOLVER, bind, ANY),
+	ALLOW(RESOLVER, pipe2, ANY),
+
+	/* The keeper's files. Landlock says where it may write. */
 	ALLOW(KEEPER, openat, ANY),
-	ALLOW(KEEPER, newfstatat, ANY),
-	ALLOW(KEEPER, fstatat64, ANY),
-	ALLOW(KEEPER, statx, ANY),
+	ALLOW(KEEPER, stat, ANY),
 	ALLOW(KEEPER, access, ANY),
 	ALLOW(KEEPER, faccessat, ANY),
 	ALLOW(KEEPER, readlink, ANY),
 	ALLOW(KEEPER, readlinkat, ANY),
 	ALLOW(KEEPER, getdents64, ANY),
-	ALLOW(KEEPER, lseek, ANY),
-	ALLOW(KEEPER, _llseek, ANY),
-	ALLOW(KEEPER, write, ANY),
+	ALLOW(KEEPER, mkdirat, ANY),
+	ALLOW(KEEPER, linkat, ANY),
+	ALLOW(KEEPER, unlinkat, ANY),
+	ALLOW(KEEPER, fsync, ANY),
+	ALLOW(KEEPER, flock, ANY),
+	ALLOW(KEEPER, fcntl, IS(1, F_SETLK)),
+	ALLOW(KEEPER, fcntl, IS(1, F_SETLKW)),
+	ALLOW(KEEPER, mlock, ANY),
+	ALLOW(KEEPER, mlock2, ANY),
+	ALLOW(KEEPER, clock_nanosleep, ANY),
+	ALLOW(KEEPER, uname, ANY),
 	ALLOW(KEEPER, landlock_create_ruleset, ANY),
 	ALLOW(KEEPER, landlock_add_rule, ANY),
 	ALLOW(KEEPER, landlock_restrict_self, ANY),
 
-	/* The log, and modules that the keeper loads: NSS, and providers of hardware keys. */
-	ALLOW(KEEPER, mmap, ANY),
-	ALLOW(KEEPER, mmap2, ANY),
-	ALLOW(KEEPER, mprotect, ANY),
-	ALLOW(KEEPER, socket, IS(0, AF_UNIX)),
-	ALLOW(KEEPER, socket, IS(0, AF_INET)),
-	ALLOW(KEEPER, socket, IS(0, AF_INET6)),
-	ALLOW(KEEPER, connect, ANY),
-	ALLOW(KEEPER, setsockopt, ANY),
-	ALLOW(KEEPER, writev, ANY),
-	ALLOW(KEEPER, fcntl, IS(1, F_GETFD)),
-	ALLOW(KEEPER, fcntl, IS(1, F_SETFD)),
-	ALLOW(KEEPER, fcntl, IS(1, F_SETLK)),
-	ALLOW(KEEPER, fcntl, IS(1, F_SETLKW)),
-	ALLOW(KEEPER, flock, ANY),
-	ALLOW(KEEPER, pselect6, ANY),
-	ALLOW(KEEPER, clock_nanosleep, ANY),
-	ALLOW(KEEPER, getuid, ANY),
-	ALLOW(KEEPER, geteuid, ANY),
-	ALLOW(KEEPER, getgid, ANY),
-	ALLOW(KEEPER, getegid, ANY),
-	ALLOW(KEEPER, uname, ANY),
-
 #ifdef __SANITIZE_ADDRESS__
 	ALLOW(WORKER, write, IS(0, STDERR_FILENO)),
 	ALLOW(ALL, sigaltstack, ANY),
-	ALLOW(KEEPER, sched_getaffinity, ANY),
+	ALLOW(KEEPER | RESOLVER, sched_getaffinity, ANY),
 	ALLOW(ALL, pipe2, ANY),
 #endif
 };
@@ -236,8 +247,7 @@ void confine_files_or_die(const char *state_directory, const char *const *device
 		(int)syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0);
 	if (ruleset < 0)
 		die_errno("cannot make a Landlock ruleset");
-	if (state_directory)
-		permit_or_die(ruleset, state_directory, state);
+	permit_or_die(ruleset, state_directory, state);
 	for (size_t i = 0; i < count; i++)
 		permit_or_die(ruleset, devices[i], LANDLOCK_ACCESS_FS_WRITE_FILE);
 	if (syscall(SYS_landlock_restrict_self, ruleset, 0) < 0)

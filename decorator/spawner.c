@@ -1,5 +1,5 @@
 /*
- * The spawner: forks the keeper, and then a worker for each lane. It reads no key and no byte from
+ * The spawner: forks the keeper, and then workers and resolvers. It reads no key and no byte from
  * the network, so every worker begins from memory that holds neither.
  */
 #include "decorator/decorator.h"
@@ -33,47 +33,80 @@ static void start_keeper_or_die(const struct caller *caller)
 	}
 }
 
-/* The lane and its link to the keeper take the places of ours; nothing else survives. */
+/* Leaves a new process with no descriptor above this one, and nothing else of ours. */
+static void shed_or_die(int last_fd)
+{
+	closefrom(last_fd + 1);
+	listener_forget();
+	drop_capabilities_or_die();
+}
+
+/* The lane and its link to the keeper take the places of ours. */
 static noreturn void become_worker(int lane, int keeper)
 {
 	move_fd_or_die(lane, CONTEXT_FD);
 	move_fd_or_die(keeper, KEEPER_FD);
-	closefrom(KEEPER_FD + 1);
-	listener_forget();
-	drop_capabilities_or_die();
+	shed_or_die(KEEPER_FD);
 	enter_sandbox_or_die(SANDBOX_WORKER);
 	worker_run();
 }
 
+static pid_t fork_counted(const char *name, struct error *error)
+{
+	if (processes >= PROCESSES_MAX || !listener_account(processes + 1)) {
+		error_set(error, TLSSEP_STATUS_LIMIT,
+		          "the decorator is at its limit of processes for this context or user");
+		return -1;
+	}
+	pid_t child = fork_named(name);
+	if (child < 0) {
+		error_set_errno(error, "the decorator cannot start a process");
+		listener_account(processes);
+	}
+	processes += child > 0;
+	return child;
+}
+
 static bool start_worker(int lane, struct error *error)
 {
-	uint32_t word = 0;
-	struct message adopt = { .data = (uint8_t *)&word, .size = sizeof word, .at = sizeof word };
 	int pair[2];
 
-	if (processes >= PROCESSES_MAX || !listener_account(processes + 1))
-		return fail(error, TLSSEP_STATUS_LIMIT,
-		            "the decorator is at its limit of processes for this context or user");
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET, 0, pair) < 0)
 		return fail_errno(error, "cannot connect a worker to the keeper");
 	AUTO_CLOSE int ours = pair[0], theirs = pair[1];
-	if (!message_send(KEEPER_FD, &adopt, &theirs, 1))
+	if (!descriptor_send(KEEPER_FD, theirs))
 		return fail_errno(error, "cannot connect a worker to the keeper");
 
-	pid_t worker = fork_named("tlssep-worker");
-	if (worker < 0)
-		return fail_errno(error, "cannot start a worker");
+	pid_t worker = fork_counted("tlssep-worker", error);
 	if (worker == 0)
 		become_worker(lane, ours);
-	processes++;
+	return worker > 0;
+}
+
+/* Returns false when the keeper is gone. */
+static bool serve_resolver_request(void)
+{
+	AUTO_CLOSE int socket = -1;
+	struct error error;
+
+	if (!descriptor_receive(KEEPER_FD, &socket))
+		return false;
+	pid_t resolver = socket < 0 ? 1 : fork_counted("tlssep-resolver", &error);
+
+	if (resolver == 0) {
+		move_fd_or_die(socket, CONTEXT_FD);
+		shed_or_die(CONTEXT_FD);
+		resolver_run();
+	}
+	if (resolver < 0)
+		error_send(socket, &error);
 	return true;
 }
 
 /* A liar gains workers of its own, up to the limits. Returns false when the callers are gone. */
 static bool serve_lane_request(void)
 {
-	uint8_t buffer[REPLY_MAX];
-	struct message untrusted = MESSAGE(buffer, sizeof buffer);
+	struct message untrusted = MESSAGE(&(uint32_t){ 0 }, sizeof(uint32_t));
 	AUTO_FDS fds = { .count = 0 };
 	struct error error;
 
@@ -85,12 +118,8 @@ static bool serve_lane_request(void)
 	    fcntl(fds.fd[0], F_SETFL, O_NONBLOCK) < 0)
 		return true;
 
-	if (!start_worker(fds.fd[0], &error)) {
-		struct message refusal = MESSAGE(buffer, sizeof buffer);
-
-		put_error(&refusal, &error);
-		(void)!message_send(fds.fd[0], &refusal, NULL, 0);
-	}
+	if (!start_worker(fds.fd[0], &error))
+		error_send(fds.fd[0], &error);
 	return true;
 }
 
@@ -113,7 +142,7 @@ void spawner_run(const struct caller *caller)
 	sigprocmask(SIG_BLOCK, &children, NULL);
 	struct pollfd watch[] = {
 		{ .fd = CONTEXT_FD, .events = POLLIN },
-		{ .fd = KEEPER_FD },
+		{ .fd = KEEPER_FD, .events = POLLIN },
 		{ .fd = signalfd(-1, &children, 0), .events = POLLIN },
 	};
 	if (watch[2].fd < 0)
@@ -125,7 +154,8 @@ void spawner_run(const struct caller *caller)
 	while (serving && TEMP_FAILURE_RETRY(poll(watch, COUNT(watch), -1)) > 0) {
 		if (watch[2].revents && read(watch[2].fd, &signal, sizeof signal) > 0)
 			reap(WNOHANG);
-		serving = !watch[1].revents && (!watch[0].revents || serve_lane_request());
+		serving = (!watch[1].revents || serve_resolver_request()) &&
+		          (!watch[0].revents || serve_lane_request());
 	}
 	close(CONTEXT_FD);
 	close(KEEPER_FD);

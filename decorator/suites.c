@@ -90,22 +90,11 @@ bool suites_check(const struct config *config, struct error *error)
 	return true;
 }
 
-static void put_names(struct message *message, const struct strings *names)
-{
-	size_t size = 0;
-
-	for (size_t i = 0; i < names->count; i++)
-		size += sizeof(uint32_t) + strlen(names->item[i]) + 1;
-	put_u32(message, (uint32_t)size);
-	for (size_t i = 0; i < names->count; i++)
-		put_string(message, names->item[i]);
-}
-
 void put_narrowing(struct message *message, const struct stanza *stanza)
 {
 	put_u32(message, stanza->min_version);
-	put_names(message, &stanza->ciphers);
-	put_names(message, &stanza->key_exchange);
+	put_strings(message, stanza->ciphers.item, stanza->ciphers.count);
+	put_strings(message, stanza->key_exchange.item, stanza->key_exchange.count);
 }
 
 /* Finite-field Diffie-Hellman in TLS 1.2 uses no named group, so it would evade key_exchange. */

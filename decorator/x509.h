@@ -3,20 +3,34 @@
 #define DECORATOR_X509_H
 
 #include "channel/message.h"
+#include "decorator/policy/vote.h"
 
+#include <openssl/ocsp.h>
 #include <openssl/x509.h>
 
 typedef STACK_OF(X509) certificates;
+typedef STACK_OF(X509_CRL) crls;
 
 void certificates_free(certificates *stack);
+void crls_free(crls *stack);
 
 DEFINE_AUTO(certificates, certificates_free)
+DEFINE_AUTO(crls, crls_free)
 DEFINE_AUTO(X509, X509_free)
+DEFINE_AUTO(X509_CRL, X509_CRL_free)
+DEFINE_AUTO(OCSP_BASICRESP, OCSP_BASICRESP_free)
 DEFINE_AUTO(EVP_PKEY, EVP_PKEY_free)
 
 /* Certificates travel as bytes of DER, one after another to the end of the message. */
 void put_certificate(struct message *message, const X509 *certificate);
 certificates *get_certificates(struct message *message);
+
+/* Empty if memory has run out, and so equal to no pin. */
+struct pin pin_of(const X509 *certificate);
+
+/* NULL unless this is an OCSP response whose status is "successful". */
+OCSP_BASICRESP *decode_staple(const uint8_t *untrusted, long size);
+MUST_CHECK bool staple_current(OCSP_SINGLERESP *single, int64_t *ret_expires);
 
 /* Seconds since 1970, or 0 if it is no valid time. */
 int64_t certificate_time(const ASN1_TIME *time);

@@ -239,7 +239,10 @@ tlssep_status_t tlssep_sendfile(tlssep_desc_t *desc, int file_descriptor, uint64
  */
 tlssep_status_t tlssep_flush(tlssep_desc_t *desc);
 
-/* Ends our half of the stream cleanly, after all that was taken. Reading goes on. Never waits. */
+/*
+ * Ends our half of the stream cleanly, after all that was taken. Reading goes on. Never waits.
+ * Afterwards, writability tells only about tlssep_flush().
+ */
 tlssep_status_t tlssep_shutdown(tlssep_desc_t *desc);
 
 /*
@@ -324,7 +327,10 @@ typedef enum {
 	TLSSEP_INFO_MODE,          /* "setuid", "service" or "same-user" */
 	TLSSEP_INFO_PEER_CHAIN,    /* bytes: DER certificates end to end as sent, the leaf first */
 	TLSSEP_INFO_CHANNEL_BINDING, /* bytes: the 32 of RFC 9266's tls-exporter */
-	TLSSEP_INFO_EXPLANATION      /* bytes: see below */
+	TLSSEP_INFO_EXPLANATION,     /* bytes: see below */
+	TLSSEP_INFO_PEER_SUBJECT, /* of a client: RFC 2253 text, which may be longer than a name */
+	TLSSEP_INFO_PEER_COMMON_NAME, /* of a client, in UTF-8 */
+	TLSSEP_INFO_PEER_SERIAL       /* of a client, in upper-case hex */
 } tlssep_info_t;
 
 /*

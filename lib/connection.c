@@ -55,6 +55,27 @@ static bool attach_slot(struct connection *connection, struct context *context)
 	return true;
 }
 
+static bool put_supplied(struct message *request, struct slot *slot,
+                         const tlssep_options_t *options)
+{
+	const tlssep_bytes_t parts[SUPPLY_COUNT] = { options->ca, options->crl,
+		                                     options->certificate, options->key };
+	struct message shared = MESSAGE(slot->out_data, TLSSEP_MAX_SUPPLIED);
+
+	for (size_t i = 0; i < SUPPLY_COUNT; i++) {
+		/* An empty file must not pass for no wish to narrow. */
+		if (!parts[i].data != !parts[i].size)
+			return fail(&last_error, TLSSEP_STATUS_INVALID,
+			            "the program's ca, crl, certificate or key is empty, or has no "
+			            "data");
+		put_raw(&shared, parts[i].data, parts[i].size);
+		put_u32(request, (uint32_t)parts[i].size);
+	}
+	return !shared.bad || fail(&last_error, TLSSEP_STATUS_LIMIT,
+	                           "the program's ca, crl, certificate and key exceed %d bytes",
+	                           TLSSEP_MAX_SUPPLIED);
+}
+
 static bool request_open(struct connection *connection, int network, int notification,
                          const tlssep_options_t *options)
 {
@@ -68,7 +89,12 @@ static bool request_open(struct connection *connection, int network, int notific
 	put_string(&request, options->server_name);
 	put_string(&request, options->alpn);
 	put_string(&request, options->identity);
-	return lane_send(connection->lane, &request, (int[]){ network, notification }, 2);
+	put_string(&request, options->pins);
+	connection->explained = options->flags & TLSSEP_EXPLAIN;
+	if (connection->explained)
+		memset(connection->slot->facts, 0, FACT_COUNT * sizeof(uint32_t));
+	return put_supplied(&request, connection->slot, options) &&
+	       lane_send(connection->lane, &request, (int[]){ network, notification }, 2);
 }
 
 /* polled: the program may look at the notification socket before the handshake is over. */
@@ -177,6 +203,8 @@ tlssep_status_t connection_make(tlssep_context_t *context, int fd, const tlssep_
 		return status;
 
 	status = connection_establish(desc->opaque, -1, &(int64_t){ 0 });
+	if (options->flags & TLSSEP_EXPLAIN)
+		return TLSSEP_STATUS_OK;
 	if (status == TLSSEP_STATUS_OK && name)
 		status = tlssep_info(desc, TLSSEP_INFO_PEER_NAME, name, TLSSEP_MAX_NAME_SIZE, NULL);
 	return status == TLSSEP_STATUS_OK ? status : connection_discard(desc);
@@ -212,14 +240,16 @@ tlssep_status_t tlssep_info(tlssep_desc_t *desc, tlssep_info_t fact, void *buf, 
 	if ((unsigned)fact >= FACT_COUNT || (!buf && buf_size > 0))
 		return report(TLSSEP_STATUS_INVALID, "no such kind of fact, or no buffer for it");
 	tlssep_status_t status = connection_establish(connection, 0, &(int64_t){ 0 });
-	if (status != TLSSEP_STATUS_OK)
+	bool explains = fact == TLSSEP_INFO_PEER_CHAIN || fact == TLSSEP_INFO_EXPLANATION;
+	if (status != TLSSEP_STATUS_OK &&
+	    !(explains && connection->explained && handshake_over(connection)))
 		return status;
 
 	struct message facts = MESSAGE(connection->slot->facts, FACTS_MAX);
 	struct message value = get_bytes(&facts);
 	for (unsigned i = 0; i < (unsigned)fact; i++)
 		value = get_bytes(&facts);
-	bool is_text = fact != TLSSEP_INFO_PEER_CHAIN && fact != TLSSEP_INFO_CHANNEL_BINDING;
+	bool is_text = !explains && fact != TLSSEP_INFO_CHANNEL_BINDING;
 
 	if (length)
 		*length = value.size;

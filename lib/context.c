@@ -25,7 +25,7 @@ tlssep_status_t tlssep_init_with(tlssep_context_t *context, const tlssep_context
 		return report_errno("cannot make a context");
 	made->socket = -1;
 	made->lane_count = lanes;
-	if (!process_setup() || !launch(options ? options->profile : NULL, made))
+	if (!process_setup() || !launch(options ? *options : (tlssep_context_options_t){ 0 }, made))
 		return last_error.status;
 	context->opaque = TAKE(made);
 	return TLSSEP_STATUS_OK;

@@ -95,8 +95,8 @@ tlssep_status_t tlssep_dial(tlssep_context_t *context, const char *host, const c
 	if (!desc)
 		return report(TLSSEP_STATUS_INVALID, "the descriptor is NULL");
 	*desc = (tlssep_desc_t){ .notificationfd = -1 };
-	if (chosen.flags & ~(unsigned)TLSSEP_NONBLOCK)
-		return report(TLSSEP_STATUS_INVALID, "dialling takes no flag but TLSSEP_NONBLOCK");
+	if (chosen.flags & (TLSSEP_SERVER | TLSSEP_NO_SOCKET))
+		return report(TLSSEP_STATUS_INVALID, "dialling makes a client, and its socket");
 	if (!context_of(context) || !host_parse(host, &parsed, &last_error) ||
 	    !resolve(&parsed, port, &addresses))
 		return last_error.status;

@@ -4,19 +4,24 @@
  */
 #include "lib/internal.h"
 
+#include <poll.h>
 #include <sys/socket.h>
 
-/* Returns once the worker can do no more for the connection. */
+/* Returns once the worker can do no more. It cannot wait for a TLSA look-up, so we do. */
 static bool request_sync(struct connection *connection, bool *ret_unfinished)
 {
-	uint8_t buffer[REPLY_MAX];
-	struct message reply = MESSAGE(buffer, sizeof buffer);
+	for (;; poll(NULL, 0, 1)) {
+		uint8_t buffer[REPLY_MAX];
+		struct message reply = MESSAGE(buffer, sizeof buffer);
 
-	REQUEST(request, REQUEST_SYNC, connection->index);
-	if (!lane_call(connection->lane, &request, &reply))
-		return false;
-	*ret_unfinished = get_u32(&reply);
-	return true;
+		REQUEST(request, REQUEST_SYNC, connection->index);
+		if (!lane_call(connection->lane, &request, &reply))
+			return false;
+		uint32_t state = get_u32(&reply);
+		*ret_unfinished = state == SYNC_UNFINISHED;
+		if (state != SYNC_LOOKING_UP)
+			return true;
+	}
 }
 
 static bool hand_in(int ciphertext, const void *in, int in_size, int *consumed)

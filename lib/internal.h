@@ -47,7 +47,7 @@ struct connection {
 	_Atomic int read_timeout, write_timeout, close_timeout;
 	_Atomic bool established;
 	_Atomic bool hung_up; /* the worker's end of the notification socket is closed */
-	bool shut;
+	bool shut, explained;
 };
 
 /* status.c */
@@ -80,7 +80,7 @@ int poll_until(int fd, short events, int64_t deadline);
 /* launch.c */
 
 /* Starts or finds a decorator and greets it. */
-MUST_CHECK bool launch(const char *profile, struct context *context);
+MUST_CHECK bool launch(tlssep_context_options_t options, struct context *context);
 
 /* context.c */
 

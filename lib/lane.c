@@ -15,9 +15,9 @@ static uint32_t capacity_allowed(void)
 {
 	struct rlimit limit;
 
-	if (getrlimit(RLIMIT_FSIZE, &limit) < 0 || limit.rlim_cur < sizeof(struct board))
+	if (getrlimit(RLIMIT_FSIZE, &limit) < 0 || limit.rlim_cur < MAPPING_UNIT)
 		return 0;
-	return (uint32_t)MIN((limit.rlim_cur - sizeof(struct board)) / sizeof(struct slot),
+	return (uint32_t)MIN((limit.rlim_cur - MAPPING_UNIT) / sizeof(struct slot),
 	                     TLSSEP_MAX_CONNECTIONS);
 }
 

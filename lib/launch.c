@@ -34,15 +34,15 @@ static const char *own_program(char path[static PATH_MAX])
 }
 
 /* Gives the socket to the context if the decorator behind it is ready to serve. */
-static bool greet(int *socket, const char *profile, struct context *context)
+static bool greet(int *socket, const tlssep_context_options_t *who, struct context *context)
 {
 	uint8_t buffer[REQUEST_MAX];
 	char program[PATH_MAX];
 	struct message message = MESSAGE(buffer, sizeof buffer);
 
 	put_u32(&message, PROTOCOL_VERSION);
-	put_string(&message, own_program(program));
-	put_string(&message, profile);
+	put_string(&message, who->program ?: own_program(program));
+	put_string(&message, who->profile);
 	/* A decorator that could not start has already left its reason. */
 	if (!message_send(*socket, &message, NULL, 0) && errno != EPIPE && errno != ECONNRESET)
 		return fail_errno(&last_error, "cannot greet the decorator");
@@ -57,7 +57,7 @@ static bool greet(int *socket, const char *profile, struct context *context)
 	return true;
 }
 
-static bool spawn(const char *config, const char *profile, struct context *context)
+static bool spawn(const char *config, const tlssep_context_options_t *who, struct context *context)
 {
 	const char *program = variable("TLSSEP_DECORATOR") ?: DECORATOR_PATH;
 	const char *arguments[] = { "tlssep-decorator", config ? "--config" : NULL, config, NULL };
@@ -81,7 +81,7 @@ static bool spawn(const char *config, const char *profile, struct context *conte
 		            program);
 	}
 	close_fd(&theirs);
-	bool greeted = greet(&ours, profile, context);
+	bool greeted = greet(&ours, who, context);
 
 	/* It has forked and gone. The program may have reaped it, so its status means nothing. */
 	TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
@@ -113,36 +113,39 @@ static bool service_installed(void)
 	       !(directory.st_mode & (S_IWGRP | S_IWOTH)) && access(SERVICE_SOCKET, F_OK) == 0;
 }
 
-static bool use_service(const char *path, const char *profile, struct context *context)
+static bool use_service(const char *path, const tlssep_context_options_t *who,
+                        struct context *context)
 {
 	AUTO_CLOSE int socket = connect_service(path);
 
-	return socket >= 0 && greet(&socket, profile, context);
+	return socket >= 0 && greet(&socket, who, context);
 }
 
-bool launch(const char *profile, struct context *context)
+bool launch(tlssep_context_options_t options, struct context *context)
 {
 	const char *config = variable("TLSSEP_CONFIG");
 	const char *service = variable("TLSSEP_SOCKET");
 
-	profile = profile ?: variable("TLSSEP_PROFILE");
-	if (profile && strlen(profile) >= TLSSEP_MAX_NAME_SIZE)
+	options.profile = options.profile ?: variable("TLSSEP_PROFILE");
+	if (options.program && (options.program[0] != '/' || strlen(options.program) >= PATH_MAX))
+		return fail(&last_error, TLSSEP_STATUS_INVALID, "the program is no absolute path");
+	if (options.profile && strlen(options.profile) >= TLSSEP_MAX_NAME_SIZE)
 		return fail(&last_error, TLSSEP_STATUS_INVALID, "the profile's name is too long");
 	if (config && service)
 		return fail(&last_error, TLSSEP_STATUS_INVALID,
 		            "TLSSEP_CONFIG and TLSSEP_SOCKET are both set; choose one");
 	if (service)
-		return use_service(service, profile, context);
+		return use_service(service, &options, context);
 	if (config || variable("TLSSEP_DECORATOR") || !service_installed())
-		return spawn(config, profile, context);
+		return spawn(config, &options, context);
 
 	/* The service stands in wherever the setuid bit has no effect, or the binary is absent. */
-	if (prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) != 1 && spawn(NULL, profile, context) &&
+	if (prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) != 1 && spawn(NULL, &options, context) &&
 	    context->mode == TLSSEP_MODE_SETUID)
 		return true;
 	close_fd(&context->socket);
 
 	/* A socket that a stopped service left behind is as good as none. */
 	AUTO_CLOSE int socket = connect_service(SERVICE_SOCKET);
-	return socket >= 0 ? greet(&socket, profile, context) : spawn(NULL, profile, context);
+	return socket >= 0 ? greet(&socket, &options, context) : spawn(NULL, &options, context);
 }

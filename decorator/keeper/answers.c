@@ -1,21 +1,27 @@
 /* The keeper's side of questions.h. A worker may have been taken over by its peer or its caller. */
 #include "decorator/keeper/keeper.h"
 
+#include "channel/host.h"
 #include "decorator/suites.h"
 
 #include <openssl/err.h>
 #include <openssl/rand.h>
 #include <pthread.h>
 #include <string.h>
+#include <sys/socket.h>
 
 #ifndef TICKET_KEY_SECONDS
 #define TICKET_KEY_SECONDS 3600
 #endif
 
+#define ROOT_ANCHORS "/usr/share/dns/root.key"
+#define STAPLE_RETRY_SECONDS 60
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 struct exchange {
 	struct message untrusted, answer;
+	int fd; /* to send with the answer, or -1 */
 	struct error error;
 	bool malformed;
 };
@@ -49,6 +55,19 @@ static bool answer_state(struct exchange *exchange)
 	return true;
 }
 
+static bool put_sources(struct exchange *exchange, const struct strings *paths)
+{
+	put_u32(&exchange->answer, (uint32_t)(paths->count * sizeof(uint32_t)));
+	for (size_t i = 0; i < paths->count; i++) {
+		uint32_t source;
+
+		if (!source_number(paths->item[i], &source, &exchange->error))
+			return false;
+		put_u32(&exchange->answer, source);
+	}
+	return true;
+}
+
 /* A liar learns the policy that its own caller has for any host. */
 static bool answer_rule(struct exchange *exchange)
 {
@@ -60,19 +79,15 @@ static bool answer_rule(struct exchange *exchange)
 	const struct stanza *stanza = state_stanza(host, &exchange->error);
 	if (!stanza)
 		return false;
-	const struct strings *anchors = host ? &stanza->capath : &stanza->client_capath;
-
-	put_u32(answer, stanza->quorum.methods);
-	put_u32(answer, stanza->quorum.enough);
+	put_string(answer, stanza->place.file);
+	put_u32(answer, stanza->place.line);
+	put_raw(answer, &stanza->quorum, sizeof stanza->quorum);
 	put_u32(answer, stanza->require_client_cert);
-	put_u32(answer, (uint32_t)(anchors->count * sizeof(uint32_t)));
-	for (size_t i = 0; i < anchors->count; i++) {
-		uint32_t source;
-
-		if (!anchors_source(anchors->item[i], &source, &exchange->error))
-			return false;
-		put_u32(answer, source);
-	}
+	put_u32(answer, stanza->debug);
+	if (!put_sources(exchange, host ? &stanza->capath : &stanza->client_capath) ||
+	    !put_sources(exchange, host ? &stanza->crlpath : &stanza->client_crlpath))
+		return false;
+	put_strings(answer, stanza->pins.item, stanza->pins.count);
 	put_narrowing(answer, stanza);
 	return true;
 }
@@ -83,7 +98,16 @@ static bool answer_anchors(struct exchange *exchange)
 	uint32_t source = get_u32(&exchange->untrusted), hash = get_u32(&exchange->untrusted);
 
 	return well_formed(exchange, true) &&
-	       anchors_put(&exchange->answer, source, hash, &exchange->error);
+	       source_anchors(&exchange->answer, source, hash, &exchange->error);
+}
+
+/* The same, for CRLs. */
+static bool answer_crls(struct exchange *exchange)
+{
+	uint32_t source = get_u32(&exchange->untrusted), offset = get_u32(&exchange->untrusted);
+
+	return well_formed(exchange, true) &&
+	       source_crls(&exchange->answer, source, offset, &exchange->error);
 }
 
 /* A liar gains the numbers of keys that its caller's stanzas name and grant. */
@@ -111,8 +135,10 @@ static bool answer_identities(struct exchange *exchange)
 	for (size_t i = 0; i < choice.count; i++) {
 		const struct key *key =
 			keys_load(&stanza->keyring[role], choice.item[i], role, strict, error);
+		const char *ocsppath = choice.item[i]->ocsppath;
+		uint32_t staple = NO_SOURCE;
 
-		if (!key)
+		if (!key || (ocsppath && !source_number(ocsppath, &staple, error)))
 			return false;
 		types[i] = EVP_PKEY_get_base_id(X509_get0_pubkey(sk_X509_value(key->chain, 0)));
 		for (size_t j = 0; j < i; j++)
@@ -121,6 +147,7 @@ static bool answer_identities(struct exchange *exchange)
 				            "%s and %s both apply, and have the same type of key",
 				            choice.item[j]->certpath, choice.item[i]->certpath);
 		put_u32(&exchange->answer, key->number);
+		put_u32(&exchange->answer, staple);
 	}
 	return true;
 }
@@ -136,6 +163,29 @@ static bool answer_chain(struct exchange *exchange)
 	for (int i = 0; key && i < sk_X509_num(key->chain); i++)
 		put_certificate(&exchange->answer, sk_X509_value(key->chain, i));
 	return key;
+}
+
+/* A liar gains an OCSP response that any peer is shown. */
+static bool answer_staple(struct exchange *exchange)
+{
+	uint32_t number = get_u32(&exchange->untrusted), source = get_u32(&exchange->untrusted);
+	struct error *error = &exchange->error;
+	AUTO_FILE file = { 0 };
+	int64_t expires;
+
+	if (!well_formed(exchange, true))
+		return false;
+	const struct key *key = keys_find(number, error);
+	const char *path = key ? source_path(source, error) : NULL;
+	if (!path)
+		return false;
+	bool usable = identity_staple(path, key, &file, &expires, error);
+	if (!usable)
+		log_line(LOG_ERR, "not stapling: %s", error->text);
+	put_u64(&exchange->answer,
+	        (uint64_t)(usable ? expires : time(NULL) + STAPLE_RETRY_SECONDS));
+	put_bytes(&exchange->answer, file.data, usable ? file.size : 0);
+	return true;
 }
 
 /* A liar can complete handshakes as this context, in the key's own role, while it runs. */
@@ -157,11 +207,76 @@ static bool answer_sign(struct exchange *exchange)
 	if (!EVP_PKEY_up_ref(key->private))
 		return fail_memory(&exchange->error);
 
-	AUTO(EVP_PKEY) private = key->private;
+	struct key lent = { .private = key->private, .in_hardware = key->in_hardware };
 	pthread_mutex_unlock(&lock);
-	bool done = sign(private, digest, pss, message, &exchange->answer, &exchange->error);
+	bool done = sign(&lent, digest, pss, message, &exchange->answer, &exchange->error);
+	identity_free(&lent);
 	pthread_mutex_lock(&lock);
 	return done;
+}
+
+static bool check_listed(const char *host, enum method method, struct error *error)
+{
+	const struct stanza *stanza = state_stanza(host, error);
+
+	return stanza && (stanza->quorum.methods & METHOD(method) ||
+	                  fail(error, TLSSEP_STATUS_DENIED, "the policy for %s does not list %s",
+	                       host, method_name(method)));
+}
+
+/* A liar can be the first to name a key for a host, in its own user's store, and change none. */
+static bool answer_pin(struct exchange *exchange)
+{
+	const char *host = get_string(&exchange->untrusted);
+	struct stored entry = { .port = get_u32(&exchange->untrusted) };
+	const char *pin = get_string(&exchange->untrusted);
+	struct host plain;
+	bool added;
+
+	if (!well_formed(exchange, host_parse(host, &plain, &exchange->error) &&
+	                                   entry.port <= UINT16_MAX && (!pin || is_pin(pin))) ||
+	    !check_listed(plain.name, METHOD_FIRST_USE, &exchange->error))
+		return false;
+	memcpy(entry.host, plain.name, sizeof entry.host);
+	pthread_mutex_unlock(&lock);
+	bool settled = store_settle(pin, &entry, &added, &exchange->error);
+	pthread_mutex_lock(&lock);
+
+	if (added)
+		log_line(LOG_NOTICE, "first use of %s port %u: stored %s", entry.host, entry.port,
+		         pin);
+	put_string(&exchange->answer, entry.pin.text);
+	return settled;
+}
+
+/* A liar gains DNS look-ups, where its policy lists dane. The settings go ahead of anything of its
+ * own. */
+static bool answer_resolver(struct exchange *exchange)
+{
+	const char *host = get_string(&exchange->untrusted);
+	const struct globals *globals = &state_config()->globals;
+	const char *anchors = globals->dane_anchors ?: ROOT_ANCHORS;
+	struct message settings = MESSAGE(&(uint8_t[REQUEST_MAX]){ 0 }, REQUEST_MAX);
+	struct error *error = &exchange->error;
+	AUTO_FILE file = { 0 };
+	int pair[2];
+
+	if (!well_formed(exchange, host) || !check_listed(host, METHOD_DANE, error) ||
+	    !file_read(anchors, FILE_POLICY, &file, error))
+		return false;
+	/* With no anchor, every zone would look unsigned. */
+	if (!strstr(file.data, "DNSKEY") && !strstr(file.data, "DS"))
+		return fail(error, TLSSEP_STATUS_CONFIG, "%s holds no DNSKEY or DS record",
+		            anchors);
+	put_string(&settings, anchors);
+	put_strings(&settings, globals->dane_resolvers.item, globals->dane_resolvers.count);
+
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
+		return fail_errno(error, "cannot start a resolver");
+	AUTO_CLOSE int theirs = pair[1];
+	exchange->fd = pair[0];
+	return (message_send(pair[0], &settings, NULL, 0) && descriptor_send(KEEPER_FD, theirs)) ||
+	       fail_errno(error, "cannot start a resolver");
 }
 
 /* A liar can write escaped lines to the log under its caller's uid, at a limited rate. */
@@ -176,9 +291,16 @@ static bool answer_log(struct exchange *exchange)
 }
 
 static bool (*const handlers[ASK_COUNT])(struct exchange *) = {
-	[ASK_STATE] = answer_state,     [ASK_RULE] = answer_rule,
-	[ASK_ANCHORS] = answer_anchors, [ASK_IDENTITIES] = answer_identities,
-	[ASK_CHAIN] = answer_chain,     [ASK_SIGN] = answer_sign,
+	[ASK_STATE] = answer_state,
+	[ASK_RULE] = answer_rule,
+	[ASK_ANCHORS] = answer_anchors,
+	[ASK_CRLS] = answer_crls,
+	[ASK_IDENTITIES] = answer_identities,
+	[ASK_CHAIN] = answer_chain,
+	[ASK_STAPLE] = answer_staple,
+	[ASK_SIGN] = answer_sign,
+	[ASK_PIN] = answer_pin,
+	[ASK_RESOLVER] = answer_resolver,
 	[ASK_LOG] = answer_log,
 };
 
@@ -187,6 +309,7 @@ static bool answer_one(int socket, uint8_t *question_buffer, uint8_t *answer_buf
 	struct exchange exchange = {
 		.untrusted = MESSAGE(question_buffer, QUESTION_MAX),
 		.answer = MESSAGE(answer_buffer, QUESTION_MAX),
+		.fd = -1,
 	};
 
 	if (!message_receive(socket, &exchange.untrusted, NULL, 0))
@@ -213,7 +336,8 @@ static bool answer_one(int socket, uint8_t *question_buffer, uint8_t *answer_buf
 		exchange.answer = MESSAGE(answer_buffer, QUESTION_MAX);
 		put_error(&exchange.answer, &exchange.error);
 	}
-	return message_send(socket, &exchange.answer, NULL, 0);
+	AUTO_CLOSE int fd = exchange.fd;
+	return message_send(socket, &exchange.answer, &fd, answered && fd >= 0);
 }
 
 void answer_worker(int socket)

@@ -225,10 +225,3 @@ bool file_read(const char *path, enum file_kind kind, struct file *ret, struct e
 	}
 	return ret->data || fail_to_read(path, path, kind, error);
 }
-
-void file_wipe(struct file *file)
-{
-	if (file->data)
-		explicit_bzero(file->data, file->size);
-	free(TAKE(file->data));
-}

@@ -14,14 +14,17 @@ static bool parse_id(const char *text, id_t *ret)
 	return digits > 0 && !text[digits] && number < (id_t)-1;
 }
 
-/* A name that cannot be resolved, for whatever reason, grants nothing. */
-static bool is_caller(const char *user)
+bool is_caller(const char *user)
 {
 	id_t id;
+	bool numeric = parse_id(user, &id);
 
-	if (parse_id(user, &id))
+	errno = 0;
+	if (numeric)
 		return id == served.caller.uid;
 	const struct passwd *entry = getpwnam(user);
+	if (entry || errno == ENOENT || errno == ESRCH)
+		errno = 0;
 	return entry && entry->pw_uid == served.caller.uid;
 }
 
@@ -42,6 +45,7 @@ static bool is_callers_group(const char *group)
 	return false;
 }
 
+/* A name that cannot be resolved, for whatever reason, grants nothing. */
 bool granted(const struct keyring *keyring)
 {
 	const struct caller *caller = &served.caller;

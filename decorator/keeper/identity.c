@@ -1,72 +1,7 @@
-/* From an identity's two files to a key with its chain in order. */
+/* Reading an identity's files: its key, its chain and its staple. */
 #include "decorator/keeper/keeper.h"
 
-#include <openssl/x509v3.h>
-
-static bool is_supported(const EVP_PKEY *key)
-{
-	static const char *const types[] = { "RSA", "RSA-PSS", "EC", "ED25519", "ED448" };
-
-	for (size_t i = 0; i < COUNT(types); i++)
-		if (EVP_PKEY_is_a(key, types[i]))
-			return true;
-	return false;
-}
-
-/* Of the certificates for this key, the one that lasts longest: a file may hold its renewal. */
-static int find_leaf(const certificates *pile, const EVP_PKEY *key)
-{
-	int64_t latest = INT64_MIN;
-	int leaf = -1;
-
-	for (int i = 0; i < sk_X509_num(pile); i++) {
-		const X509 *certificate = sk_X509_value(pile, i);
-		const EVP_PKEY *public = X509_get0_pubkey(certificate);
-		int64_t end = certificate_time(X509_get0_notAfter(certificate));
-
-		if (public && EVP_PKEY_eq(public, key) == 1 && end > latest) {
-			latest = end;
-			leaf = i;
-		}
-	}
-	return leaf;
-}
-
-/* The issuer of the last certificate, or else simply the next. */
-static int find_next(const certificates *pile, X509 *last)
-{
-	for (int i = 0; i < sk_X509_num(pile); i++)
-		if (X509_check_issued(sk_X509_value(pile, i), last) == X509_V_OK)
-			return i;
-	return 0;
-}
-
-/* Vendors' bundles come in any order and repeat themselves. Empties the pile. */
-static certificates *put_in_order(certificates *pile, int leaf)
-{
-	AUTO(certificates) chain = sk_X509_new_null();
-
-	for (int next = leaf; chain && sk_X509_num(pile) > 0;) {
-		AUTO(X509) certificate = sk_X509_delete(pile, next);
-
-		if (!X509_add_cert(chain, certificate, X509_ADD_FLAG_UP_REF | X509_ADD_FLAG_NO_DUP))
-			return NULL;
-		next = find_next(pile, certificate);
-	}
-	return TAKE(chain);
-}
-
-static bool check_size(const char *path, const certificates *pile, struct error *error)
-{
-	size_t bytes = 0;
-
-	for (int i = 0; i < sk_X509_num(pile); i++)
-		bytes += (size_t)i2d_X509_AUX(sk_X509_value(pile, i), NULL);
-	return (sk_X509_num(pile) <= CHAIN_MAX && bytes <= CHAIN_MAX_BYTES) ||
-	       fail(error, TLSSEP_STATUS_IDENTITY,
-	            "%s holds more than a chain's limit of %d certificates or 64 KiB", path,
-	            CHAIN_MAX);
-}
+#include <openssl/ocsp.h>
 
 static EVP_PKEY *read_key(const char *path, struct error *error)
 {
@@ -81,30 +16,23 @@ bool identity_read(const struct identity *identity, struct key *ret, struct erro
 
 	if (!file_read(identity->certpath, FILE_PUBLIC, &file, error))
 		return false;
-	AUTO(certificates) pile = decode_certificates(&file, error);
-	if (!pile || !check_size(identity->certpath, pile, error))
-		return false;
-	AUTO(EVP_PKEY) key = read_key(identity->privkeypath, error);
-	if (!key)
-		return false;
-	if (!is_supported(key))
-		return fail(error, TLSSEP_STATUS_IDENTITY,
-		            "the key %s is not RSA, ECDSA, Ed25519 or Ed448",
-		            identity->privkeypath);
-	if (EVP_PKEY_get_security_bits(key) < 112)
-		return fail(error, TLSSEP_STATUS_IDENTITY, "the key %s is too weak, with %d bits",
-		            identity->privkeypath, EVP_PKEY_get_bits(key));
+	/* A URI may hold a PIN, so no message quotes one. */
+	ret->in_hardware = identity->privkeypath[0] != '/';
+	ret->private = ret->in_hardware ? hardware_open(identity, error)
+	                                : read_key(identity->privkeypath, error);
+	if (ret->private)
+		ret->chain = decode_chain(&file, ret->private,
+		                          ret->in_hardware ? "in hardware" : identity->privkeypath,
+		                          error);
+	return ret->chain;
+}
 
-	int leaf = find_leaf(pile, key);
-	if (leaf < 0)
-		return fail(error, TLSSEP_STATUS_IDENTITY,
-		            "the key %s does not match the certificate %s", identity->privkeypath,
-		            identity->certpath);
-	ret->chain = put_in_order(pile, leaf);
-	if (!ret->chain)
-		return fail_memory(error);
-	ret->private = TAKE(key);
-	return true;
+void identity_free(struct key *key)
+{
+	hardware_enter(key);
+	EVP_PKEY_free(TAKE(key->private));
+	hardware_leave(key);
+	certificates_free(TAKE(key->chain));
 }
 
 bool identity_current(const struct identity *identity, const struct key *key, struct error *error)
@@ -121,4 +49,32 @@ bool identity_current(const struct identity *identity, const struct key *key, st
 		            "our certificate %s is not valid until %s", identity->certpath,
 		            date_of(start).text);
 	return true;
+}
+
+/* The client judges the response. We only hold back one that it is sure to refuse. */
+bool identity_staple(const char *path, const struct key *key, struct file *ret,
+                     int64_t *ret_expires, struct error *error)
+{
+	const X509 *leaf = sk_X509_value(key->chain, 0);
+
+	if (!file_read(path, FILE_PUBLIC, ret, error))
+		return false;
+	AUTO(OCSP_BASICRESP) response = decode_staple((const uint8_t *)ret->data, (long)ret->size);
+	if (!response || ret->size > UINT16_MAX / 2)
+		return fail(error, TLSSEP_STATUS_IDENTITY,
+		            "%s is not a successful OCSP response in DER", path);
+
+	for (int i = 0; i < OCSP_resp_count(response); i++) {
+		OCSP_SINGLERESP *single = OCSP_resp_get0(response, i);
+		ASN1_INTEGER *serial = NULL;
+
+		OCSP_id_get0_info(NULL, NULL, NULL, &serial,
+		                  (OCSP_CERTID *)OCSP_SINGLERESP_get0_id(single));
+		if (ASN1_INTEGER_cmp(serial, X509_get0_serialNumber(leaf)) == 0)
+			return staple_current(single, ret_expires) ||
+			       fail(error, TLSSEP_STATUS_IDENTITY,
+			            "the OCSP response %s is not current", path);
+	}
+	return fail(error, TLSSEP_STATUS_IDENTITY,
+	            "the OCSP response %s is for another certificate", path);
 }

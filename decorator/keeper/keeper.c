@@ -1,8 +1,6 @@
 /* The keeper's start-up, and a thread for each worker that the spawner introduces. */
 #include "decorator/keeper/keeper.h"
 
-#include "paths.h"
-
 #include <openssl/crypto.h>
 #include <poll.h>
 #include <pthread.h>
@@ -102,19 +100,13 @@ void keeper_run(const struct caller *caller)
 	read_greeting_or_die();
 	if (!state_load(&error))
 		die(error.status, "%s", error.text);
-	confine_files_or_die(caller->mode == TLSSEP_MODE_SAME_USER ? NULL : STATE_DIRECTORY, NULL,
-	                     0);
+	const struct strings *devices = &state_config()->globals.devices;
+	confine_files_or_die(store_prepare(state_config()), devices->item, devices->count);
 	answer_greeting_or_die();
 
-	for (;;) {
-		struct message adopt = MESSAGE(&(uint32_t){ 0 }, sizeof(uint32_t));
-		AUTO_FDS fds = { .count = 0 };
-
-		if (!message_receive(KEEPER_FD, &adopt, &fds, 0))
-			break;
-		if (fds.count == 1)
-			adopt_worker(&fds.fd[0]);
-	}
+	for (int socket; descriptor_receive(KEEPER_FD, &socket); close_fd(&socket))
+		if (socket >= 0)
+			adopt_worker(&socket);
 	count_threads(-1);
 	for (;;)
 		poll(NULL, 0, -1);

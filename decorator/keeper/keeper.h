@@ -1,14 +1,15 @@
 /*
  * The keeper owns the configuration, the files and the private keys of one caller. It has a thread
- * for each worker and one lock over all its state, which only signing runs without.
+ * for each worker and one lock over all its state, which only signing and the pin store
+ * run without.
  */
 #ifndef KEEPER_KEEPER_H
 #define KEEPER_KEEPER_H
 
 #include "decorator/decorator.h"
+#include "decorator/pem.h"
 #include "decorator/policy/select.h"
 #include "decorator/questions.h"
-#include "decorator/x509.h"
 
 #include <syslog.h>
 
@@ -32,6 +33,10 @@ void answer_worker(int socket);
 
 /* state.c */
 
+/* The whole policy. To try one out, give a file in place of the main one, or of a drop-in. */
+struct config *state_read(const struct file *main_file, const struct file *drop_in,
+                          struct error *error);
+
 MUST_CHECK bool state_load(struct error *error);
 
 /* Reloads if any file that we have read has changed. Looks at most twice a second. */
@@ -54,15 +59,6 @@ enum file_kind {
 	FILE_SYSTEM, /* the distribution's CAs, which it looks after */
 };
 
-struct file {
-	const char *path;
-	char *data; /* with a NUL after it */
-	size_t size;
-};
-
-#define AUTO_FILE __attribute__((cleanup(file_wipe))) struct file
-void file_wipe(struct file *file);
-
 /*
  * Opens a file or directory that no one else could have changed, and watches it from then on.
  * On failure, errno is ENOENT only if it is truly absent.
@@ -74,19 +70,43 @@ MUST_CHECK bool file_read(const char *path, enum file_kind kind, struct file *re
 /* Whether a watched file has changed. If so, all are forgotten until they are opened again. */
 bool files_changed(void);
 
-/* pem.c */
+/* sources.c */
 
-/* At least one certificate, or NULL. */
-certificates *decode_certificates(const struct file *file, struct error *error);
-EVP_PKEY *decode_key(const struct file *file, struct error *error);
+/* The number by which workers know a file or directory that the policy names, and back. */
+MUST_CHECK bool source_number(const char *path, uint32_t *ret, struct error *error);
+const char *source_path(uint32_t number, struct error *error);
 
-/* anchors.c */
-
-/* The number by which workers know one entry of capath. */
-MUST_CHECK bool anchors_source(const char *path, uint32_t *ret, struct error *error);
-MUST_CHECK bool anchors_put(struct message *answer, uint32_t number, uint32_t hash,
+MUST_CHECK bool source_anchors(struct message *answer, uint32_t number, uint32_t hash,
+                               struct error *error);
+MUST_CHECK bool source_crls(struct message *answer, uint32_t number, uint32_t offset,
                             struct error *error);
-void anchors_forget(void);
+void sources_forget(void);
+
+/* store.c: first-use keys, in the format that docs/trust.md fixes */
+
+struct stored {
+	char host[TLSSEP_MAX_NAME_SIZE];
+	unsigned port;
+	struct pin pin; /* empty if the host is unknown */
+	int64_t since;
+};
+
+struct entry_name {
+	char text[65];
+};
+struct entry_name store_entry_name(const char *host, unsigned port);
+
+/* Fixes the state directory for good, and returns it. */
+const char *store_prepare(const struct config *config);
+
+/* Opens our caller's directory of entries, and makes it if asked to. ENOENT: it has none. */
+int store_open(bool make, struct error *error);
+MUST_CHECK bool store_read(int directory, const char *name, struct stored *ret,
+                           struct error *error);
+
+/* Finds the entry for ret->host and ret->port. If there is none and pin is not NULL, adds it. */
+MUST_CHECK bool store_settle(const char *pin, struct stored *ret, bool *ret_added,
+                             struct error *error);
 
 /* keys.c */
 
@@ -95,6 +115,7 @@ struct key {
 	uint32_t number;
 	enum role role;
 	EVP_PKEY *private;
+	bool in_hardware;
 	certificates *chain; /* the leaf first */
 };
 
@@ -111,14 +132,29 @@ void keys_expire(void);
 
 /* identity.c */
 
-/* Reads a certificate and a key and checks that they belong together. */
+/* Reads a certificate and a key that belong together. Needs identity_free(), on failure too. */
 MUST_CHECK bool identity_read(const struct identity *identity, struct key *ret,
                               struct error *error);
 MUST_CHECK bool identity_current(const struct identity *identity, const struct key *key,
                                  struct error *error);
+void identity_free(struct key *key);
+MUST_CHECK bool identity_staple(const char *path, const struct key *key, struct file *ret,
+                                int64_t *ret_expires, struct error *error);
+
+/* hardware.c */
+
+/* Names the providers' configuration, which is read when the first key needs it. */
+void hardware_prepare(const struct config *config);
+EVP_PKEY *hardware_open(const struct identity *identity, struct error *error);
+
+/* Bracket each use of a key, which may be in software. Entering gives the key's library. */
+OSSL_LIB_CTX *hardware_enter(const struct key *key);
+void hardware_leave(const struct key *key);
 
 /* grant.c */
 
+/* Takes a name or a number. Afterwards errno is 0, unless the name could not be looked up. */
+MUST_CHECK bool is_caller(const char *user);
 MUST_CHECK bool granted(const struct keyring *keyring);
 
 /* sign.c */
@@ -126,7 +162,7 @@ MUST_CHECK bool granted(const struct keyring *keyring);
 /* Whether a message is one that a TLS handshake has this role sign, and could be nothing else. */
 MUST_CHECK bool is_handshake_message(enum role role, const uint8_t *untrusted, size_t size);
 
-MUST_CHECK bool sign(EVP_PKEY *key, const char *digest, bool pss, struct message message,
+MUST_CHECK bool sign(const struct key *key, const char *digest, bool pss, struct message message,
                      struct message *answer, struct error *error);
 
 /* log.c */

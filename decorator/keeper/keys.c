@@ -32,10 +32,9 @@ static void *pairs;
 static int compare_pairs(const void *first, const void *second)
 {
 	const struct pair *a = first, *b = second;
+	int order = (int)a->role - (int)b->role ?: strcmp(a->certpath, b->certpath);
 
-	return (int)a->role - (int)b->role     ?:
-	       strcmp(a->certpath, b->certpath) ?:
-	                                          strcmp(a->privkeypath, b->privkeypath);
+	return order ?: strcmp(a->privkeypath, b->privkeypath);
 }
 
 static struct pair *find_pair(const struct identity *identity, enum role role)
@@ -65,8 +64,7 @@ static void held_free(struct held *held)
 {
 	if (!held)
 		return;
-	EVP_PKEY_free(held->key.private);
-	certificates_free(held->key.chain);
+	identity_free(&held->key);
 	free(held);
 }
 

@@ -37,7 +37,7 @@ void log_line(int priority, const char *format, ...)
 		budget->dropped++;
 		return;
 	}
-	if (!unix_address(state_config()->log_socket, &address, &what))
+	if (!unix_address(state_config()->globals.log_socket, &address, &what))
 		return;
 	va_start(arguments, format);
 	(void)vsnprintf(raw, sizeof raw, format, arguments);

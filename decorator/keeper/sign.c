@@ -97,24 +97,32 @@ static bool digest_suits(const EVP_PKEY *key, const char *digest)
 	                  strcmp(digest, "SHA384") == 0 || strcmp(digest, "SHA512") == 0);
 }
 
-bool sign(EVP_PKEY *key, const char *digest, bool pss, struct message message,
-          struct message *answer, struct error *error)
+static bool sign_in(OSSL_LIB_CTX *library, EVP_PKEY *key, const char *digest, bool pss,
+                    struct message message, struct message *answer)
 {
 	AUTO(EVP_MD_CTX) signer = EVP_MD_CTX_new();
 	EVP_PKEY_CTX *settings = NULL;
 	uint8_t signature[OPENSSL_RSA_MAX_MODULUS_BITS / 8];
 	size_t size = sizeof signature;
 
-	if (!digest_suits(key, digest))
-		return fail(error, TLSSEP_STATUS_DENIED,
-		            "the keeper does not sign with that digest");
 	if (!signer ||
-	    EVP_DigestSignInit_ex(signer, &settings, digest, NULL, NULL, key, NULL) != 1 ||
+	    EVP_DigestSignInit_ex(signer, &settings, digest, library, NULL, key, NULL) != 1 ||
 	    (pss && (EVP_PKEY_CTX_set_rsa_padding(settings, RSA_PKCS1_PSS_PADDING) != 1 ||
 	             EVP_PKEY_CTX_set_rsa_pss_saltlen(settings, RSA_PSS_SALTLEN_DIGEST) != 1)) ||
 	    EVP_DigestSign(signer, signature, &size, message.data, message.size) != 1)
-		return fail(error, TLSSEP_STATUS_IDENTITY, "our key cannot sign: %s",
-		            openssl_cause());
+		return false;
 	put_bytes(answer, signature, size);
 	return true;
+}
+
+bool sign(const struct key *key, const char *digest, bool pss, struct message message,
+          struct message *answer, struct error *error)
+{
+	if (!digest_suits(key->private, digest))
+		return fail(error, TLSSEP_STATUS_DENIED,
+		            "the keeper does not sign with that digest");
+	bool done = sign_in(hardware_enter(key), key->private, digest, pss, message, answer);
+	hardware_leave(key);
+	return done ||
+	       fail(error, TLSSEP_STATUS_IDENTITY, "our key cannot sign: %s", openssl_cause());
 }

@@ -35,7 +35,7 @@ static int is_drop_in(const struct dirent *entry)
 	return entry->d_name[0] != '.' && suffix && strcmp(suffix, ".cfg") == 0;
 }
 
-static bool add_drop_ins(struct config *config, struct error *error)
+static bool add_drop_ins(struct config *config, const char *left_out, struct error *error)
 {
 	AUTO_CLOSE int directory = file_open(DROP_INS, FILE_POLICY, error);
 	AUTO_FREE struct dirent **entries = NULL;
@@ -50,7 +50,8 @@ static bool add_drop_ins(struct config *config, struct error *error)
 		char path[sizeof DROP_INS + sizeof entries[i]->d_name];
 
 		(void)snprintf(path, sizeof path, "%s/%s", DROP_INS, entries[i]->d_name);
-		added = added && add_file(config, path, true, false, error);
+		if (added && strcmp(entries[i]->d_name, left_out) != 0)
+			added = add_file(config, path, true, false, error);
 		free(entries[i]);
 	}
 	return added;
@@ -80,8 +81,10 @@ static bool is_program(const struct stanza *stanza, bool *ret, struct error *err
 static bool applies(const struct stanza *stanza, bool *ret, struct error *error)
 {
 	*ret = !stanza->profile || (served.profile && strcmp(stanza->profile, served.profile) == 0);
-	if (*ret && stanza->path && served.caller.bound_profile)
+	if (*ret && (stanza->path || stanza->user) && served.caller.bound_profile)
 		*ret = false;
+	if (*ret && stanza->user && !(*ret = is_caller(stanza->user)) && errno)
+		return fail_at(error, stanza->place, "cannot look up the user: %m");
 	return !*ret || !stanza->path || is_program(stanza, ret, error);
 }
 
@@ -105,20 +108,37 @@ static bool keep_callers_stanzas(struct config *config, bool *ret_profile_found,
 	return true;
 }
 
-static bool load(struct error *error)
+struct config *state_read(const struct file *main_file, const struct file *drop_in,
+                          struct error *error)
 {
 	const char *own = served.caller.config;
 	AUTO(config_s) config = config_new();
+	bool read = config || fail_memory(error);
+
+	if (main_file)
+		read = read && config_add(config, main_file->path, main_file->data, main_file->size,
+		                          false, error);
+	else
+		read = read && add_file(config, own ?: MAIN_FILE, false, !own, error);
+	if (!own)
+		read = read && add_drop_ins(config, drop_in ? basename(drop_in->path) : "", error);
+	if (drop_in)
+		read = read &&
+		       config_add(config, drop_in->path, drop_in->data, drop_in->size, true, error);
+	return read && config_finish(config, error) && suites_check(config, error) ? TAKE(config)
+	                                                                           : NULL;
+}
+
+static bool load(struct error *error)
+{
+	AUTO(config_s) config = state_read(NULL, NULL, error);
 	bool found;
 
-	if (!config)
-		return fail_memory(error);
-	if (!add_file(config, own ?: MAIN_FILE, false, !own, error) ||
-	    (!own && !add_drop_ins(config, error)) || !config_finish(config, error) ||
-	    !suites_check(config, error) || !keep_callers_stanzas(config, &found, error))
+	if (!config || !keep_callers_stanzas(config, &found, error))
 		return false;
 	config_free(current);
 	current = TAKE(config);
+	hardware_prepare(current);
 	profile_found = found;
 	return true;
 }
@@ -130,7 +150,7 @@ static bool check_caller(struct error *error)
 		return fail(error, TLSSEP_STATUS_CONFIG,
 		            "the configuration has no profile \"%s\" for this program",
 		            served.profile);
-	if (current->require_isolation && served.caller.mode == TLSSEP_MODE_SAME_USER)
+	if (current->globals.require_isolation && served.caller.mode == TLSSEP_MODE_SAME_USER)
 		return fail(error, TLSSEP_STATUS_ISOLATION,
 		            "the policy sets require_isolation, but " NOT_ISOLATED);
 	return true;
@@ -155,7 +175,7 @@ void state_refresh(void)
 		return;
 
 	generation++;
-	anchors_forget();
+	sources_forget();
 	bool loaded = load(&error);
 	retry = !loaded && error.status == TLSSEP_STATUS_LIMIT;
 	if (loaded) {

@@ -7,6 +7,7 @@
 
 #define CONFIG_MAX_ENTRIES 100000 /* stanzas, or items in one list */
 #define SYSTEM_TRUST "system"
+#define BOM "\xef\xbb\xbf"
 
 enum role { ROLE_CLIENT, ROLE_SERVER, ROLE_COUNT };
 
@@ -25,6 +26,7 @@ struct identity {
 	const char *name; /* may be NULL */
 	struct strings hosts;
 	const char *certpath, *privkeypath;
+	const char *ocsppath, *pinpath; /* may be NULL */
 };
 
 /* One level's identities for one role, and who may use them. */
@@ -38,21 +40,28 @@ struct keyring {
 /* A stanza with all that it inherits filled in, or the top level. */
 struct stanza {
 	struct place place;
-	const char *path, *profile, *host;
+	const char *path, *profile, *host, *user;
 	struct quorum quorum;
-	struct strings capath, client_capath;
-	bool require_client_cert;
+	struct strings pins, capath, client_capath, crlpath, client_crlpath;
+	bool require_client_cert, debug;
 	unsigned min_version; /* as on the wire */
 	struct strings ciphers, key_exchange;
 	struct keyring keyring[ROLE_COUNT];
+};
+
+/* What only the top level says. */
+struct globals {
+	bool require_isolation;
+	const char *log_socket;
+	const char *state_directory, *dane_anchors, *provider_config; /* may be NULL */
+	struct strings dane_resolvers, devices;
 };
 
 struct config {
 	struct stanza top;
 	struct stanza *stanzas;
 	size_t stanza_count;
-	bool require_isolation;
-	const char *log_socket;
+	struct globals globals;
 	struct allocation *allocations;
 };
 

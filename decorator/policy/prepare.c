@@ -7,7 +7,6 @@
 
 #include <string.h>
 
-#define BOM "\xef\xbb\xbf"
 #define WORD "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 
 /* Each of these steps over one token, or leaves *at on a fault and says what it is. */

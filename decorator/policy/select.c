@@ -25,8 +25,9 @@ static int host_rank(const struct stanza *stanza)
 static bool outranks(const struct stanza *a, const struct stanza *b)
 {
 	int program = program_rank(a) - program_rank(b), host = host_rank(a) - host_rank(b);
+	int user = (a->user != NULL) - (b->user != NULL);
 
-	return program >= 0 && host >= 0 && program + host > 0;
+	return program >= 0 && host >= 0 && user >= 0 && program + host + user > 0;
 }
 
 const struct stanza *select_stanza(const struct config *config, const char *host,

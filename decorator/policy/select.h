@@ -7,8 +7,8 @@
 #define IDENTITIES_MAX 4 /* offered together, one for each type of key */
 
 /*
- * The config must hold only stanzas whose path and profile match the caller. host is the plain
- * name that a client expects, or NULL for a server.
+ * The config must hold only stanzas whose path, profile and user match the caller. host is the
+ * plain name that a client expects, or NULL for a server.
  */
 const struct stanza *select_stanza(const struct config *config, const char *host,
                                    struct error *error);

@@ -17,6 +17,7 @@ struct cached {
 	struct message key;
 	void *value;
 	void (*release)(void *);
+	int64_t deadline;
 	uint8_t key_bytes[];
 };
 
@@ -40,11 +41,31 @@ static void entry_free(void *node)
 	free(entry);
 }
 
-void *cache_get(const struct message *key)
+static struct cached *cache_find(const struct message *key)
 {
 	struct cached **found = tfind(key, &cache, compare_entries);
 
-	return found ? (*found)->value : NULL;
+	return found ? *found : NULL;
+}
+
+void *cache_get(const struct message *key)
+{
+	struct cached *entry = cache_find(key);
+
+	if (entry && entry->deadline != NEVER && now_ms() >= entry->deadline) {
+		tdelete(key, &cache, compare_entries);
+		entry_free(TAKE(entry));
+		cache_count--;
+	}
+	return entry ? entry->value : NULL;
+}
+
+void cache_limit(const struct message *key, int64_t deadline)
+{
+	struct cached *entry = cache_find(key);
+
+	if (entry)
+		entry->deadline = MIN(entry->deadline, deadline);
 }
 
 bool cache_put(const struct message *key, void *value, void (*release)(void *), struct error *error)
@@ -52,7 +73,7 @@ bool cache_put(const struct message *key, void *value, void (*release)(void *), 
 	struct cached *entry = malloc(sizeof *entry + key->at);
 
 	if (entry) {
-		*entry = (struct cached){ *key, value, release };
+		*entry = (struct cached){ *key, value, release, NEVER };
 		entry->key.data = memcpy(entry->key_bytes, key->data, key->at);
 		if (tsearch(entry, &cache, compare_entries)) {
 			cache_count++;
@@ -64,7 +85,7 @@ bool cache_put(const struct message *key, void *value, void (*release)(void *), 
 	return fail_memory(error);
 }
 
-struct message ask_begin(enum question question)
+struct message ask_begin(uint32_t question)
 {
 	static uint8_t buffer[QUESTION_MAX];
 	struct message message = MESSAGE(buffer, sizeof buffer);
@@ -73,7 +94,8 @@ struct message ask_begin(enum question question)
 	return message;
 }
 
-bool ask(const struct message *question, struct message *ret, struct error *error)
+static bool exchange(const struct message *question, struct message *ret, struct fds *ret_fds,
+                     struct error *error)
 {
 	static uint8_t buffer[QUESTION_MAX];
 
@@ -81,9 +103,26 @@ bool ask(const struct message *question, struct message *ret, struct error *erro
 	if (question->bad)
 		return fail(error, TLSSEP_STATUS_LIMIT, "the handshake is too large to be signed");
 	if (!message_send(KEEPER_FD, question, NULL, 0) ||
-	    !message_receive(KEEPER_FD, ret, NULL, 0))
+	    !message_receive(KEEPER_FD, ret, ret_fds, 0))
 		return fail(error, TLSSEP_STATUS_LOST, "the decorator's keeper is gone");
 	return get_success(ret, error);
+}
+
+bool ask(const struct message *question, struct message *ret, struct error *error)
+{
+	return exchange(question, ret, NULL, error);
+}
+
+int ask_descriptor(const struct message *question, struct error *error)
+{
+	AUTO_FDS fds = { .count = 0 };
+
+	if (!exchange(question, &(struct message){ 0 }, &fds, error))
+		return -1;
+	if (fds.count == 1)
+		return take_fd(&fds.fd[0]);
+	error_set(error, TLSSEP_STATUS_LIMIT, "the decorator has no descriptor left");
+	return -1;
 }
 
 bool ask_cached(const struct message *question, struct message *ret, struct error *error)

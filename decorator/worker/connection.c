@@ -5,6 +5,8 @@
  */
 #include "decorator/worker/worker.h"
 
+#include "channel/socket.h"
+
 #include <sys/mman.h>
 
 #define LINGER_MS 2000   /* for the peer to close, once it has all our bytes */
@@ -100,7 +102,7 @@ static void end_tls(struct connection *connection, const struct error *error)
 	connection_end_write(connection, error);
 	connection_end_read(connection, error);
 	SSL_free(TAKE(connection->ssl));
-	handshake_free(TAKE(connection->handshake));
+	handshake_free(connection);
 }
 
 /* Any alert that OpenSSL has written is still sent. */
@@ -110,7 +112,9 @@ void connection_fail(struct connection *connection, const struct error *error)
 
 	if (!connection->ssl && !handshake)
 		return;
-	if (handshake && error->status != TLSSEP_STATUS_TRUNCATED)
+	if (handshake && handshake->explanation)
+		facts_publish_refusal(connection);
+	else if (handshake && error->status != TLSSEP_STATUS_TRUNCATED)
 		ask_log(LOG_INFO, "handshake with %s failed: %s",
 		        handshake->remote[0] ? handshake->remote : "a local peer", error->text);
 	end_tls(connection, error);
@@ -158,7 +162,8 @@ bool connection_open(uint32_t index, int *network, int *notification,
 		return true;
 	connection_fail(connection, &error);
 	/* What is no connection of ours, such as a listener, must not be shut down. */
-	connection->finished = error.status == TLSSEP_STATUS_INVALID;
+	connection->finished =
+		!socket_connected(connection->wire.fd, &(struct ends){ 0 }, &(struct error){ 0 });
 	drop(connection, &error);
 	return true;
 }
@@ -253,6 +258,10 @@ void connection_expire(struct connection *connection)
 	struct error late;
 
 	lane_schedule(connection);
+	if (connection->handshake && connection->deadline < connection->handshake->deadline) {
+		tlsa_give_up(connection);
+		return;
+	}
 	if (connection->handshake) {
 		error_set(&late, TLSSEP_STATUS_TIMEOUT, "the handshake timed out");
 		connection_fail(connection, &late);

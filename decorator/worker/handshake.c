@@ -1,7 +1,6 @@
-/* Setting OpenSSL up for a connection, and putting its failures into words. */
+/* Setting OpenSSL up for a connection. */
 #include "decorator/worker/worker.h"
 
-#include <openssl/err.h>
 #include <string.h>
 
 /* A ticket carries the client's chain, and its leaf once more, in under 64 KiB. */
@@ -63,6 +62,12 @@ static int choose_protocol(SSL *ssl, const uint8_t **ret, uint8_t *ret_size, con
 	return SSL_TLSEXT_ERR_ALERT_FATAL;
 }
 
+static int on_staple(SSL *ssl, void *unused)
+{
+	(void)unused;
+	return (SSL_is_server(ssl) ? identity_send_staple : check_staple)(ssl, handshake_of(ssl));
+}
+
 static SSL_CTX *context_new(struct message narrowing, struct error *error)
 {
 	AUTO(SSL_CTX) tls = SSL_CTX_new(TLS_method());
@@ -82,6 +87,7 @@ static SSL_CTX *context_new(struct message narrowing, struct error *error)
 	SSL_CTX_set_cert_cb(tls, identity_present, NULL);
 	SSL_CTX_set_client_hello_cb(tls, on_client_hello, NULL);
 	SSL_CTX_set_alpn_select_cb(tls, choose_protocol, NULL);
+	SSL_CTX_set_tlsext_status_cb(tls, on_staple);
 	session_configure(tls);
 	return TAKE(tls);
 }
@@ -103,7 +109,7 @@ static SSL_CTX *context_for(struct message narrowing, struct error *error)
 
 	if (narrowing.size == sizeof none && memcmp(narrowing.data, none, sizeof none) == 0)
 		return floor_context;
-	struct message key = ask_begin(ASK_COUNT);
+	struct message key = ask_begin(CACHED_CONTEXT);
 	put_raw(&key, narrowing.data, narrowing.size);
 	SSL_CTX *tls = cache_get(&key);
 	if (tls)
@@ -130,22 +136,49 @@ static bool fetch_rule(struct handshake *handshake, struct error *error)
 	answer.data = memcpy(rule->answer, answer.data, answer.size);
 
 	handshake->generation = keeper_state.generation;
-	rule->quorum.methods = get_u32(&answer);
-	rule->quorum.enough = get_u32(&answer);
+	rule->place.file = get_string(&answer);
+	rule->place.line = get_u32(&answer);
+	get_raw(&answer, &rule->quorum, sizeof rule->quorum);
 	rule->require_client_cert = get_u32(&answer);
-	rule->sources = get_bytes(&answer);
+	rule->debug = get_u32(&answer);
+	rule->ca_sources = get_bytes(&answer);
+	rule->crl_sources = get_bytes(&answer);
+	rule->pins = get_bytes(&answer);
 	rule->narrowing = MESSAGE(answer.data + answer.at, answer.size - answer.at);
 	return true;
 }
 
+static void explain_rule(struct handshake *handshake)
+{
+	const struct rule *rule = &handshake->rule;
+	struct error escaped;
+
+	error_set(&escaped, TLSSEP_STATUS_OK, "%s", rule->place.file);
+	explain(handshake, "stanza\t%s:%u", escaped.text, rule->place.line);
+	explain(handshake, "enough\t%u", rule->quorum.enough);
+	for (enum method method = 0; method < METHOD_COUNT; method++)
+		if (rule->quorum.required & METHOD(method))
+			explain(handshake, "required\t%s", method_name(method));
+}
+
 static bool begin_server(SSL *ssl, struct handshake *handshake, struct error *error)
 {
-	if (handshake->rule.require_client_cert)
+	struct rule *rule = &handshake->rule;
+	bool brings_trust = supplied_trust(handshake->supplied);
+	unsigned methods = rule->ca_sources.size > 0 ? METHOD(METHOD_CA) : 0;
+
+	if (brings_trust)
+		methods |= rule->quorum.methods & METHOD(METHOD_APPLICATION);
+	rule->quorum = (struct quorum){ methods, 1, 0 };
+	if (rule->require_client_cert)
 		handshake->verify_mode = SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT;
-	if (handshake->verify_mode && handshake->rule.sources.size == 0)
-		return fail(error, TLSSEP_STATUS_CONFIG,
-		            "a client certificate is wanted, but the policy has no client_capath");
-	handshake->rule.quorum = (struct quorum){ METHOD(METHOD_CA), 1 };
+	if (brings_trust && !handshake->verify_mode)
+		return fail(error, TLSSEP_STATUS_INVALID,
+		            "a server that brings a CA or pins must ask for a client certificate");
+	if (handshake->verify_mode && !methods)
+		return fail(error, brings_trust ? TLSSEP_STATUS_DENIED : TLSSEP_STATUS_CONFIG,
+		            "a client certificate is wanted, but the policy has no client_capath%s",
+		            brings_trust ? ", and does not list \"application\"" : "");
 	SSL_set_max_cert_list(ssl, CLIENT_CHAIN_MAX_BYTES);
 	SSL_set_accept_state(ssl);
 	return true;
@@ -156,13 +189,15 @@ static bool begin_client(struct connection *connection, struct error *error)
 	struct handshake *handshake = connection->handshake;
 	SSL *ssl = connection->ssl;
 
+	explain_rule(handshake);
 	SSL_set_connect_state(ssl);
 	/* SSL_set_alpn_protos() alone returns 0 for success. */
-	return ((!handshake->server_name[0] ||
-	         SSL_set_tlsext_host_name(ssl, handshake->server_name)) &&
-	        SSL_set_alpn_protos(ssl, handshake->alpn, handshake->alpn_size) == 0 &&
-	        session_bind(connection)) ||
-	       fail_memory(error);
+	if ((handshake->server_name[0] && !SSL_set_tlsext_host_name(ssl, handshake->server_name)) ||
+	    SSL_set_alpn_protos(ssl, handshake->alpn, handshake->alpn_size) != 0 ||
+	    !SSL_set_tlsext_status_type(ssl, TLSEXT_STATUSTYPE_ocsp) || !session_bind(connection))
+		return fail_memory(error);
+	return !(handshake->rule.quorum.methods & METHOD(METHOD_DANE)) ||
+	       tlsa_request(connection, error);
 }
 
 bool handshake_begin(struct connection *connection, const struct open_request *untrusted,
@@ -173,8 +208,10 @@ bool handshake_begin(struct connection *connection, const struct open_request *u
 	if (!handshake)
 		return fail_memory(error);
 	handshake->expires = NEVER;
+	handshake->deadline = connection->deadline;
 	if (!options_read(untrusted, connection->wire.fd, handshake, error) ||
-	    !fetch_rule(handshake, error))
+	    !fetch_rule(handshake, error) ||
+	    !supplied_read(untrusted, connection->slot, handshake, error))
 		return false;
 	/* A name that the program gave must exist, whether or not the peer asks for it. */
 	if (handshake->identity && !identity_exists(handshake, error))
@@ -188,6 +225,10 @@ bool handshake_begin(struct connection *connection, const struct open_request *u
 	if (!bio)
 		return fail_memory(error);
 	SSL_set_bio(ssl, bio, bio);
+	if (handshake->tls13_only)
+		SSL_set_min_proto_version(ssl, TLS1_3_VERSION);
+	if (handshake->rule.debug)
+		debug_enable(ssl);
 	if (handshake->role == ROLE_SERVER ? !begin_server(ssl, handshake, error)
 	                                   : !begin_client(connection, error))
 		return false;
@@ -195,71 +236,25 @@ bool handshake_begin(struct connection *connection, const struct open_request *u
 	return true;
 }
 
-void handshake_free(struct handshake *handshake)
+bool handshake_finish(struct connection *connection, struct error *error)
 {
+	if (connection->handshake->rule.debug)
+		debug_choice(connection);
+	return first_use_commit(connection, error) && facts_publish(connection, error);
+}
+
+void handshake_free(struct connection *connection)
+{
+	struct handshake *handshake = connection->handshake;
+
 	if (!handshake)
 		return;
+	tlsa_forget(connection);
+	supplied_release(handshake->supplied);
+	certificates_free(handshake->chain);
 	free(handshake->rule.answer);
 	free(handshake->expected_client);
 	free(handshake->identity);
-	free(handshake);
-}
-
-static const char *explain(int reason)
-{
-	switch (reason) {
-	case SSL_R_UNSUPPORTED_PROTOCOL:
-	case SSL_R_VERSION_TOO_LOW:
-		return "the peer offers only a TLS version that is older than the policy allows";
-	case SSL_R_WRONG_VERSION_NUMBER:
-	case SSL_R_HTTP_REQUEST:
-	case SSL_R_HTTPS_PROXY_REQUEST:
-		return "the peer does not speak TLS";
-	case SSL_R_NO_SHARED_CIPHER:
-		return "the peer offers no cipher suite that the policy allows and our key suits";
-	case SSL_R_NO_SUITABLE_KEY_SHARE:
-		return "the peer offers no key exchange group that the policy allows";
-	case SSL_R_EXCESSIVE_MESSAGE_SIZE:
-		return "the peer's chain, or another of its messages, is too large";
-	default:
-		return "TLS failed";
-	}
-}
-
-static void describe_alert(int alert, struct error *ret)
-{
-	bool about_certificate =
-		(alert >= SSL_AD_BAD_CERTIFICATE && alert <= SSL_AD_CERTIFICATE_UNKNOWN) ||
-		alert == SSL_AD_UNKNOWN_CA;
-
-	if (alert == SSL_AD_CERTIFICATE_REQUIRED)
-		error_set(ret, TLSSEP_STATUS_REFUSED,
-		          "the peer demands a client certificate (alert: certificate required)");
-	else
-		error_set(ret, TLSSEP_STATUS_REFUSED, "the peer refused %s (alert: %s)",
-		          about_certificate                  ? "our certificate"
-		          : alert == SSL_AD_PROTOCOL_VERSION ? "our TLS versions"
-		                                             : "the connection",
-		          SSL_alert_desc_string_long(alert));
-}
-
-void describe_failure(const struct connection *connection, struct error *ret)
-{
-	unsigned long code = ERR_peek_error();
-	int reason = ERR_GET_LIB(code) == ERR_LIB_SSL ? ERR_GET_REASON(code) : 0;
-
-	if (provider_error.status != TLSSEP_STATUS_OK)
-		*ret = provider_error;
-	else if (connection->handshake && connection->handshake->error.status != TLSSEP_STATUS_OK)
-		*ret = connection->handshake->error;
-	else if (reason >= SSL_AD_REASON_OFFSET && reason < SSL_AD_REASON_OFFSET + 256)
-		describe_alert(reason - SSL_AD_REASON_OFFSET, ret);
-	else if (reason == SSL_R_PEER_DID_NOT_RETURN_A_CERTIFICATE)
-		error_set(ret, TLSSEP_STATUS_UNTRUSTED, "the client sent no certificate");
-	else if (!code && SSL_get_shutdown(connection->ssl) & SSL_RECEIVED_SHUTDOWN)
-		error_set(ret, TLSSEP_STATUS_REFUSED, "the peer closed TLS during the handshake");
-	else
-		error_set(ret, TLSSEP_STATUS_PROTOCOL, "%s (%s)", explain(reason), openssl_cause());
-	provider_error.status = TLSSEP_STATUS_OK;
-	ERR_clear_error();
+	free(handshake->explanation);
+	free(TAKE(connection->handshake));
 }

@@ -1,20 +1,16 @@
 /* Our own certificates, each with a stand-in for the key that the keeper holds. */
 #include "decorator/worker/worker.h"
 
-struct own {
-	X509 *leaf;
-	certificates *intermediates;
-	EVP_PKEY *key;
-	int64_t expires;
-};
-
-static void own_free(void *pointer)
+void own_release(struct own *own)
 {
-	struct own *own = pointer;
-
 	X509_free(own->leaf);
 	certificates_free(own->intermediates);
 	EVP_PKEY_free(own->key);
+}
+
+static void own_free(void *own)
+{
+	own_release(own);
 	free(own);
 }
 
@@ -41,7 +37,6 @@ static const struct own *fetch_own(uint32_t number, struct error *error)
 		          openssl_cause());
 		return NULL;
 	}
-	own->expires = certificate_time(X509_get0_notAfter(own->leaf));
 	return cache_put(&question, own, own_free, error) ? own : NULL;
 }
 
@@ -79,32 +74,65 @@ bool identity_exists(const struct handshake *handshake, struct error *error)
 	       fetch_keys(handshake, &(struct message){ 0 }, error);
 }
 
-/* OpenSSL calls this when a server has read the hello, or a client has been asked to prove itself.
- */
+static bool present(SSL *ssl, struct handshake *handshake, const struct own *own)
+{
+	handshake->expires =
+		MIN(handshake->expires, certificate_time(X509_get0_notAfter(own->leaf)));
+	return SSL_use_cert_and_key(ssl, own->leaf, own->key, own->intermediates, 1) ||
+	       fail(&handshake->error, TLSSEP_STATUS_IDENTITY,
+	            "cannot use our certificate for %s: %s",
+	            label_of(X509_get_subject_name(own->leaf)).text, openssl_cause());
+}
+
+/* OpenSSL calls this when a server has read the hello, or a client is asked to prove itself. */
 int identity_present(SSL *ssl, void *unused)
 {
 	struct connection *connection = SSL_get_app_data(ssl);
 	struct handshake *handshake = connection->handshake;
-	struct message numbers;
+	struct message keys;
 
 	(void)unused;
-	if (!handshake || !fetch_keys(handshake, &numbers, &handshake->error))
+	if (!handshake)
 		return 0;
 	connection->unconfirmed =
 		handshake->role == ROLE_CLIENT && SSL_version(ssl) >= TLS1_3_VERSION;
-
 	SSL_certs_clear(ssl);
-	while (numbers.at < numbers.size) {
-		const struct own *own = fetch_own(get_u32(&numbers), &handshake->error);
+	if (handshake->supplied && handshake->supplied->own.key)
+		return present(ssl, handshake, &handshake->supplied->own);
 
-		if (!own)
+	if (!fetch_keys(handshake, &keys, &handshake->error))
+		return 0;
+	for (size_t i = 0; i < IDENTITIES_MAX && keys.at < keys.size; i++) {
+		uint32_t key = get_u32(&keys), staple_source = get_u32(&keys);
+		const struct own *own = fetch_own(key, &handshake->error);
+
+		if (!own || !present(ssl, handshake, own))
 			return 0;
-		if (!SSL_use_cert_and_key(ssl, own->leaf, own->key, own->intermediates, 1))
-			return fail(&handshake->error, TLSSEP_STATUS_IDENTITY,
-			            "cannot use our certificate for %s: %s",
-			            label_of(X509_get_subject_name(own->leaf)).text,
-			            openssl_cause());
-		handshake->expires = MIN(handshake->expires, own->expires);
+		handshake->offers[i] = (struct offer){ own->leaf, key, staple_source };
 	}
 	return 1;
+}
+
+int identity_send_staple(SSL *ssl, struct handshake *handshake)
+{
+	const struct offer *offer = handshake->offers, *end = offer + IDENTITIES_MAX;
+	struct message question = ask_begin(ASK_STAPLE), answer;
+
+	while (offer < end && (!offer->leaf || offer->leaf != SSL_get_certificate(ssl)))
+		offer++;
+	if (offer == end || offer->staple_source == NO_SOURCE)
+		return SSL_TLSEXT_ERR_NOACK;
+	put_u32(&question, offer->key);
+	put_u32(&question, offer->staple_source);
+	if (!ask_cached(&question, &answer, &handshake->error))
+		return SSL_TLSEXT_ERR_ALERT_FATAL;
+	cache_limit(&question,
+	            deadline_in(MAX((int64_t)get_u64(&answer) - time(NULL) - 1, 0) * 1000));
+
+	struct message staple = get_bytes(&answer);
+	uint8_t *copy = staple.size ? OPENSSL_memdup(staple.data, staple.size) : NULL;
+	if (!copy)
+		return SSL_TLSEXT_ERR_NOACK;
+	SSL_set_tlsext_status_ocsp_resp(ssl, copy, (long)staple.size);
+	return SSL_TLSEXT_ERR_OK;
 }

@@ -1,5 +1,5 @@
 /* The names in a peer's certificate. */
-#include "decorator/worker/worker.h"
+#include "decorator/worker/trial.h"
 
 #include <arpa/inet.h>
 #include <openssl/x509v3.h>
@@ -9,8 +9,6 @@
 #define HOST_FLAGS (X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS | X509_CHECK_FLAG_NEVER_CHECK_SUBJECT)
 
 DEFINE_AUTO(GENERAL_NAMES, GENERAL_NAMES_free)
-
-#define fail_untrusted(error, ...) fail(error, TLSSEP_STATUS_UNTRUSTED, __VA_ARGS__)
 
 /* A name is used whole or not at all. */
 static bool copy_name(const uint8_t *untrusted, int size, char ret[static TLSSEP_MAX_NAME_SIZE],
@@ -81,8 +79,8 @@ static bool read_alternatives(const X509 *leaf, const char *wanted, struct alter
 	return true;
 }
 
-static bool read_common_name(const X509_NAME *subject, char ret[static TLSSEP_MAX_NAME_SIZE],
-                             struct error *error)
+bool read_common_name(const X509_NAME *subject, char ret[static TLSSEP_MAX_NAME_SIZE],
+                      struct error *error)
 {
 	int index = X509_NAME_get_index_by_NID(subject, NID_commonName, -1);
 	uint8_t *text = NULL;

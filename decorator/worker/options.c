@@ -10,7 +10,9 @@
 #include <string.h>
 
 #define CERT_FLAGS ((uint32_t)(TLSSEP_CLIENT_CERT | TLSSEP_OPTIONAL_CERT))
-#define KNOWN_FLAGS (CERT_FLAGS | TLSSEP_SERVER | TLSSEP_NONBLOCK | TLSSEP_NO_SOCKET)
+#define KNOWN_FLAGS \
+	(CERT_FLAGS | TLSSEP_SERVER | TLSSEP_NONBLOCK | TLSSEP_NO_SOCKET | TLSSEP_TLS13 | \
+	 TLSSEP_EXPLAIN)
 
 #define fail_invalid(error, ...) fail(error, TLSSEP_STATUS_INVALID, __VA_ARGS__)
 
@@ -76,8 +78,9 @@ static bool read_server(const struct open_request *untrusted, struct handshake *
 {
 	const char *expected = untrusted->expected_name;
 
-	if (untrusted->server_name)
-		return fail_invalid(error, "server_name is for clients");
+	if (untrusted->server_name || untrusted->flags & TLSSEP_EXPLAIN)
+		return fail_invalid(error, "%s is for clients",
+		                    untrusted->server_name ? "server_name" : "TLSSEP_EXPLAIN");
 	if (untrusted->flags & TLSSEP_OPTIONAL_CERT &&
 	    (expected || untrusted->flags & TLSSEP_CLIENT_CERT))
 		return fail_invalid(error,
@@ -108,13 +111,15 @@ static bool read_client(const struct open_request *untrusted, struct handshake *
 	/* Behind a proxy, the socket's port is not the server's. */
 	handshake->server_port = handshake->host.port ?: handshake->server_port;
 	handshake->verify_mode = SSL_VERIFY_PEER;
-	return true;
+	return !(untrusted->flags & TLSSEP_EXPLAIN) ||
+	       (handshake->explanation = calloc(1, EXPLANATION_MAX)) || fail_memory(error);
 }
 
 bool options_read(const struct open_request *untrusted, int socket, struct handshake *handshake,
                   struct error *error)
 {
 	handshake->role = untrusted->flags & TLSSEP_SERVER ? ROLE_SERVER : ROLE_CLIENT;
+	handshake->tls13_only = untrusted->flags & TLSSEP_TLS13;
 	if (untrusted->flags & ~KNOWN_FLAGS)
 		return fail_invalid(error, "the options hold an unknown flag");
 	return read_socket(socket, handshake, error) &&

@@ -71,6 +71,8 @@ static void serve_open(struct call *call)
 	request.server_name = get_string(&call->untrusted);
 	request.alpn = get_string(&call->untrusted);
 	request.identity = get_string(&call->untrusted);
+	request.pins = get_string(&call->untrusted);
+	get_raw(&call->untrusted, request.sizes, sizeof request.sizes);
 	finish_decoding(call);
 
 	if (!call->fds.dropped && (socket_option(call->fds.fd[1], SO_DOMAIN) != AF_UNIX ||
@@ -148,7 +150,7 @@ static void serve_relay(struct call *call)
 static void serve_sync(struct call *call)
 {
 	struct connection *connection = call->connection;
-	uint32_t unfinished = false;
+	uint32_t state = SYNC_FINISHED;
 
 	finish_decoding(call);
 	if (connection) {
@@ -161,10 +163,13 @@ static void serve_sync(struct call *call)
 		     turns++)
 			continue;
 		lane_schedule(connection);
-		unfinished = wire->backlog || connection->file >= 0 ||
-		             (wire->readable && !connection->read_ended);
+		if (connection->handshake && connection->handshake->awaiting)
+			state = SYNC_LOOKING_UP;
+		else if (wire->backlog || connection->file >= 0 ||
+		         (wire->readable && !connection->read_ended))
+			state = SYNC_UNFINISHED;
 	}
-	reply(&(struct error){ .status = TLSSEP_STATUS_OK }, &unfinished);
+	reply(&(struct error){ .status = TLSSEP_STATUS_OK }, &state);
 }
 
 /* A liar learns what a handshake would have told it. */

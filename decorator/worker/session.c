@@ -39,6 +39,17 @@ static void put_der(struct message *message, const X509 *certificate)
 	message->bad |= !place || i2d_X509(certificate, &place) != size;
 }
 
+void put_peer_chain(struct message *message, const SSL *ssl)
+{
+	const certificates *chain = SSL_get_peer_cert_chain(ssl);
+
+	/* On a server, OpenSSL leaves the leaf out of the chain. */
+	if (SSL_is_server(ssl) && SSL_get0_peer_certificate(ssl))
+		put_der(message, SSL_get0_peer_certificate(ssl));
+	for (int i = 0; i < sk_X509_num(chain); i++)
+		put_der(message, sk_X509_value(chain, i));
+}
+
 /* Later sessions of a connection are copies of its first, and so have the proof already. */
 static bool attach_proof(const struct connection *connection, SSL_SESSION *session)
 {
@@ -53,13 +64,7 @@ static bool attach_proof(const struct connection *connection, SSL_SESSION *sessi
 	put_u64(&proof, (uint64_t)MIN(handshake->expires, time(NULL) + SESSION_SECONDS));
 	put_u32(&proof, handshake->methods);
 	put_string(&proof, handshake->peer_name);
-
-	/* On a server, OpenSSL leaves the leaf out of the chain. */
-	const certificates *chain = SSL_get_peer_cert_chain(connection->ssl);
-	if (handshake->role == ROLE_SERVER && SSL_get0_peer_certificate(connection->ssl))
-		put_der(&proof, SSL_get0_peer_certificate(connection->ssl));
-	for (int i = 0; i < sk_X509_num(chain); i++)
-		put_der(&proof, sk_X509_value(chain, i));
+	put_peer_chain(&proof, connection->ssl);
 	return !proof.bad && SSL_SESSION_set1_ticket_appdata(session, buffer, proof.at);
 }
 
@@ -116,13 +121,17 @@ bool session_bind(struct connection *connection)
 	put_string(&bound, handshake->expected_client);
 	put_string(&bound, handshake->server_name);
 	put_string(&bound, handshake->identity);
+	put_u32(&bound, handshake->tls13_only);
+	if (handshake->supplied)
+		put_raw(&bound, handshake->supplied->hash, sizeof handshake->supplied->hash);
 	if (bound.bad || !SHA256(buffer, bound.at, connection->binding) ||
 	    !SSL_set_session_id_context(connection->ssl, connection->binding,
 	                                sizeof connection->binding))
 		return false;
 
 	/* With no port, a client cannot tell one server of a name from another. */
-	connection->resumable = handshake->role == ROLE_CLIENT && handshake->server_port != 0;
+	connection->resumable = handshake->role == ROLE_CLIENT && handshake->server_port != 0 &&
+	                        !handshake->explanation;
 	return !connection->resumable || offer_session(connection);
 }
 
@@ -134,7 +143,9 @@ static int keep_session(SSL *ssl, SSL_SESSION *session)
 
 	/* A server issues tickets only once it has accepted us. */
 	connection->unconfirmed = false;
-	if (!connection->resumable || !attach_proof(connection, session))
+	/* TLS 1.2 has a session before a first use is stored, and that may yet fail. */
+	if (!connection->resumable || (connection->handshake && connection->handshake->first_use) ||
+	    !attach_proof(connection, session))
 		return 0;
 	while (vacant < WAYS - 1 && bucket[vacant])
 		vacant++;

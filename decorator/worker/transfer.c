@@ -35,25 +35,38 @@ static void note_end_of_input(struct connection *connection)
 		connection_fail(connection, &error);
 }
 
+static void establish(struct connection *connection)
+{
+	static const struct error only_explained = {
+		TLSSEP_STATUS_CLOSED, "a TLSSEP_EXPLAIN connection carries no data"
+	};
+	bool explained = connection->handshake->explanation;
+
+	handshake_free(connection);
+	connection->established = true;
+	connection->slot->established = true;
+	connection->deadline = NEVER;
+	if (explained) {
+		SSL_shutdown(connection->ssl);
+		connection_end_write(connection, &(struct error){ .status = TLSSEP_STATUS_OK });
+		connection_fail(connection, &only_explained);
+	}
+	wire_flush(&connection->wire);
+	connection_unstall(connection);
+	connection_publish(connection);
+}
+
 static void advance_handshake(struct connection *connection)
 {
 	int result = SSL_do_handshake(connection->ssl);
 	struct error error;
 
-	if (result != 1) {
-		if (SSL_get_error(connection->ssl, result) != SSL_ERROR_WANT_READ)
-			fail_tls(connection);
-	} else if (facts_publish(connection, &error)) {
-		handshake_free(TAKE(connection->handshake));
-		connection->established = true;
-		connection->slot->established = true;
-		connection->deadline = NEVER;
-		wire_flush(&connection->wire);
-		connection_unstall(connection);
-		connection_publish(connection);
-	} else {
+	if (result != 1 && SSL_get_error(connection->ssl, result) != SSL_ERROR_WANT_READ)
+		fail_tls(connection);
+	else if (result == 1 && handshake_finish(connection, &error))
+		establish(connection);
+	else if (result == 1)
 		connection_fail(connection, &error);
-	}
 }
 
 /* OpenSSL checks a record in its own buffer before it copies the plaintext to ours. */
@@ -94,7 +107,8 @@ bool transfer_in(struct connection *connection)
 	struct wire *wire = &connection->wire;
 	size_t room = RING_SIZE;
 
-	if (connection->read_ended || !(wire->readable || SSL_in_before(connection->ssl)))
+	if (connection->read_ended || !(wire->readable || SSL_in_before(connection->ssl)) ||
+	    (connection->handshake && connection->handshake->awaiting))
 		return false;
 	if (!connection->released && (room = ring_room(&connection->in)) < 2 * RECORD_SIZE)
 		return !ring_stall(&connection->in);

@@ -20,6 +20,7 @@ enum {
 	EVENT_REQUEST = 2 * TLSSEP_MAX_CONNECTIONS,
 	EVENT_DOORBELL,
 	EVENT_CALLER_DIED,
+	EVENT_RESOLVER,
 };
 
 struct lane lane;
@@ -46,6 +47,11 @@ bool lane_watch(const struct connection *connection, const struct wire *wire)
 {
 	return watch(wire->fd, EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET,
 	             connection->index + (wire == &connection->wire ? 0 : EVENT_PLAIN));
+}
+
+bool lane_watch_resolver(int socket)
+{
+	return watch(socket, EPOLLIN | EPOLLOUT | EPOLLET, EVENT_RESOLVER);
 }
 
 void lane_schedule(const struct connection *connection)
@@ -242,6 +248,8 @@ static void dispatch(const struct epoll_event *event)
 
 	if (what == EVENT_CALLER_DIED) {
 		shutdown(CONTEXT_FD, SHUT_RD); /* Its last requests still come before the end. */
+	} else if (what == EVENT_RESOLVER) {
+		tlsa_serve_resolver();
 	} else if (what == EVENT_REQUEST) {
 		if (!serve_requests())
 			begin_leaving();

@@ -7,10 +7,13 @@
 
 #include "channel/host.h"
 #include "decorator/decorator.h"
+#include "decorator/pem.h"
+#include "decorator/policy/select.h"
 #include "decorator/questions.h"
 #include "decorator/suites.h"
 
 #include <openssl/sha.h>
+#include <sys/queue.h>
 #include <sys/socket.h>
 #include <syslog.h>
 
@@ -33,9 +36,28 @@ struct wire {
 /* The policy for one connection. The views point into answer. */
 struct rule {
 	uint8_t *answer;
+	struct place place;
 	struct quorum quorum;
-	bool require_client_cert;
-	struct message sources, narrowing;
+	bool require_client_cert, debug;
+	struct message ca_sources, crl_sources, pins, narrowing;
+};
+
+/* A certificate that we present. */
+struct own {
+	X509 *leaf;
+	certificates *intermediates;
+	EVP_PKEY *key;
+};
+
+/* What the program brought to a connection. Any part may be NULL. Connections share it. */
+struct supplied {
+	unsigned references;
+	uint8_t hash[SHA256_DIGEST_LENGTH];
+	certificates *anchors;
+	crls *crls;
+	uint8_t pin_bytes[2 * REQUEST_MAX];
+	struct message pins;
+	struct own own;
 };
 
 /* What is needed only until the handshake is over. */
@@ -43,7 +65,11 @@ struct handshake {
 	enum role role;
 	struct rule rule;
 	uint64_t generation;
+	int64_t deadline;
 	int verify_mode;
+	bool tls13_only;
+	struct supplied *supplied;              /* may be NULL */
+	char *explanation;                      /* NULL unless it was asked for */
 	struct host host;                       /* the server that a client expects */
 	char *expected_client;                  /* may be NULL */
 	char *identity;                         /* may be NULL */
@@ -52,6 +78,18 @@ struct handshake {
 	unsigned alpn_size;
 	char local[64], remote[64]; /* empty unless the socket is IP */
 	uint16_t server_port;
+
+	/* The handshake begins only when no TLSA look-up is awaited. */
+	bool awaiting, asked;
+	LIST_ENTRY(connection) waiting;
+	struct tlsa *tlsa; /* NULL if there is nothing to look up */
+
+	struct offer {
+		const X509 *leaf;
+		uint32_t key, staple_source;
+	} offers[IDENTITIES_MAX];
+	certificates *chain; /* the peer's, as far as it has been verified */
+	bool first_use;      /* the peer's key is to be stored */
 
 	/* What the handshake has proved, which a session carries over. */
 	char peer_name[TLSSEP_MAX_NAME_SIZE];
@@ -115,6 +153,7 @@ noreturn void die_lied_to(const char *how);
 MUST_CHECK bool lane_watch(const struct connection *connection, const struct wire *wire);
 void lane_schedule(const struct connection *connection);
 void lane_set_deadline(struct connection *connection, int64_t deadline);
+MUST_CHECK bool lane_watch_resolver(int socket);
 struct slot *lane_map(uint32_t index);
 void lane_free_slot(uint32_t index);
 
@@ -127,7 +166,8 @@ bool serve_requests(void);
 
 struct open_request {
 	uint32_t flags, timeout;
-	const char *expected_name, *server_name, *alpn, *identity;
+	const char *expected_name, *server_name, *alpn, *identity, *pins;
+	uint32_t sizes[SUPPLY_COUNT];
 };
 
 /* Takes the descriptors. Returns false only if there is no room for the connection. */
@@ -193,7 +233,12 @@ void wire_close(struct wire *wire);
 MUST_CHECK bool handshake_prepare(struct error *error);
 MUST_CHECK bool handshake_begin(struct connection *connection, const struct open_request *untrusted,
                                 struct error *error);
-void handshake_free(struct handshake *handshake);
+
+/* Does all that must come between OpenSSL's last step and the first byte of data. */
+MUST_CHECK bool handshake_finish(struct connection *connection, struct error *error);
+void handshake_free(struct connection *connection);
+
+/* failure.c */
 
 /* Says why the last call on the connection's SSL failed. */
 void describe_failure(const struct connection *connection, struct error *ret);
@@ -204,14 +249,55 @@ void describe_failure(const struct connection *connection, struct error *ret);
 MUST_CHECK bool options_read(const struct open_request *untrusted, int socket,
                              struct handshake *handshake, struct error *error);
 
+/* supplied.c */
+
+MUST_CHECK bool supplied_read(const struct open_request *untrusted, struct slot *slot,
+                              struct handshake *handshake, struct error *error);
+void supplied_release(struct supplied *supplied);
+
+/* Whether the program brought something to trust, beyond what to distrust. */
+bool supplied_trust(const struct supplied *supplied);
+
 /* facts.c */
 
+#define EXPLANATION_MAX ((size_t)8192)
+
 MUST_CHECK bool facts_publish(struct connection *connection, struct error *error);
+const char *group_of(SSL *ssl); /* may be NULL */
+
+/* The few facts of a failed handshake that was to be explained. */
+void facts_publish_refusal(struct connection *connection);
+void explain(struct handshake *handshake, const char *format, ...) PRINTF(2, 3);
+
+/* debug.c */
+
+void debug_enable(SSL *ssl);
+void debug_choice(const struct connection *connection);
 
 /* verify.c */
 
 /* For SSL_CTX_set_cert_verify_callback(). */
 int verify_peer(X509_STORE_CTX *presented, void *unused);
+
+/* methods.c */
+
+/* Stores a new host's key, now that it has proved to hold it. */
+MUST_CHECK bool first_use_commit(struct connection *connection, struct error *error);
+
+/* revocation.c */
+
+/* For SSL_CTX_set_tlsext_status_cb(), on a client. */
+int check_staple(SSL *ssl, struct handshake *handshake);
+
+/* tlsa.c */
+
+/* Finds the TLSA records in the cache, or leaves the handshake awaiting them. */
+MUST_CHECK bool tlsa_request(struct connection *connection, struct error *error);
+void tlsa_serve_resolver(void);
+
+/* Ends the wait with no answer. */
+void tlsa_give_up(struct connection *connection);
+void tlsa_forget(struct connection *connection);
 
 /* names.c */
 
@@ -220,6 +306,9 @@ MUST_CHECK bool check_server_name(X509 *leaf, const struct host *host, struct er
 /* Finds the name of a client and, unless expected is NULL, holds it to that. */
 MUST_CHECK bool check_client_name(X509 *leaf, const char *expected,
                                   char ret[static TLSSEP_MAX_NAME_SIZE], struct error *error);
+
+MUST_CHECK bool read_common_name(const X509_NAME *subject, char ret[static TLSSEP_MAX_NAME_SIZE],
+                                 struct error *error);
 
 /* The common name, or failing that the whole subject, for a message. */
 struct label {
@@ -233,6 +322,9 @@ void session_configure(SSL_CTX *tls);
 
 /* Ties the session to all that it must not cross. A client also offers one that it has kept. */
 MUST_CHECK bool session_bind(struct connection *connection);
+
+/* The peer's certificates as it sent them, in DER. */
+void put_peer_chain(struct message *message, const SSL *ssl);
 
 /* What the full handshake proved, whether this is it or resumes it. */
 struct proof {
@@ -255,12 +347,18 @@ extern struct keeper_state {
 MUST_CHECK bool ask_state(struct error *error);
 
 /* Begins a question, in the one buffer that they share. */
-struct message ask_begin(enum question question);
+struct message ask_begin(uint32_t question);
+
+/* Keys of the cache that are no questions. */
+enum { CACHED_CONTEXT = ASK_COUNT, CACHED_SUPPLIED, CACHED_TLSA };
 
 /* The answer is valid until the next question. */
 MUST_CHECK bool ask(const struct message *question, struct message *ret, struct error *error);
 
-/* The same, remembering the answer until the next ask_state() that finds a change. */
+/* The same, for an answer that is one descriptor. Returns it, or -1. */
+int ask_descriptor(const struct message *question, struct error *error);
+
+/* Like ask(), remembering the answer until the next ask_state() that finds a change. */
 MUST_CHECK bool ask_cached(const struct message *question, struct message *ret,
                            struct error *error);
 
@@ -271,13 +369,21 @@ void *cache_get(const struct message *key);
 MUST_CHECK bool cache_put(const struct message *key, void *value, void (*release)(void *),
                           struct error *error);
 
+/* Has the cache forget a key by this time. */
+void cache_limit(const struct message *key, int64_t deadline);
+
 /* identity.c */
+
+void own_release(struct own *own);
 
 MUST_CHECK bool identity_check(const char *name, struct error *error);
 MUST_CHECK bool identity_exists(const struct handshake *handshake, struct error *error);
 
 /* For SSL_CTX_set_cert_cb(). */
 int identity_present(SSL *ssl, void *unused);
+
+/* For SSL_CTX_set_tlsext_status_cb(), on a server. */
+int identity_send_staple(SSL *ssl, struct handshake *handshake);
 
 /* provider.c */
 

@@ -3,7 +3,7 @@
  * only find the blocks, because its PEM reader passes in silence over one that is indented, joined
  * to the last, or damaged, and so gives a shorter chain than the file holds.
  */
-#include "decorator/keeper/keeper.h"
+#include "decorator/pem.h"
 
 #include <openssl/pkcs12.h>
 #include <string.h>
@@ -22,11 +22,17 @@ struct block {
 	char label[64];
 };
 
-/* anchors.c changes the status, where the file is a CA's. */
 #define fail_file(error, file, format, ...) \
 	fail(error, TLSSEP_STATUS_IDENTITY, "%s" format, (file)->path, ##__VA_ARGS__)
 #define fail_line(error, file, at, format, ...) \
 	fail_file(error, file, ":%u: " format, line_of(file, at), ##__VA_ARGS__)
+
+void file_wipe(struct file *file)
+{
+	if (file->data)
+		explicit_bzero(file->data, file->size);
+	free(TAKE(file->data));
+}
 
 static unsigned line_of(const struct file *file, const char *at)
 {
@@ -182,6 +188,45 @@ certificates *decode_certificates(const struct file *file, struct error *error)
 	else
 		fail_unknown(file, "certificate", error);
 	return NULL;
+}
+
+static bool add_crl(crls *stack, const struct file *der)
+{
+	const uint8_t *at = (const uint8_t *)der->data, *end = at + der->size;
+
+	do {
+		AUTO(X509_CRL) crl = d2i_X509_CRL(NULL, &at, end - at);
+
+		if (!crl || !sk_X509_CRL_push(stack, crl))
+			return false;
+		crl = NULL;
+	} while (at < end);
+	return true;
+}
+
+static bool add_crls(crls *stack, const struct file *file, struct error *error)
+{
+	for (struct block block = { 0 }; next_block(file, &block, error);) {
+		AUTO_FILE der = { 0 };
+
+		if (!block.start)
+			return sk_X509_CRL_num(stack) > 0 || add_crl(stack, file) ||
+			       fail_unknown(file, "CRL", error);
+		if (!ends_with(block.label, "CRL"))
+			continue;
+		if (!unwrap(file, &block, &der, error))
+			return false;
+		if (!add_crl(stack, &der))
+			return fail_line(error, file, block.start, "the block is not a valid CRL");
+	}
+	return false;
+}
+
+crls *decode_crls(const struct file *file, struct error *error)
+{
+	AUTO(crls) stack = sk_X509_CRL_new_null();
+
+	return (stack ? add_crls(stack, file, error) : fail_memory(error)) ? TAKE(stack) : NULL;
 }
 
 static bool fail_encrypted(const struct file *file, struct error *error)

@@ -1,4 +1,7 @@
-/* Trust anchors, found by the hash of their subject so that no handshake loads them all. */
+/*
+ * The public files that workers know by number: CRLs, and trust anchors, which are found by the
+ * hash of their subject so that no handshake loads them all.
+ */
 #include "decorator/keeper/keeper.h"
 
 #include <dirent.h>
@@ -10,16 +13,17 @@
 #define HEX "[0-9a-f]"
 #define HASHED_NAME HEX HEX HEX HEX HEX HEX HEX HEX ".[0-9]*"
 
-/* One entry of capath. Its number outlives reloads; what we know of it does not. */
+/* Its number outlives reloads; what we know of it does not. */
 static struct source {
 	char *path;
 	const char *directory; /* if it is a hashed one */
-	certificates *bundle;  /* if it is a file */
+	certificates *bundle;  /* if it is a file of CAs */
+	BIO *crls;             /* in DER, end to end, if it is a file of those */
 } * sources;
 
 static uint32_t source_count;
 
-bool anchors_source(const char *path, uint32_t *ret, struct error *error)
+bool source_number(const char *path, uint32_t *ret, struct error *error)
 {
 	for (*ret = 0; *ret < source_count; ++*ret)
 		if (strcmp(sources[*ret].path, path) == 0)
@@ -34,11 +38,20 @@ bool anchors_source(const char *path, uint32_t *ret, struct error *error)
 	return true;
 }
 
-void anchors_forget(void)
+const char *source_path(uint32_t number, struct error *error)
+{
+	if (number < source_count)
+		return sources[number].path;
+	error_set(error, TLSSEP_STATUS_DENIED, "no rule has named such a file");
+	return NULL;
+}
+
+void sources_forget(void)
 {
 	for (uint32_t i = 0; i < source_count; i++) {
 		sources[i].directory = NULL;
 		certificates_free(TAKE(sources[i].bundle));
+		BIO_free(TAKE(sources[i].crls));
 	}
 }
 
@@ -111,10 +124,10 @@ static void put_matching(struct message *answer, const certificates *stack, uint
 	}
 }
 
-bool anchors_put(struct message *answer, uint32_t number, uint32_t hash, struct error *error)
+bool source_anchors(struct message *answer, uint32_t number, uint32_t hash, struct error *error)
 {
-	if (number >= source_count)
-		return fail(error, TLSSEP_STATUS_DENIED, "no rule has named such anchors");
+	if (!source_path(number, error))
+		return false;
 	struct source *source = &sources[number];
 	if (!source->directory && !source->bundle && !open_source(source, error))
 		return false;
@@ -132,5 +145,36 @@ bool anchors_put(struct message *answer, uint32_t number, uint32_t hash, struct 
 			return false;
 		put_matching(answer, stack, hash);
 	}
+	return true;
+}
+
+/* We pass on what we have decoded and never the file, which might hold a key as well. */
+static bool read_crls(struct source *source, struct error *error)
+{
+	AUTO_FILE file = { 0 };
+
+	if (!file_read(source->path, FILE_POLICY, &file, error))
+		return false;
+	AUTO(crls) stack = decode_crls(&file, error);
+	if (!stack)
+		return fail(error, TLSSEP_STATUS_CONFIG, "%s", error->text);
+	source->crls = BIO_new(BIO_s_mem());
+	for (int i = 0; source->crls && i < sk_X509_CRL_num(stack); i++)
+		if (!i2d_X509_CRL_bio(source->crls, sk_X509_CRL_value(stack, i)))
+			BIO_free(TAKE(source->crls));
+	return source->crls || fail_memory(error);
+}
+
+bool source_crls(struct message *answer, uint32_t number, uint32_t offset, struct error *error)
+{
+	char *der;
+
+	if (!source_path(number, error) ||
+	    (!sources[number].crls && !read_crls(&sources[number], error)))
+		return false;
+	size_t size = (size_t)BIO_get_mem_data(sources[number].crls, &der),
+	       from = MIN(offset, size);
+	put_u32(answer, (uint32_t)size);
+	put_raw(answer, der + from, MIN(size - from, CRL_CHUNK));
 	return true;
 }

@@ -454,7 +454,8 @@ def test_fileserver_under_load(serve, spawn, configure, cleanup, site, ca, trigg
     renew()
     # The low soft limit is for the server to raise.
     low_limit = ["prlimit", "--nofile=64:"]
-    server = serve("fileserver", *trigger, 0, site, config=configure(**paths), prefix=low_limit)
+    arguments = [*trigger, "-t", 3600, 0, site]
+    server = serve("fileserver", *arguments, config=configure(**paths), prefix=low_limit)
     client = peers.Client(ca)
     held = [cleanup.enter_context(dial(server, ca, client)) for _ in range(count)]
     assert all(get(tls) == (200, PAGE) for tls in held)

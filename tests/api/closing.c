@@ -60,7 +60,7 @@ static void half_a_record_is_truncation(void **state)
 	tlssep_close(&desc);
 }
 
-static void a_reset_is_truncation(void **state)
+static void a_reset_is_truncation_to_a_reader_and_closed_to_a_writer(void **state)
 {
 	tlssep_desc_t desc;
 	struct peer peer;
@@ -68,7 +68,8 @@ static void a_reset_is_truncation(void **state)
 	peer_open(*state, TLS1_3_VERSION, &desc, &peer);
 	SSL_free(peer.ssl);
 	tcp_reset(peer.fd);
-	assert_fails(read_nothing(&desc), TRUNCATED, "");
+	assert_fails(read_nothing(&desc), TRUNCATED, "reset");
+	assert_fails(write_byte(&desc), CLOSED, "reset");
 	tlssep_close(&desc);
 }
 
@@ -398,7 +399,7 @@ int main(void)
 		TEST(close_notify_is_a_clean_end_after_the_data),
 		TEST(no_close_notify_is_truncation_after_the_data),
 		TEST(half_a_record_is_truncation),
-		TEST(a_reset_is_truncation),
+		TEST(a_reset_is_truncation_to_a_reader_and_closed_to_a_writer),
 		TEST(a_damaged_record_breaks_the_connection_after_the_good_ones),
 		TEST(close_with_unread_input_loses_nothing),
 		TEST(nonblocking_close_leaves_the_rest_to_the_decorator),

@@ -144,6 +144,7 @@ static void bad_arguments_make_no_connection(void **state)
 {
 	struct target target = target_new(*state, true);
 	tlssep_options_t server = { .flags = TLSSEP_SERVER };
+	tlssep_options_t no_socket = { .flags = TLSSEP_NO_SOCKET };
 	const char *port = target.port;
 	tlssep_desc_t desc;
 	char wrapped[16];
@@ -158,7 +159,10 @@ static void bad_arguments_make_no_connection(void **state)
 	assert_fails(tlssep_dial(*state, "127.0.0.1", wrapped, NULL, &desc), INVALID, "1 to 65535");
 	assert_fails(tlssep_dial(*state, "127.0.0.1", "no\nservice", NULL, &desc), NETWORK,
 	             "cannot resolve 127.0.0.1 port no\\x0aservice");
-	assert_fails(tlssep_dial(*state, "127.0.0.1", port, &server, &desc), INVALID, "no flag");
+	assert_fails(tlssep_dial(*state, "127.0.0.1", port, &server, &desc), INVALID,
+	             "makes a client");
+	assert_fails(tlssep_dial(*state, "127.0.0.1", port, &no_socket, &desc), INVALID,
+	             "its socket");
 	assert_fails(tlssep_dial(*state, "127.0.0.1", port, NULL, NULL), INVALID, "NULL");
 	assert_fails(tlssep_dial(NULL, "127.0.0.1", port, NULL, &desc), INVALID, "context");
 	assert_false(polls(target.fd, POLLIN, 0));

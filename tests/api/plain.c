@@ -476,6 +476,23 @@ static void a_failed_handshake_gives_no_descriptor(void **state)
 	}
 }
 
+static void a_connection_that_only_explains_carries_no_data(void **state)
+{
+	struct pair pair;
+	int fds[2], fd;
+
+	tcp_pair(fds);
+	start(*state, fds[0], TLSSEP_EXPLAIN, &pair.client);
+	start(*state, fds[1], TLSSEP_SERVER, &pair.server);
+	write_byte(&pair.server);
+	assert_ok(tlssep_detach(&pair.client, &fd));
+	send(fd, "x", 1, MSG_NOSIGNAL);
+	assert_true(take(fd, &(char){ 0 }, 1) <= 0);
+	read_nothing(&pair.server);
+	tlssep_close(&pair.server);
+	must(close(fd));
+}
+
 static void assert_relay_refuses(tlssep_context_t *context, int fd, const char *words)
 {
 	struct pair pair;
@@ -554,6 +571,7 @@ int main(void)
 		TEST(terminate_waits_for_a_relay),
 		TEST(slow_readers_get_large_transfers_both_ways_at_once),
 		TEST(a_failed_handshake_gives_no_descriptor),
+		TEST(a_connection_that_only_explains_carries_no_data),
 		TEST(a_relay_needs_a_connected_stream_socket),
 		TEST(calls_at_the_wrong_time_are_refused),
 	};

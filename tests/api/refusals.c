@@ -113,7 +113,7 @@ static void bad_arguments_leave_the_connection_intact(void **state)
 	assert_fails(tlssep_wait(desc, 0, 0, NULL), INVALID, "wait takes");
 	assert_fails(tlssep_wait(desc, TLSSEP_CLOSE, 0, NULL), INVALID, "wait takes");
 	assert_fails(tlssep_wait(desc, TLSSEP_READ, -2, NULL), INVALID, "-1 or more");
-	assert_fails(tlssep_info(desc, TLSSEP_INFO_EXPLANATION + 1, buf, sizeof buf, NULL), INVALID,
+	assert_fails(tlssep_info(desc, TLSSEP_INFO_PEER_SERIAL + 1, buf, sizeof buf, NULL), INVALID,
 	             "kind of fact");
 	assert_fails(tlssep_info(desc, TLSSEP_INFO_VERSION, NULL, 1, NULL), INVALID, "no buffer");
 	assert_ok(tlssep_setnonblock(desc));
@@ -186,13 +186,19 @@ static void bad_options_are_refused(void **state)
 		{ { .flags = TLSSEP_SERVER, .alpn = "h2,,http/1.1" }, "alpn takes" },
 		{ { .flags = TLSSEP_SERVER, .alpn = long_protocol }, "alpn takes" },
 		{ { .flags = TLSSEP_SERVER, .alpn = huge }, "too long" },
+		{ { .expected_name = "localhost", .ca = { huge, 0 } }, "is empty" },
+		{ { .expected_name = "localhost", .key = { NULL, 1 } }, "has no data" },
 	};
+	tlssep_options_t too_much = { .expected_name = "localhost",
+		                      .ca = { payload(), TLSSEP_MAX_SUPPLIED },
+		                      .crl = { payload(), 1 } };
 
 	memset(huge, 'x', sizeof huge - 1);
 	memset(long_protocol, 'x', sizeof long_protocol - 1);
 	for (size_t i = 0; i < COUNT(cases); i++)
 		assert_options_fail(*state, cases[i].options, TLSSEP_STATUS_INVALID,
 		                    cases[i].words);
+	assert_options_fail(*state, too_much, TLSSEP_STATUS_LIMIT, "exceed 500000 bytes");
 	assert_options_fail(*state, (tlssep_options_t){ 0 }, TLSSEP_STATUS_NAME, "no name");
 	assert_options_fail(*state, (tlssep_options_t){ .expected_name = "a..test" },
 	                    TLSSEP_STATUS_NAME, "empty label");

@@ -69,6 +69,19 @@ static void a_missing_profile_fails_init(void **state)
 	assert_context_works(*state);
 }
 
+static void the_program_is_an_absolute_path(void **state)
+{
+	char overlong[PATH_MAX + 1] = "";
+	const char *const programs[] = { "", "bin/program", memset(overlong, '/', PATH_MAX) };
+
+	assert_ok(tlssep_terminate(*state));
+	for (size_t i = 0; i < COUNT(programs); i++) {
+		tlssep_context_options_t options = { .program = programs[i] };
+
+		assert_fails(tlssep_init_with(*state, &options), INVALID, "no absolute path");
+	}
+}
+
 static void the_mode_is_same_user(void **state)
 {
 	tlssep_mode_t mode;
@@ -156,6 +169,7 @@ int main(void)
 		TEST(a_missing_configuration_or_decorator_fails_init),
 		TEST(a_missing_service_fails_init),
 		TEST(a_missing_profile_fails_init),
+		TEST(the_program_is_an_absolute_path),
 		TEST(the_mode_is_same_user),
 		TEST(closed_standard_descriptors_stay_closed),
 		TEST(descriptor_zero_can_be_the_socket),

@@ -1,0 +1,3 @@
+if is_variable('preload')
+  command_sources += files('inspect.c', 'run.c')
+endif

@@ -1,0 +1,157 @@
+/* From what the program has set on its SSL object to a tunnel over its BIOs. */
+#include "preload/openssl/adapter.h"
+
+#include <openssl/pem.h>
+#include <string.h>
+
+static void bio_free(BIO *bio)
+{
+	REAL(BIO_free)(bio);
+}
+
+DEFINE_AUTO(BIO, bio_free)
+
+static ssize_t bio_result(BIO *bio, int result)
+{
+	if (result > 0)
+		return result;
+	if (REAL(BIO_test_flags)(bio, BIO_FLAGS_SHOULD_RETRY))
+		errno = errno == EINTR ? EINTR : EAGAIN;
+	else if (result == 0)
+		return 0;
+	else if (errno == 0 || errno == EAGAIN || errno == EINTR)
+		errno = EIO;
+	return -1;
+}
+
+static ssize_t pull(void *owner, void *data, size_t size)
+{
+	BIO *bio = REAL(SSL_get_rbio)(((struct connection *)owner)->ssl);
+
+	errno = 0;
+	return bio_result(bio, REAL(BIO_read)(bio, data, (int)size));
+}
+
+static ssize_t push(void *owner, const void *data, size_t size)
+{
+	BIO *bio = REAL(SSL_get_wbio)(((struct connection *)owner)->ssl);
+	size_t written = 0;
+
+	/* Unlike BIO_write(), this lets an empty write through to the transport. */
+	errno = 0;
+	if (!REAL(BIO_write_ex)(bio, data, size, &written))
+		return bio_result(bio, -1);
+	REAL(BIO_ctrl)(bio, BIO_CTRL_FLUSH, 0, NULL);
+	return (ssize_t)written;
+}
+
+const struct adapter openssl_adapter = { pull, push, connection_approve };
+
+static bool allows_tls12(SSL *ssl)
+{
+	return REAL(SSL_ctrl)(ssl, SSL_CTRL_GET_MIN_PROTO_VERSION, 0, NULL) <= TLS1_2_VERSION &&
+	       !(REAL(SSL_get_options)(ssl) & SSL_OP_NO_TLSv1_2);
+}
+
+static const char *unsupported_feature(SSL *ssl)
+{
+	long newest = REAL(SSL_ctrl)(ssl, SSL_CTRL_GET_MAX_PROTO_VERSION, 0, NULL);
+
+	if (REAL(SSL_is_server)(ssl))
+		return "the server's side of TLS";
+	if (REAL(SSL_is_dtls)(ssl))
+		return "DTLS";
+	if (REAL(SSL_version)(ssl) >> 8 != SSL3_VERSION_MAJOR)
+		return "QUIC";
+	if (REAL(SSL_version)(ssl) < TLS1_2_VERSION || (newest != 0 && newest < TLS1_2_VERSION))
+		return "TLS older than 1.2";
+	if (!REAL(SSL_get_rbio)(ssl) || !REAL(SSL_get_wbio)(ssl))
+		return "a connection with no transport";
+	if (!is_barred(ssl))
+		return "a security callback";
+#ifndef OPENSSL_NO_CT
+	if (REAL(SSL_ct_is_enabled)(ssl))
+		return "Certificate Transparency";
+#endif
+	return NULL;
+}
+
+/* libcurl loads its CAs only when its BIO is first read, and we need them before the hello. */
+static void prompt_curl(BIO *bio)
+{
+	if (strcmp(REAL(BIO_method_name)(bio), "OpenSSL CF BIO") == 0)
+		REAL(BIO_read_ex)(bio, &(char){ 0 }, 0, &(size_t){ 0 });
+}
+
+static bool export_identity(SSL *ssl, BIO *certificates, BIO *key)
+{
+	SSL_CTX *context = REAL(SSL_get_SSL_CTX)(ssl);
+	X509 *leaf = REAL(SSL_get_certificate)(ssl);
+	EVP_PKEY *private_key = REAL(SSL_get_privatekey)(ssl);
+	STACK_OF(X509) *chain = NULL;
+
+	if (!leaf || !private_key)
+		return true;
+	REAL(SSL_ctrl)(ssl, SSL_CTRL_GET_CHAIN_CERTS, 0, &chain);
+	if (!chain)
+		REAL(SSL_CTX_ctrl)(context, SSL_CTRL_GET_EXTRA_CHAIN_CERTS, 1, &chain);
+	bool written = REAL(PEM_write_bio_X509)(certificates, leaf);
+	for (int i = 0; written && i < STACK_SIZE(chain); i++)
+		written = REAL(PEM_write_bio_X509)(certificates, STACK_ITEM(chain, i));
+	return written && REAL(PEM_write_bio_PrivateKey)(key, private_key, NULL, NULL, 0, NULL, NULL);
+}
+
+static BIO *new_buffer(void)
+{
+	const BIO_METHOD *wiped_memory = REAL(BIO_s_secmem)();
+
+	return REAL(BIO_new)(wiped_memory);
+}
+
+static tlssep_bytes_t contents(BIO *buffer)
+{
+	char *data = NULL;
+	long size = REAL(BIO_ctrl)(buffer, BIO_CTRL_INFO, 0, &data);
+
+	return size > 0 ? (tlssep_bytes_t){ data, (size_t)size } : (tlssep_bytes_t){ 0 };
+}
+
+void connection_start(struct connection *connection)
+{
+	SSL *ssl = connection->ssl;
+	const char *unsupported = unsupported_feature(ssl);
+
+	if (unsupported) {
+		tunnel_refuse(&connection->tunnel, unsupported);
+		return;
+	}
+	prompt_curl(REAL(SSL_get_rbio)(ssl));
+
+	const struct context_notes *notes = notes_of(REAL(SSL_get_SSL_CTX)(ssl));
+	AUTO(BIO) ca = new_buffer();
+	AUTO(BIO) certificates = new_buffer();
+	AUTO(BIO) key = new_buffer();
+	if (!notes || !ca || !certificates || !key || !store_export(store_of(ssl), ca) ||
+	    !export_identity(ssl, certificates, key)) {
+		tunnel_refuse(&connection->tunnel, "a key or CA that cannot be exported");
+		return;
+	}
+
+	/* Asking for an address that is not set leaves an error behind. */
+	X509_VERIFY_PARAM *parameters = REAL(SSL_get0_param)(ssl);
+	REAL(ERR_set_mark)();
+	char *address = REAL(X509_VERIFY_PARAM_get1_ip_asc)(parameters);
+	REAL(ERR_pop_to_mark)();
+
+	tlssep_options_t options = {
+		.flags = allows_tls12(ssl) ? 0 : TLSSEP_TLS13,
+		.expected_name = REAL(X509_VERIFY_PARAM_get0_host)(parameters, 0) ?: address,
+		.server_name = REAL(SSL_get_servername)(ssl, TLSEXT_NAMETYPE_host_name),
+		.alpn = connection->has_alpn ? connection->alpn.text : notes->alpn.text,
+		.ca = contents(ca),
+		.certificate = contents(certificates),
+		.key = contents(key),
+	};
+	tunnel_start(&connection->tunnel, options, REAL(SSL_get_wfd)(ssl));
+	REAL(CRYPTO_free)(address, NULL, 0);
+}

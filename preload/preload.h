@@ -1,0 +1,62 @@
+/*
+ * What `tlssep run` loads into a program. Hooks with the names of OpenSSL's and GnuTLS's calls turn
+ * each client connection into a tunnel (tunnel.h). The libraries' own objects stay, to hold what
+ * the program has configured, but never shake hands.
+ */
+#ifndef PRELOAD_PRELOAD_H
+#define PRELOAD_PRELOAD_H
+
+#include "channel/util.h"
+#include "tlssep.h"
+
+#define HOOK __attribute__((visibility("default")))
+
+/* library.c */
+
+/*
+ * A TLS library's own function. We link none of them, so that no program gains one, and look each
+ * function up at its first use, since a plug-in may bring its library late.
+ */
+#define REAL(name) \
+	__extension__({ \
+		static void *_Atomic cached_; \
+		(__typeof__(&(name)))(cached_ ?: (cached_ = library_function(#name))); \
+	})
+
+/* Ends the process if the program has not loaded the version that we were built for. */
+void *library_function(const char *name);
+
+/* Whether an address lies in the same shared object as a function. */
+bool same_library(const void *address, const void *function);
+
+/* Whether a file or directory is the distribution's store of CAs, under any name. */
+bool is_system_store(const char *path);
+
+/* More CAs than this are a general bundle, which is checked here and not shown to the policy. */
+#define OFFERED_CAS_MAX 32
+
+/* process.c */
+
+/* One line on standard error, because few programs could show the cause of a refusal. */
+void complain(const char *format, ...) PRINTF(1, 2);
+void complain_unsupported(const char *what);
+
+/* Guards what all threads share. It is free in a forked child. */
+void process_lock(void);
+void process_unlock(void);
+
+/* tlssep_start() on this process's decorator, which the first call starts. */
+tlssep_status_t process_start(const tlssep_options_t *options, tlssep_desc_t *desc);
+
+/* peer.c */
+
+#define TARGET_SIZE (TLSSEP_MAX_NAME_SIZE + sizeof "[]:65535")
+
+/* The socket beneath a program's own transport, or -1. Writes no bytes through push to find it. */
+int peer_find_socket(ssize_t (*push)(void *owner, const void *data, size_t size), void *owner);
+bool peer_finding_socket(void);
+
+/* "HOST:PORT" or "HOST". Without a name, the host is the socket's peer. fd may be -1. */
+MUST_CHECK bool peer_target(const char *name, int fd, char ret[static TARGET_SIZE]);
+
+#endif

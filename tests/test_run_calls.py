@@ -1,0 +1,204 @@
+"""What the calls of libssl and GnuTLS do under tlssep run."""
+
+import contextlib
+import hashlib
+import os
+import socket
+import subprocess
+import threading
+
+import pytest
+from intercepted import fetch, script
+from pki import SERVER_AUTH
+from support import PATIENCE
+
+pytest_plugins = ["intercepted"]
+
+RECORD = 16384
+CODE_SIGNING = "1.3.6.1.5.5.7.3.3"
+
+
+def greet(tls):
+    tls.sendall(b"!")
+    return tls.recv(100)
+
+
+def test_facts_are_those_of_the_decorators_connection(version, under, site, leaf):
+    def converse(tls):
+        cipher = tls.cipher()[0]
+        greet(tls)
+        return cipher
+
+    server = site(leaf, converse, version=version, alpn=["two"])
+    lines = under(*script("facts", server.port)).stdout.decode().splitlines()
+    leaf_digest = hashlib.sha256(leaf.der).hexdigest()
+    assert [line.split()[:4] for line in lines] == [
+        [f"TLSv{version}", server.outcome(), "two", leaf_digest] for _ in range(2)
+    ]
+    assert [line.split()[4] for line in lines] == ["False", "True"]
+
+
+def test_the_programs_minimum_version_and_ciphers_hold(under, site, leaf):
+    port = site(leaf, greet, version="1.2", ciphers="ECDHE+CHACHA20").port
+    assert under(*script("facts", port, "minimum=TLSv1_3"), check=False).stdout == b""
+    result = under(*script("facts", port, "ciphers=ECDHE+AESGCM"), check=False)
+    assert result.stdout == b"" and b"ruled out" in result.stderr
+
+    for priority, works in [("", True), (":-VERS-TLS1.2", False), (":-CHACHA20-POLY1305", False)]:
+        result = under(*script("gnutls_checks", port, f"priority=NORMAL{priority}"))
+        assert result.stdout == f"{works}\n".encode()
+
+
+@pytest.mark.parametrize(
+    ("kind", "verdict", "expected"),
+    [("each", 1, "1 0 1"), ("each", 0, "1 -1"), ("whole", 1, "all 1"), ("whole", 0, "all -1")],
+)
+def test_libssl_callbacks_must_pass(kind, verdict, expected, under, site, ca):
+    port = site(ca.intermediate().issue("127.0.0.1"), greet).port
+    assert under(*script("libssl_callback", port, kind, verdict)).stdout.split() == [
+        word.encode() for word in expected.split()
+    ]
+
+
+def test_a_callback_is_not_shown_an_issuer_that_was_only_appended(under, site, ca):
+    identity = ca.issue("127.0.0.1")
+    identity.certpath.write_bytes(identity.pem + ca.intermediate().pem)
+    port = site(identity, greet).port
+    assert under(*script("libssl_callback", port, "each", 1)).stdout == b"0 1\n"
+
+
+def test_a_server_that_the_program_rejects_never_sees_our_certificate(launcher, site, leaf, ca):
+    under = launcher(capath=ca.certpath, **ca.issue("client.test").as_client)
+    server = site(leaf, lambda tls: tls.getpeercert(), version="1.3", client_ca=ca)
+    under(*script("libssl_callback", server.port, "whole", 0))
+    assert isinstance(server.outcome(), OSError)
+
+
+@pytest.mark.parametrize(
+    ("check", "works"),
+    [
+        ("verdict=1", True),
+        ("verdict=0", False),
+        (f"purpose={SERVER_AUTH.dotted_string}", True),
+        (f"purpose={CODE_SIGNING}", False),
+    ],
+)
+def test_gnutls_callbacks_and_demands_must_pass(check, works, under, site, ca):
+    port = site(ca.issue("localhost", "127.0.0.1", purposes=[SERVER_AUTH]), greet).port
+    assert under(*script("gnutls_checks", port, check)).stdout == f"{works}\n".encode()
+
+
+@pytest.mark.parametrize(("library", "complaints"), [("libssl", 11), ("gnutls", 6)])
+def test_unsupported_calls_fail_and_send_nothing(library, complaints, under):
+    result = under(*script(f"{library}_refusals"))
+    assert result.stdout == b"silent\n"
+    assert result.stderr.count(b"is not supported under tlssep run\n") == complaints
+
+
+def test_a_server_is_refused(under, leaf):
+    result = under(*script("serve", leaf.certpath, leaf.keypath), check=False)
+    assert result.returncode != 0 and b"the server's side of TLS is not supported" in result.stderr
+
+
+def test_a_connection_with_no_name_and_no_address_is_refused(under):
+    result = under(*script("nameless"), check=False)
+    assert result.returncode != 0 and b"no name or address" in result.stderr
+
+
+def test_libssl_itself_writes_nothing_after_our_handshake(under, site, leaf):
+    def rest(tls):
+        with socket.socket(fileno=os.dup(tls.fileno())) as plain:
+            plain.settimeout(PATIENCE)
+            return plain.recv(100)
+
+    server = site(leaf, rest, version="1.2")
+    assert under(*script("libssl_write_behind_the_hooks", server.port)).stdout == b"1 0\nFalse\n"
+    assert server.outcome() == b""
+
+
+@pytest.mark.parametrize("size", [RECORD, 5 * RECORD])
+def test_the_socket_announces_all_data_and_the_end(size, under, site, leaf):
+    data = os.urandom(64 * RECORD)
+
+    def converse(tls):
+        tls.sendall(data)
+        tls.unwrap()  # keeps the socket open until the client has left
+
+    result = under(*script("poll_then_read", site(leaf, converse).port, size))
+    assert result.stdout.decode().strip() == hashlib.sha256(data).hexdigest()
+
+
+def test_clear_text_after_close_notify_is_left_alone(version, under, site, leaf):
+    def converse(tls):
+        tls.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)
+        tls.sendall(bytes(2 * RECORD))
+        tls.setblocking(False)
+        with contextlib.suppress(OSError):
+            tls.unwrap()
+        os.write(tls.fileno(), b"clear text")
+        socket.socket.shutdown(tls, socket.SHUT_WR)
+        tls.setblocking(True)
+        os.read(tls.fileno(), 100)
+
+    port = site(leaf, converse, version=version).port
+    assert under(*script("leave_tls", port, 2 * RECORD)).stdout == b"clear text"
+
+
+def test_a_write_that_must_wait_loses_and_repeats_nothing(under, site, leaf):
+    full = threading.Event()
+
+    def converse(tls):
+        full.wait(PATIENCE)
+        digest = hashlib.sha256(tls.makefile("rb").read()).hexdigest()
+        tls.unwrap()
+        return digest
+
+    server = site(leaf, converse)
+    command = under.command(*script("write_against_pressure", server.port, 8_000_000))
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as client:
+        assert client.stdout.readline() == b"full\n"
+        full.set()
+        assert client.stdout.read().decode().strip() == server.outcome()
+
+
+def test_one_thread_reads_while_another_writes(under, site, leaf):
+    def echo(tls):
+        while data := tls.recv(RECORD):
+            tls.sendall(data)
+
+    port = site(leaf, echo).port
+    assert under(*script("echo_in_two_threads", port, 16_000_000)).stdout == b"True\n"
+
+
+def test_a_cut_stream_is_not_a_clean_end(under, site, leaf):
+    def cut(tls):
+        tls.sendall(b"HTTP/1.0 200 OK\r\n\r\nhalf")
+        socket.socket.shutdown(tls, socket.SHUT_WR)
+        tls.setblocking(True)
+        while os.read(tls.fileno(), 1000):
+            pass
+
+    port = site(leaf, cut).port
+    result = under(*script("read_to_the_end", port), check=False)
+    assert result.stdout.endswith(b"half") and b"EOF" in result.stderr and result.returncode != 0
+    result = under(*fetch("wget", port), check=False)
+    assert result.stdout == b"half" and b"non-properly terminated" in result.stderr
+
+
+def test_a_server_that_speaks_no_tls_is_an_error(under):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        command = under.command(*fetch("curl", listener.getsockname()[1]))
+        with subprocess.Popen(command, stderr=subprocess.PIPE) as curl:
+            listener.settimeout(PATIENCE)
+            with listener.accept()[0] as connection:
+                connection.sendall(b"220 a.test ready\r\n")
+                assert b"tlssep: " in curl.communicate(timeout=PATIENCE)[1]
+    assert curl.returncode == 35
+
+
+def test_fork(under, site, leaf):
+    assert under(*script("forks", site(leaf).port)).stdout.splitlines() == [
+        b"child cannot use it",
+        b"child has the page",
+        b"parent has the page",
+    ]

@@ -70,20 +70,7 @@ static tlssep_status_t transport_failure(struct tunnel *tunnel, bool writing)
 	if (errno != EAGAIN && errno != EINTR)
 		return TLSSEP_STATUS_NETWORK;
 	tunnel->wants_write = writing;
-	tunnel->starved = errno == EAGAIN;
 	return TLSSEP_STATUS_AGAIN;
-}
-
-/*
- * libcurl takes any failure for "try again" while that is the last thing its transport said, and
- * would spin on a dead worker for good. So let the transport speak again.
- */
-static tlssep_status_t conclude(struct tunnel *tunnel, tlssep_status_t status)
-{
-	if (tunnel->starved && (status == TLSSEP_STATUS_DIED || status == TLSSEP_STATUS_LOST ||
-	                        status == TLSSEP_STATUS_TIMEOUT))
-		tunnel->starved = tunnel->adapter->pull(tunnel->owner, &(char){ 0 }, 1) < 0;
-	return status;
 }
 
 /* Hands the worker size bytes, or TLSSEP_FEED_END, and queues what it has for the peer. */
@@ -139,7 +126,6 @@ static tlssep_status_t push_and_unlock(struct tunnel *tunnel)
 			status = transport_failure(tunnel, true);
 			break;
 		}
-		tunnel->starved = false;
 		left = advance_queue(tunnel, (size_t)sent);
 	}
 	pthread_mutex_unlock(&tunnel->push_lock);
@@ -186,7 +172,6 @@ static tlssep_status_t pull(struct tunnel *tunnel, size_t budget)
 		size_t wanted = size - held + (bulk ? HEADER_SIZE : 0);
 		ssize_t got =
 			tunnel->adapter->pull(tunnel->owner, tunnel->in + tunnel->in_size, wanted);
-		tunnel->starved = got < 0 && errno == EAGAIN;
 		if (got <= 0 && whole > 0)
 			break;
 		if (got < 0)
@@ -298,7 +283,7 @@ tlssep_status_t tunnel_handshake(struct tunnel *tunnel)
 	}
 	if (tunnel->stage == STAGE_APPROVED && (status = push(tunnel)) == TLSSEP_STATUS_OK)
 		tunnel->stage = STAGE_OPEN;
-	return tunnel->stage == STAGE_FAILED ? conclude(tunnel, tunnel->failure) : status;
+	return tunnel->stage == STAGE_FAILED ? tunnel->failure : status;
 }
 
 tlssep_status_t tunnel_read(struct tunnel *tunnel, void *data, size_t size, unsigned flags,
@@ -330,7 +315,7 @@ tlssep_status_t tunnel_read(struct tunnel *tunnel, void *data, size_t size, unsi
 	*ret_size = (size_t)got;
 	if (!(flags & READ_PEEK))
 		tunnel->pending -= MIN(tunnel->pending, *ret_size);
-	return conclude(tunnel, status);
+	return status;
 }
 
 size_t tunnel_pending(struct tunnel *tunnel)
@@ -370,7 +355,7 @@ tlssep_status_t tunnel_write(struct tunnel *tunnel, const void *data, size_t siz
 			break;
 	}
 	if (status != TLSSEP_STATUS_OK)
-		return conclude(tunnel, status);
+		return status;
 	/* GnuTLS lets a program repeat a write with no bytes at all. */
 	*ret_size = size > 0 ? MIN(size, tunnel->accepted) : tunnel->accepted;
 	tunnel->accepted -= *ret_size;

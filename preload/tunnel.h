@@ -34,7 +34,7 @@ struct tunnel {
 	enum stage stage;
 	tlssep_status_t failure; /* in STAGE_FAILED */
 	tlssep_desc_t desc;
-	_Atomic bool wants_write, starved, complained;
+	_Atomic bool wants_write, complained;
 
 	/* Known from the approval on. */
 	bool tls13, resumed;

@@ -22,7 +22,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from intercepted import PAGE, SCRIPTS, fetch, script
-from pki import hashed_directory
+from pki import Certificate, hashed_directory
 from support import PATIENCE, decorator_processes, wait_until
 
 pytest_plugins = ["intercepted"]
@@ -32,7 +32,7 @@ ONE_OF_EACH = ["curl", "wget"]  # libssl and GnuTLS
 
 
 def assert_refused(result, why=b""):
-    assert result.returncode != 0
+    assert 0 < result.returncode <= 128
     assert PAGE not in result.stdout
     assert why in result.stderr
 
@@ -48,8 +48,8 @@ def test_the_stanzas_ca_needs_no_flag(client, under, site, leaf):
 def test_switching_checks_off_does_not_weaken_the_policy(client, under, site, other_ca):
     server = site(other_ca.issue("localhost"))
     result = under(*fetch(client, server.port, lax=True), check=False)
-    assert_refused(result, b"tlssep: ")
-    assert "UNKNOWN_CA" in str(server.outcome())
+    assert_refused(result, b"tlssep: certificate for localhost comes from an unknown CA")
+    assert isinstance(server.outcome(), OSError)
 
 
 @pytest.mark.parametrize("client", ["curl", "wget", "git", "urllib"])
@@ -63,8 +63,9 @@ def test_an_address_is_verified_though_no_name_is_sent(client, under, site, ca):
 
 
 @pytest.mark.parametrize("client", ONE_OF_EACH)
-def test_tls_1_2(client, under, site, leaf):
-    assert under(*fetch(client, site(leaf, version="1.2").port)).stdout == PAGE
+def test_a_verdict_that_needs_no_ca_stands_too(client, version, launcher, site, tmp_path):
+    port = site(Certificate(tmp_path, "localhost"), version=version).port
+    assert launcher(verification="self-signed")(*fetch(client, port)).stdout == PAGE
 
 
 @pytest.mark.parametrize("trusted", [True, False])
@@ -188,9 +189,13 @@ def test_the_profile_and_each_programs_path_select_stanzas(launcher, site, leaf,
 def test_large_transfers(under, site, leaf, tmp_path):
     data = os.urandom(6_000_001)
     (tmp_path / "large").write_bytes(data)
-    with peers.nginx(tmp_path, leaf) as port:
+    with (
+        peers.reserved_port() as http2,
+        peers.nginx(tmp_path, leaf, directives=f"listen 127.0.0.1:{http2} ssl http2;") as port,
+    ):
         url = f"https://localhost:{port}/large"
-        assert under("curl", "-qsS", url, url).stdout == data + data
+        versions = ["-w%{http_version}", url, f"https://localhost:{http2}/large"]
+        assert under("curl", "-qsS", *versions).stdout == data + b"1.1" + data + b"2"
         assert under("wget", "--no-hsts", "-qO-", url, url).stdout == data + data
     upload = under("curl", "-qsS", "-HExpect:", "-T", tmp_path / "large", site(leaf).url)
     assert upload.stdout.decode() == hashlib.sha256(data).hexdigest()

@@ -25,9 +25,8 @@ def greet(tls):
 
 def test_facts_are_those_of_the_decorators_connection(version, under, site, leaf):
     def converse(tls):
-        cipher = tls.cipher()[0]
-        greet(tls)
-        return cipher
+        tls.sendall(b"!")
+        return tls.cipher()[0]
 
     server = site(leaf, converse, version=version, alpn=["two"])
     lines = under(*script("facts", server.port)).stdout.decode().splitlines()
@@ -181,7 +180,7 @@ def test_a_cut_stream_is_not_a_clean_end(under, site, leaf):
     port = site(leaf, cut).port
     result = under(*script("read_to_the_end", port), check=False)
     assert result.stdout.endswith(b"half") and b"EOF" in result.stderr and result.returncode != 0
-    result = under(*fetch("wget", port), check=False)
+    result = under(*fetch("wget", port), "--verbose", check=False)
     assert result.stdout == b"half" and b"non-properly terminated" in result.stderr
 
 

@@ -17,8 +17,9 @@ struct connection {
 	SSL *ssl;
 	struct tunnel tunnel;
 	struct alpn alpn;
-	bool has_alpn; /* its own, in place of its context's */
-	int error;     /* for SSL_get_error() */
+	bool has_alpn;     /* its own, in place of its context's */
+	_Atomic int error; /* of the last call that did not succeed */
+	_Atomic bool waiting;
 	const SSL_CIPHER *cipher;
 	STACK_OF(X509) * chain, *verified_chain;
 };
@@ -32,12 +33,11 @@ struct connection *connection_of(const SSL *ssl);
 /* Whether libssl itself is still barred from a handshake on this object. */
 bool is_barred(const SSL *ssl);
 
-void raise_error(int reason);
-
 /* start.c */
 
 extern const struct adapter openssl_adapter;
 void connection_start(struct connection *connection);
+void connection_announce_failure(struct connection *connection);
 
 /* store.c */
 

@@ -17,9 +17,12 @@ static void note_shutdown(SSL *ssl, int which)
 
 static int fail(struct connection *connection, int reason)
 {
-	if (connection)
+	if (connection) {
 		connection->error = SSL_ERROR_SSL;
-	raise_error(reason);
+		connection_announce_failure(connection);
+	}
+	REAL(ERR_new)();
+	REAL(ERR_set_error)(ERR_LIB_SSL, reason, NULL);
 	return -1;
 }
 
@@ -47,6 +50,7 @@ static int end_abruptly(struct connection *connection)
 /* 1 for success, and otherwise 0 or -1. */
 static int translate(struct connection *connection, tlssep_status_t status)
 {
+	connection->waiting = status == TLSSEP_STATUS_AGAIN;
 	switch (status) {
 	case TLSSEP_STATUS_OK:
 		return 1;
@@ -110,11 +114,10 @@ HOOK int SSL_get_error(const SSL *ssl, int result)
 HOOK int SSL_want(const SSL *ssl)
 {
 	const struct connection *connection = connection_of(ssl);
-	int error = connection ? connection->error : SSL_ERROR_SSL;
 
-	return error == SSL_ERROR_WANT_READ    ? SSL_READING
-	       : error == SSL_ERROR_WANT_WRITE ? SSL_WRITING
-	                                       : SSL_NOTHING;
+	if (!connection || !connection->waiting)
+		return SSL_NOTHING;
+	return connection->tunnel.wants_write ? SSL_WRITING : SSL_READING;
 }
 
 static int receive(SSL *ssl, void *data, size_t size, unsigned flags, size_t *ret_size)
@@ -125,7 +128,6 @@ static int receive(SSL *ssl, void *data, size_t size, unsigned flags, size_t *re
 	*ret_size = 0;
 	if (result <= 0)
 		return result;
-	connection->error = SSL_ERROR_SYSCALL;
 	flags |= has_mode(ssl, SSL_MODE_AUTO_RETRY) ? 0 : READ_ONE_RECORD;
 	result = translate(connection, tunnel_read(&connection->tunnel, data, size, flags, ret_size));
 	return result > 0 && *ret_size == 0 ? end_cleanly(connection) : result;
@@ -182,9 +184,10 @@ static int transmit(SSL *ssl, const void *data, size_t size, size_t *ret_size)
 	*ret_size = 0;
 	if (result <= 0)
 		return result;
-	connection->error = SSL_ERROR_SYSCALL;
 	if (size == 0 && connection->tunnel.accepted > 0)
 		return fail(connection, SSL_R_BAD_LENGTH);
+	if (size == 0)
+		connection->error = SSL_ERROR_SYSCALL; /* SSL_write() gives 0, which looks like one. */
 	bool partial = has_mode(ssl, SSL_MODE_ENABLE_PARTIAL_WRITE);
 	return translate(connection,
 	                 tunnel_write(&connection->tunnel, data, size, partial, ret_size));

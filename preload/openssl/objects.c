@@ -9,12 +9,6 @@ static pthread_once_t once = PTHREAD_ONCE_INIT;
 static int notes_index, connection_index;
 static security_callback *_Atomic usual_security;
 
-void raise_error(int reason)
-{
-	REAL(ERR_new)();
-	REAL(ERR_set_error)(ERR_LIB_SSL, reason, NULL);
-}
-
 static void connection_reset(struct connection *connection)
 {
 	tunnel_done(&connection->tunnel);
@@ -23,6 +17,7 @@ static void connection_reset(struct connection *connection)
 	chain_free(TAKE(connection->verified_chain));
 	connection->cipher = NULL;
 	connection->error = SSL_ERROR_SYSCALL;
+	connection->waiting = false;
 }
 
 static void free_attached(void *parent, void *attached, CRYPTO_EX_DATA *all, int index, long kind,

@@ -76,11 +76,23 @@ static const char *unsupported_feature(SSL *ssl)
 	return NULL;
 }
 
+static bool is_curl(const BIO *bio)
+{
+	return bio && strcmp(REAL(BIO_method_name)(bio), "OpenSSL CF BIO") == 0;
+}
+
 /* libcurl loads its CAs only when its BIO is first read, and we need them before the hello. */
 static void prompt_curl(BIO *bio)
 {
-	if (strcmp(REAL(BIO_method_name)(bio), "OpenSSL CF BIO") == 0)
+	if (is_curl(bio))
 		REAL(BIO_read_ex)(bio, &(char){ 0 }, 0, &(size_t){ 0 });
+}
+
+/* libcurl takes any failure for "try again" while that is the last thing that its BIO said. */
+void connection_announce_failure(struct connection *connection)
+{
+	if (is_curl(REAL(SSL_get_wbio)(connection->ssl)))
+		push(connection, "", 0);
 }
 
 static bool export_identity(SSL *ssl, BIO *certificates, BIO *key)

@@ -69,15 +69,15 @@ HOOK int X509_STORE_load_locations(X509_STORE *store, const char *file, const ch
 HOOK int X509_STORE_set_default_paths_ex(X509_STORE *store, OSSL_LIB_CTX *library,
                                          const char *query)
 {
-	const char *file = secure_getenv("SSL_CERT_FILE");
-	const char *directory = secure_getenv("SSL_CERT_DIR");
+	const char *file = secure_getenv("SSL_CERT_FILE") ?: "";
+	const char *directory = secure_getenv("SSL_CERT_DIR") ?: "";
 
-	if (!file && !directory)
+	if (!*file && !*directory)
 		return mark(store, WANTS_SYSTEM, 0);
 	REAL(ERR_set_mark)();
-	if (file)
+	if (*file)
 		X509_STORE_load_file_ex(store, file, library, query);
-	if (directory)
+	if (*directory)
 		X509_STORE_load_path(store, directory);
 	REAL(ERR_pop_to_mark)();
 	return 1;

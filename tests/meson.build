@@ -16,7 +16,7 @@ foreach name : ['host', 'message', 'ring']
        suite: name == 'ring' ? ['unit', 'thread'] : 'unit')
 endforeach
 
-# Each test has a watchdog of its own, so meson's is off.
+# Each test has a watchdog of its own, so meson's is off. The two slowest start first.
 foreach name : [
   'closing', 'crash', 'dial', 'failures', 'feed', 'fork', 'leaks', 'limits', 'model', 'plain',
   'readiness', 'refusals', 'sendfile', 'startup', 'threads', 'waiting',
@@ -24,7 +24,8 @@ foreach name : [
   test(name, executable('api-' + name, 'api' / name + '.c', include_directories: includes,
                         dependencies: [support_dep, libseccomp]),
        env: { 'TLSSEP_CLI': tlssep_command.full_path(), 'TLSSEP_DECORATOR': decorator.full_path() },
-       depends: [tlssep_command, decorator], suite: name == 'threads' ? ['api', 'thread'] : 'api', timeout: 0)
+       depends: [tlssep_command, decorator], suite: name == 'threads' ? ['api', 'thread'] : 'api', timeout: 0,
+       priority: name in ['plain', 'waiting'] ? 1 : 0)
 endforeach
 
 foreach part : ['boundary', 'fuzz']

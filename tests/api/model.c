@@ -203,6 +203,7 @@ static void finish(struct end *end)
 
 	timeout = -random_below(&dice, 2);
 	assert_ok(tlssep_settimeout(&end->desc, TLSSEP_CLOSE, timeout));
+	assert_ok(tlssep_settimeout(&other->desc, TLSSEP_READ, timeout));
 	drain_begin(end, 0, &drain);
 	assert_ok(tlssep_close(&end->desc));
 	drain_end(end, &drain);

@@ -1,0 +1,226 @@
+/*
+ * SPDX-License-Identifier: ISC
+ *
+ * The core keeps con->fd, which it asks for addresses, and the library gets a duplicate. The
+ * core's events come from the notification socket, whose node takes the place of con->fdn.
+ */
+#include "port.h"
+
+#include "chunk.h"
+#include "fdevent.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define COPY_SIZE (64 * 1024)        /* a file with less left is copied, not handed over */
+#define LONG_RANGE (4 * 1024 * 1024) /* of a file, for a client that keeps up */
+
+enum { IO_OK = 0, IO_FAILED = -1, IO_CLOSED = -2 }; /* as the core understands them */
+
+struct transport {
+	tlssep_desc_t desc;
+	fdnode *socket_node;
+	unix_time64_t last_range; /* when a part of a file was last handed over */
+	bool established;
+	bool end_noticed;
+};
+
+static struct transport *transport_of(const connection *con)
+{
+	return con->plugin_ctx[module_slot];
+}
+
+tlssep_desc_t *transport_desc(const connection *con)
+{
+	struct transport *transport = transport_of(con);
+
+	return transport ? &transport->desc : NULL;
+}
+
+/* Clients that just go away are not logged, as on a plain socket. */
+static int outcome(connection *con, tlssep_status_t status, signed char *ready)
+{
+	if (status == TLSSEP_STATUS_AGAIN)
+		*ready = 0;
+	if (status == TLSSEP_STATUS_OK || status == TLSSEP_STATUS_AGAIN)
+		return IO_OK;
+	if (status == TLSSEP_STATUS_CLOSED || status == TLSSEP_STATUS_TRUNCATED)
+		return IO_CLOSED;
+	LOG(con->request.conf.errh, "%s: %s", con->dst_addr_buf.ptr, tlssep_detail());
+	return IO_FAILED;
+}
+
+static tlssep_status_t establish(connection *con, struct transport *transport)
+{
+	if (transport->established)
+		return TLSSEP_STATUS_OK;
+	tlssep_status_t status = tlssep_handshake(&transport->desc);
+	if (status != TLSSEP_STATUS_OK)
+		return status;
+
+	const char *protocol = text_fact(&transport->desc, TLSSEP_INFO_ALPN);
+
+	if (protocol && strcmp(protocol, "h2") == 0)
+		con->request.http_version = HTTP_VERSION_2;
+	transport->established = true;
+	return TLSSEP_STATUS_OK;
+}
+
+static int transport_read(connection *con, chunkqueue *queue, off_t max_bytes)
+{
+	struct transport *transport = transport_of(con);
+	off_t total = 0;
+
+	if (!transport)
+		return IO_CLOSED;
+	tlssep_status_t status = establish(con, transport);
+	while (status == TLSSEP_STATUS_OK && total < max_bytes) {
+		chunk *last = queue->last;
+		size_t room = total ? COPY_SIZE / 2 : 0; /* 0 is the core's usual size */
+		char *memory = chunkqueue_get_memory(queue, &room);
+		int wanted = (int)((off_t)room < max_bytes - total ? (off_t)room : max_bytes - total);
+		int got = 0;
+
+		status = tlssep_read(&transport->desc, memory, wanted, &got);
+		chunkqueue_use_memory(queue, last, (size_t)got);
+		total += got;
+		if (status == TLSSEP_STATUS_OK && got < wanted)
+			status = got ? TLSSEP_STATUS_AGAIN : TLSSEP_STATUS_CLOSED;
+	}
+	/* The core drops what came with an end, and the next read repeats the end. */
+	if (total > 0 && status != TLSSEP_STATUS_AGAIN)
+		return IO_OK;
+	return outcome(con, status, &con->is_readable);
+}
+
+/*
+ * The core's limit shares its time among connections, and a range takes none of that. Where it is
+ * a rate limit, or the client is slow enough to run into server.max-write-idle, it stays.
+ */
+static off_t longest_range(const connection *con, const struct transport *transport, off_t limit)
+{
+	const request_config *conf = &con->request.conf;
+	bool keeps_up = log_monotonic_secs - transport->last_range <= 1;
+
+	return keeps_up && !conf->bytes_per_second && !conf->global_bytes_per_second ? LONG_RANGE
+	                                                                             : limit;
+}
+
+/* Each of these gives the bytes that were taken, or -1 if the core could not read its file. */
+
+static off_t hand_over_range(connection *con, chunkqueue *queue, off_t limit, tlssep_status_t *ret)
+{
+	struct transport *transport = transport_of(con);
+	const chunk *file = queue->first;
+	off_t left = file->file.length - file->offset, most = longest_range(con, transport, limit);
+	off_t length = left < most ? left : most;
+
+	if (file->file.fd < 0 && chunkqueue_open_file_chunk(queue, con->request.conf.errh) != 0)
+		return -1;
+	*ret = tlssep_sendfile(&transport->desc, file->file.fd, (uint64_t)file->offset,
+	                       (uint64_t)length);
+	if (*ret != TLSSEP_STATUS_OK)
+		return 0;
+	transport->last_range = log_monotonic_secs;
+	return length;
+}
+
+/* Joins small chunks, so that a header and a short body share a record. */
+static off_t copy_chunks(connection *con, chunkqueue *queue, off_t limit, tlssep_status_t *ret)
+{
+	static char joined[COPY_SIZE];
+	char *data = joined;
+	uint32_t size = limit < COPY_SIZE ? (uint32_t)limit : COPY_SIZE;
+	int taken = 0;
+
+	if (chunkqueue_peek_data(queue, &data, &size, con->request.conf.errh) != 0)
+		return -1;
+	*ret = tlssep_write(transport_desc(con), data, (int)size, &taken);
+	if (*ret == TLSSEP_STATUS_OK && (uint32_t)taken < size)
+		*ret = TLSSEP_STATUS_AGAIN;
+	return taken;
+}
+
+static int transport_write(connection *con, chunkqueue *queue, off_t max_bytes)
+{
+	tlssep_status_t status = TLSSEP_STATUS_OK;
+
+	if (!transport_of(con))
+		return IO_CLOSED;
+	while (status == TLSSEP_STATUS_OK && max_bytes > 0 && !chunkqueue_is_empty(queue)) {
+		const chunk *first = queue->first;
+		bool large = first->type == FILE_CHUNK &&
+		             first->file.length - first->offset >= COPY_SIZE;
+		off_t taken = (large ? hand_over_range : copy_chunks)(con, queue, max_bytes, &status);
+
+		if (taken < 0)
+			return IO_FAILED;
+		chunkqueue_mark_written(queue, taken);
+		max_bytes -= taken;
+	}
+	return outcome(con, status, &con->is_writable);
+}
+
+bool transport_open(connection *con, tlssep_context_t *context,
+                    const tlssep_options_t *options)
+{
+	server *srv = con->srv;
+	tlssep_desc_t desc;
+
+	if (tlssep_start(context, fcntl(con->fd, F_DUPFD_CLOEXEC, 0), options, &desc) !=
+	    TLSSEP_STATUS_OK) {
+		LOG(srv->errh, "%s: %s", con->dst_addr_buf.ptr, tlssep_detail());
+		return false;
+	}
+	if (desc.notificationfd >= srv->max_fds) { /* the size of the core's table of nodes */
+		LOG(srv->errh, "%s: out of descriptors; raise server.max-fds", con->dst_addr_buf.ptr);
+		tlssep_close(&desc);
+		return false;
+	}
+
+	struct transport *transport = ck_calloc(1, sizeof *transport);
+
+	*transport = (struct transport){ .desc = desc, .socket_node = con->fdn };
+	con->plugin_ctx[module_slot] = transport;
+	con->fdn = fdevent_register(srv->ev, desc.notificationfd, con->fdn->handler, con);
+	con->network_read = transport_read;
+	con->network_write = transport_write;
+	srv->cur_fds++;
+	return true;
+}
+
+void transport_close(connection *con)
+{
+	struct transport *transport = transport_of(con);
+
+	if (!transport)
+		return;
+	fdevent_fdnode_event_del(con->srv->ev, con->fdn);
+	fdevent_unregister(con->srv->ev, con->fdn);
+	con->fdn = transport->socket_node;
+	con->plugin_ctx[module_slot] = NULL;
+	con->srv->cur_fds--;
+	tlssep_close(&transport->desc);
+	free(transport);
+}
+
+/*
+ * While a back end works, the core watches only for a hang-up, and the notification socket has
+ * none. The real socket's is passed on once no plaintext is left before it.
+ */
+void transport_notice_end(connection *con)
+{
+	struct transport *transport = transport_of(con);
+	struct pollfd socket = { .fd = con->fd, .events = POLLRDHUP };
+	char byte;
+	int got = 0;
+
+	if (!transport || !transport->established || transport->end_noticed ||
+	    tlssep_peek(&transport->desc, &byte, 1, &got) == TLSSEP_STATUS_AGAIN || got > 0 ||
+	    poll(&socket, 1, 0) <= 0)
+		return;
+	transport->end_noticed = true;
+	con->fdn->handler(con, socket.revents == POLLRDHUP ? FDEVENT_RDHUP : FDEVENT_HUP);
+}

@@ -64,6 +64,8 @@ void backend_start(void)
 		check(SSL_CTX_use_certificate_chain_file(context, settings.cert) &&
 		              SSL_CTX_use_PrivateKey_file(context, settings.key, SSL_FILETYPE_PEM),
 		      "loading the identity");
+		if (settings.forget)
+			SSL_CTX_set_num_tickets(context, 0);
 	} else {
 		check(load_anchors(), "loading the anchors");
 		SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);

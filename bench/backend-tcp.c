@@ -1,11 +1,9 @@
-/* Bare TCP: the limit for the others, and what runs behind stunnel. */
+/* Bare TCP: the limit for the others, and what runs behind a tunnel. */
 #include "bench.h"
 
 #include <err.h>
-#include <errno.h>
 #include <stdlib.h>
 #include <sys/sendfile.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 struct conn {
@@ -38,11 +36,7 @@ bool conn_facts(struct conn *conn, struct facts *ret)
 
 ssize_t conn_read(struct conn *conn, void *buf, size_t size, bool peek)
 {
-	ssize_t got = recv(conn->fd, buf, size, peek ? MSG_PEEK : 0);
-
-	if (got < 0 && errno != EAGAIN)
-		err(1, "recv");
-	return got;
+	return tcp_receive(conn->fd, buf, size, peek);
 }
 
 void conn_write(struct conn *conn, const void *buf, size_t size)

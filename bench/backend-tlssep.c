@@ -14,8 +14,10 @@
 struct conn {
 	tlssep_desc_t desc;
 
-	/* With feed=1, we carry the ciphertext. */
-	int fd;
+	int fd; /* carries the plaintext with detach=1, and the ciphertext with feed=1 */
+	struct facts before_detach;
+
+	/* With feed=1 */
 	bool work_left;
 	int start, end;
 	char in[]; /* FEED_BYTES */
@@ -106,6 +108,37 @@ static tlssep_status_t handshake(struct conn *conn, const char *name)
 	return tlssep_dial(&context, "127.0.0.1", port, NULL, &conn->desc);
 }
 
+static void get_fact(struct conn *conn, tlssep_info_t fact, char *ret, size_t size)
+{
+	tlssep_status_t status = tlssep_info(&conn->desc, fact, ret, size, NULL);
+
+	if (status == TLSSEP_STATUS_ABSENT)
+		*ret = '\0';
+	else
+		check(status, "tlssep_info");
+}
+
+static void get_facts(struct conn *conn, struct facts *ret)
+{
+	char resumed[4];
+
+	get_fact(conn, TLSSEP_INFO_VERSION, ret->version, sizeof ret->version);
+	get_fact(conn, TLSSEP_INFO_CIPHER, ret->cipher, sizeof ret->cipher);
+	get_fact(conn, TLSSEP_INFO_GROUP, ret->group, sizeof ret->group);
+	get_fact(conn, TLSSEP_INFO_RESUMED, resumed, sizeof resumed);
+	ret->resumed = !is(resumed, "no");
+}
+
+/* A method that casts no vote would be cheap. */
+static void check_methods(struct conn *conn)
+{
+	char methods[TLSSEP_MAX_NAME_SIZE];
+
+	get_fact(conn, TLSSEP_INFO_METHODS, methods, sizeof methods);
+	if (!is(methods, settings.methods))
+		errx(1, "the server was verified by %s, not by %s", methods, settings.methods);
+}
+
 struct conn *conn_open(const char *name)
 {
 	struct conn *conn = allocate(1, sizeof *conn + (settings.feed ? FEED_BYTES : 0));
@@ -117,33 +150,28 @@ struct conn *conn_open(const char *name)
 		return NULL;
 	}
 	check(status, "handshake");
+	if (name)
+		check_methods(conn);
+	if (settings.detach) {
+		get_facts(conn, &conn->before_detach);
+		check(tlssep_detach(&conn->desc, &conn->fd), "tlssep_detach");
+	}
 	return conn;
-}
-
-static void get_fact(struct conn *conn, tlssep_info_t fact, char *ret, size_t size)
-{
-	tlssep_status_t status = tlssep_info(&conn->desc, fact, ret, size, NULL);
-
-	if (status == TLSSEP_STATUS_ABSENT)
-		*ret = '\0';
-	else
-		check(status, "tlssep_info");
 }
 
 bool conn_facts(struct conn *conn, struct facts *ret)
 {
-	char resumed[4];
-
-	get_fact(conn, TLSSEP_INFO_VERSION, ret->version, sizeof ret->version);
-	get_fact(conn, TLSSEP_INFO_CIPHER, ret->cipher, sizeof ret->cipher);
-	get_fact(conn, TLSSEP_INFO_GROUP, ret->group, sizeof ret->group);
-	get_fact(conn, TLSSEP_INFO_RESUMED, resumed, sizeof resumed);
-	ret->resumed = !is(resumed, "no");
+	if (settings.detach)
+		*ret = conn->before_detach;
+	else
+		get_facts(conn, ret);
 	return true;
 }
 
 ssize_t conn_read(struct conn *conn, void *buf, size_t size, bool peek)
 {
+	if (settings.detach)
+		return tcp_receive(conn->fd, buf, size, peek);
 	for (;;) {
 		int got = 0;
 		tlssep_status_t status =
@@ -161,7 +189,9 @@ ssize_t conn_read(struct conn *conn, void *buf, size_t size, bool peek)
 
 void conn_write(struct conn *conn, const void *buf, size_t size)
 {
-	for (size_t done = 0; done < size;) {
+	if (settings.detach && !tcp_send(conn->fd, buf, size))
+		err(1, "send");
+	for (size_t done = 0; !settings.detach && done < size;) {
 		int taken = 0;
 		tlssep_status_t status = tlssep_write(&conn->desc, (const char *)buf + done,
 		                                      (int)(size - done), &taken);
@@ -204,6 +234,8 @@ int conn_nonblock(struct conn *conn)
 
 void conn_close(struct conn *conn)
 {
+	if (settings.detach)
+		close(conn->fd);
 	if (settings.feed) {
 		check(tlssep_shutdown(&conn->desc), "tlssep_shutdown");
 		feed_output(conn);

@@ -27,13 +27,16 @@ extern struct settings {
 	size_t read;        /* the most that one read asks for */
 	size_t connections, threads;
 	size_t peek;     /* peek before each read */
-	size_t nonblock; /* a stream waits in poll(2); writing, only libtlssep and plain OpenSSL can
-	                  */
+	size_t nonblock; /* a stream waits in poll(2); only libtlssep and plain OpenSSL write so */
+	size_t forget;   /* an OpenSSL server gives no tickets, and no connection may be resumed */
 	size_t fresh;    /* a new server name for each connection, and none may be resumed */
 	size_t cold;     /* the whole process is timed, so nothing is warmed up */
 	size_t runs;     /* how many client processes the server expects, one after the other */
 	size_t tls12;    /* libtlssep cannot ask for it, so its peer must be another contestant */
-	size_t lanes, feed, dial; /* for libtlssep; the others do without */
+	
+	/* For libtlssep; the others do without. */
+	size_t lanes, feed, dial, detach;
+	const char *methods; /* by which a client must have verified its server */
 } settings;
 
 struct facts {
@@ -73,6 +76,8 @@ void tcp_listen(void);
 /* Accepts in the server and connects in the client. */
 int tcp_open(void);
 bool tcp_send(int fd, const void *buf, size_t size);
+/* Like conn_read(). */
+ssize_t tcp_receive(int fd, void *buf, size_t size, bool peek);
 void await_fd(int fd, short events);
 int tcp_nonblock(int fd);
 /* conn_sendfile() for a back end that has only conn_write(). */

@@ -23,6 +23,7 @@ struct settings settings = {
 	.key = "",
 	.send = "write",
 	.wait = "block",
+	.methods = "ca",
 	.size = 1,
 	.count = 1,
 	.read = 65536,
@@ -42,6 +43,7 @@ static const struct {
 	{ "key", .text = &settings.key },
 	{ "send", .text = &settings.send },
 	{ "wait", .text = &settings.wait },
+	{ "methods", .text = &settings.methods },
 	{ "port", .number = &settings.port },
 	{ "size", .number = &settings.size },
 	{ "count", .number = &settings.count },
@@ -51,12 +53,14 @@ static const struct {
 	{ "peek", .number = &settings.peek },
 	{ "nonblock", .number = &settings.nonblock },
 	{ "fresh", .number = &settings.fresh },
+	{ "forget", .number = &settings.forget },
 	{ "cold", .number = &settings.cold },
 	{ "runs", .number = &settings.runs },
 	{ "tls12", .number = &settings.tls12 },
 	{ "lanes", .number = &settings.lanes },
 	{ "feed", .number = &settings.feed },
 	{ "dial", .number = &settings.dial },
+	{ "detach", .number = &settings.detach },
 };
 
 static const struct workload *workload;

@@ -12,7 +12,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from plan import GROUP, SUITE_13, Command, Plan, Tunnel
+from plan import Command, Daemon, Plan
+from policy import GROUP, SUITE_13
 from rows import Row
 
 PR_SET_CHILD_SUBREAPER = 36
@@ -86,14 +87,14 @@ def memory(pids: set[int]) -> int:
 
 
 @contextmanager
-def running(command: Command) -> Iterator[Process]:
+def running(command: Command, output: int = subprocess.PIPE) -> Iterator[Process]:
     """Linux may share the cores out by session. A decorator has its own, so everything gets one."""
     inherited = {name: value for name, value in os.environ.items() if "TLSSEP_" not in name}
     with subprocess.Popen(
         command.argv,
         env=inherited | command.environment,
         stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
+        stdout=output,
         text=True,
         start_new_session=True,
     ) as process:
@@ -126,20 +127,22 @@ def finish(process: Process) -> None:
         raise Failure(f"a process ended with status {process.returncode}")
 
 
-def await_tunnel(tunnel: Tunnel, process: Process) -> None:
-    while not tunnel.pid_file.exists():
+def await_daemon(daemon: Daemon, process: Process) -> None:
+    """Connecting to it would reach the server behind it."""
+    while f":{daemon.port:04X} 00000000:0000 0A " not in Path("/proc/net/tcp").read_text():
         if process.poll() is not None:
-            raise Failure(f"stunnel ended with status {process.returncode}")
+            raise Failure(f"{daemon.command.argv[0]} ended with status {process.returncode}")
         time.sleep(0.005)
 
 
-def check_tunnel(tunnel: Tunnel, row: Row) -> int:
+def check_stunnels(plan: Plan, row: Row) -> int:
     """What workloads.c checks for the other contestants. Returns the resumed handshakes."""
-    log = tunnel.log.read_text()
-    terms = set(re.findall(r"(?:ciphersuite|temporary key): (\w+)", log))
-    resumed = log.count("previous session reused")
-    if terms != {SUITE_13, GROUP}:
-        raise Failure(f"unequal terms: stunnel used {sorted(terms)}")
+    resumed = 0
+    for log in (daemon.stunnel_log.read_text() for daemon in plan.daemons if daemon.stunnel_log):
+        terms = set(re.findall(r"(?:ciphersuite|temporary key): (\w+)", log))
+        resumed = max(resumed, log.count("previous session reused"))
+        if terms != {SUITE_13, GROUP}:
+            raise Failure(f"unequal terms: stunnel used {sorted(terms)}")
     if resumed and row.has("fresh"):
         raise Failure("a handshake that should be full was resumed")
     return resumed
@@ -155,7 +158,7 @@ def time_work(plan: Plan, row: Row, others: set[int]) -> Sample:
         finish(client)
     units = row.number("count") * row.number("threads")
     units *= row.number("size") if row.workload == "stream" else 1
-    resumed = max([done["resumed"], *(check_tunnel(tunnel, row) for tunnel in plan.tunnels)])
+    resumed = max(done["resumed"], check_stunnels(plan, row))
     return Sample(
         done["seconds"] / units,
         None if row.workload == "contexts" else cpu / units,  # those decorators are gone by now
@@ -192,12 +195,39 @@ def weigh_idle(plan: Plan, row: Row, others: set[int]) -> Sample:
         cpu = cpu_since(before, pids)
         full = memory(pids)
         finish(client)
-    for tunnel in plan.tunnels:
-        check_tunnel(tunnel, row)
+    check_stunnels(plan, row)
     return Sample((full - empty) / row.number("connections"), cpu / WATCH)
 
 
-def measure(plan: Plan, row: Row) -> Sample:
+def check_download(client: Command, expected: Path) -> None:
+    with running(client) as process:
+        if subprocess.run(["cmp", "-", str(expected)], stdin=process.stdout).returncode != 0:
+            raise Failure(f"{client.argv[0]} printed the wrong bytes")
+        finish(process)
+
+
+def time_downloads(plan: Plan, row: Row, others: set[int]) -> Sample:
+    """Times whole programs, which check the length themselves, and print to /dev/null."""
+    times, cpus = [], []
+    for _ in range(row.number("runs")):
+        before = cpu_times(descendants() - others)
+        with ExitStack() as stack:
+            began = time.monotonic()
+            clients = [
+                stack.enter_context(running(plan.client, subprocess.DEVNULL))
+                for _ in range(row.number("parallel"))
+            ]
+            for client in clients:
+                os.waitid(os.P_PID, client.pid, os.WEXITED | os.WNOWAIT)  # Its clock stays.
+            times.append(time.monotonic() - began)
+            cpus.append(cpu_since(before, descendants() - others))
+            for client in clients:
+                finish(client)
+    return Sample(statistics.median(times), statistics.median(cpus))
+
+
+def measure(plan: Plan, row: Row, first: bool) -> Sample:
+    """Before its first round, a program that cannot check its bytes has them checked for it."""
     idle = row.workload == "idle"
     reap_orphans(5 if idle else 0)  # One that ended later would change the shares of shared pages.
     with ExitStack() as stack:
@@ -205,11 +235,15 @@ def measure(plan: Plan, row: Row) -> Sample:
         for _ in os.sched_getaffinity(0) if row.busy else ():
             stack.enter_context(running(busy_loop))
         others = descendants()
-        server = stack.enter_context(running(plan.server))
-        expect(server, "listening")
-        for tunnel in plan.tunnels:
-            await_tunnel(tunnel, stack.enter_context(running(tunnel.command)))
+        server = stack.enter_context(running(plan.server)) if plan.server else None
+        if server:
+            expect(server, "listening")
+        for daemon in plan.daemons:
+            await_daemon(daemon, stack.enter_context(running(daemon.command)))
+        if plan.download and first:
+            check_download(plan.client, plan.download)
         method = weigh_idle if idle else time_processes if row.has("cold") else time_work
-        sample = method(plan, row, others)
-        finish(server)
+        sample = (time_downloads if plan.download else method)(plan, row, others)
+        if server:
+            finish(server)
     return sample

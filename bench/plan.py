@@ -1,19 +1,16 @@
-"""The keys, configuration files and commands for one run of a row."""
+"""The commands for one run of a row."""
 
 import os
 import shlex
 import socket
-import subprocess
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
-from rows import End, Row
+from policy import GROUP, SOURCE, SUITE_13, Keys, make_keys, quoted, tlssep_config
+from rows import MIB, PROGRAMS, End, Row
 
-GROUP = "X25519"
-SUITE_13 = "TLS_AES_128_GCM_SHA256"
-SUITE_12 = "ECDHE-ECDSA-AES128-GCM-SHA256"
-KEY_OPTIONS = {"ecdsa": "ec -pkeyopt ec_paramgen_curve:P-256", "rsa": "rsa:2048"}
+PORTS = SOURCE / "build/ports"
+LIGHTTPD = PORTS / "lighttpd/root/usr"
 
 
 @dataclass(frozen=True)
@@ -27,93 +24,30 @@ class Command:
 
 
 @dataclass(frozen=True)
-class Tunnel:
+class Daemon:
+    """A tunnel or a web server. It is ready once it listens, and runs until it is killed."""
+
     command: Command
-    pid_file: Path  # appears once it listens
-    log: Path
+    port: int
+    stunnel_log: Path | None = None
 
 
 @dataclass(frozen=True)
 class Plan:
-    tunnels: list[Tunnel]
-    server: Command
+    daemons: list[Daemon]
+    server: Command | None
     client: Command
+    download: Path | None = None  # what the client should print
 
 
-@dataclass(frozen=True)
-class Keys:
-    ca: Path
-    cert: Path
-    key: Path
-
-
-@cache
-def make_keys(files: Path, kind: str) -> Keys:
-    """A CA and a server identity. The wildcard gives each full handshake a name of its own."""
-    for request in (
-        f"-subj /CN=bench-ca -out {kind}-ca.pem -keyout {kind}-ca.key"
-        " -addext basicConstraints=critical,CA:true -addext keyUsage=critical,keyCertSign",
-        f"-subj /CN=bench -out {kind}.pem -keyout {kind}.key"
-        f" -CA {kind}-ca.pem -CAkey {kind}-ca.key -addext extendedKeyUsage=serverAuth"
-        " -addext subjectAltName=DNS:*.bench.test,IP:127.0.0.1",
-    ):
-        line = f"openssl req -config /dev/null -x509 -nodes -newkey {KEY_OPTIONS[kind]} {request}"
-        subprocess.run(line.split(), cwd=files, check=True, capture_output=True)
-    return Keys(files / f"{kind}-ca.pem", files / f"{kind}.pem", files / f"{kind}.key")
-
-
-def quoted(path: Path) -> str:
-    return '"' + str(path).replace("\\", "\\\\").replace('"', '\\"') + '"'
-
-
-def another(path: Path, number: int) -> str:
-    """The same file under a name of its own, as each of many identities or programs would have."""
-    link = path.with_name(f"{number}-{path.name}")
-    if not link.exists():
-        os.link(path, link)
-    return quoted(link)
-
-
-def tlssep_config(files: Path, row: Row, keys: Keys) -> Path:
-    program = files / "program"
-    program.touch()
-    identities = [
-        f'{{ hosts = "h{i}.test"; certpath = {another(keys.cert, i)};'
-        f" privkeypath = {another(keys.key, i)}; }}"
-        for i in range(row.identities)
-    ]
-    selectors = [
-        f'host = "h{i}.test"' if i % 2 else f"path = {another(program, i)}"
-        for i in range(row.stanzas)
-    ]
-    stanzas = [f'{{ {selector}; min_version = "1.3"; }}' for selector in selectors]
-    # TLS 1.2 takes the curves that a certificate may have from the client's list of groups.
-    groups = f'"{GROUP}", "P-256"' if row.has("tls12") else f'"{GROUP}"'
-    lines = [
-        f'ciphers = ( "{SUITE_13}", "{SUITE_12}" );',
-        f"key_exchange = ( {groups} );",
-        f"certpath = {quoted(keys.cert)};",
-        f"privkeypath = {quoted(keys.key)};",
-        "" if row.system_trust else f"capath = {quoted(keys.ca)};",
-        "identities = (\n" + ",\n".join(identities) + "\n);" if identities else "",
-        "programs = (\n" + ",\n".join(stanzas) + "\n);" if stanzas else "",
-    ]
-    path = files / f"{row.name}.cfg"
-    text = "\n".join(lines) + "\n"
-    if not path.exists() or path.read_text() != text:
-        path.write_text(text)
-    return path
-
-
-def stunnel(files: Path, row: Row, keys: Keys, end: End, accept: int, connect: int) -> Tunnel:
-    config, pid_file, log = (files / f"stunnel-{end}.{kind}" for kind in ("conf", "pid", "log"))
-    pid_file.unlink(missing_ok=True)
+def stunnel(files: Path, row: Row, keys: Keys, end: End, accept: int, connect: int) -> Daemon:
+    config, log = files / f"stunnel-{end}.conf", files / f"stunnel-{end}.log"
     log.unlink(missing_ok=True)
     lines = [
         "foreground = quiet",
         "syslog = no",
         "debug = info",  # the least that names the cipher and group; nothing is logged per record
-        f"pid = {pid_file}",
+        "pid =",
         f"output = {log}",
         "[bench]",
         f"accept = 127.0.0.1:{accept}",
@@ -127,10 +61,10 @@ def stunnel(files: Path, row: Row, keys: Keys, end: End, accept: int, connect: i
         lines += [f"cert = {keys.cert}", f"key = {keys.key}"]
     else:
         lines += ["client = yes", "verifyChain = yes", f"CAfile = {keys.ca}"]
-        lines += ["checkHost = n0.bench.test", "sni = n0.bench.test"]
+        lines += ["checkHost = n0.bench.example", "sni = n0.bench.example"]
         lines += ["sessionResume = no"] if row.has("fresh") else []
     config.write_text("\n".join(lines) + "\n")
-    return Tunnel(Command(["stunnel", str(config)], {}), pid_file, log)
+    return Daemon(Command(["stunnel", str(config)], {}), accept, log)
 
 
 def free_ports(count: int) -> list[int]:
@@ -141,42 +75,132 @@ def free_ports(count: int) -> list[int]:
     return ports
 
 
-def program_of(contestant: str) -> str:
-    return f"bench/workload-{'tcp' if contestant == 'stunnel' else contestant}"
+def is_tunnel(row: Row, contestant: str) -> bool:
+    return contestant == "stunnel" or (contestant == "tlssep" and row.tunnel)
 
 
-def make_plan(build: Path, files: Path, row: Row, contestants: dict[End, str]) -> Plan:
+def program_of(row: Row, contestant: str) -> str:
+    name = "tcp" if is_tunnel(row, contestant) else "tlssep" if contestant == "ca" else contestant
+    return f"bench/workload-{name}"
+
+
+def tlssep_environment(build: Path, files: Path, row: Row, method: str = "") -> dict[str, str]:
+    return {
+        "TLSSEP_DECORATOR": str(build / "decorator/tlssep-decorator"),
+        "TLSSEP_CONFIG": str(tlssep_config(files, row, make_keys(files, row.key), method)),
+    }
+
+
+def tlssep_tunnel(build: Path, files: Path, row: Row, end: End, accept: int, connect: int) -> Daemon:
+    words = ["serve"] if end == "server" else ["connect", "--listen"]
+    argv = [str(build / "cli/tlssep"), *words, str(accept), f"127.0.0.1:{connect}"]
+    return Daemon(Command(argv, tlssep_environment(build, files, row)), accept)
+
+
+def plan_workload(build: Path, files: Path, row: Row, contestants: dict[End, str]) -> Plan:
     keys = make_keys(files, row.key)
     wire, behind_server, behind_client = free_ports(3)
-    tunnels: list[Tunnel] = []
+    tunnels: list[Daemon] = []
 
     def command(end: End) -> Command:
         contestant, port, environment = contestants[end], wire, {}
-        if contestant == "stunnel":
+        method = row.method if contestant == "tlssep" else ""
+        if is_tunnel(row, contestant):
             port = behind_server if end == "server" else behind_client
             accept, connect = (wire, port) if end == "server" else (port, wire)
-            tunnels.append(stunnel(files, row, keys, end, accept, connect))
-        elif contestant == "tlssep":
-            environment["TLSSEP_DECORATOR"] = str(build / "decorator/tlssep-decorator")
-            environment["TLSSEP_CONFIG"] = str(tlssep_config(files, row, keys))
+            if contestant == "stunnel":
+                tunnels.append(stunnel(files, row, keys, end, accept, connect))
+            else:
+                tunnels.append(tlssep_tunnel(build, files, row, end, accept, connect))
+        elif contestant in ("tlssep", "ca"):
+            environment = tlssep_environment(build, files, row, method)
         settings: dict[str, object] = {
             **row.settings,
             "port": port,
             "ca": "system" if row.system_trust else keys.ca,
             "cert": keys.cert,
             "key": keys.key,
+            "methods": f"ca,{method}" if method else "ca",
         }
-        argv = [str(build / program_of(contestant)), end, row.workload]
+        argv = [str(build / program_of(row, contestant)), end, row.workload]
         return Command(argv + [f"{name}={value}" for name, value in settings.items()], environment)
 
     return Plan(tunnels, command("server"), command("client"))
 
 
+def make_download(files: Path, size: int) -> Path:
+    """Its period is odd, so that a lost or repeated record shows."""
+    path, block = files / f"download-{size}", os.urandom(MIB + 1)
+    if not path.exists():
+        with path.open("wb") as file:
+            for done in range(0, size, len(block)):
+                file.write(block[: size - done])
+            os.fsync(file.fileno())  # now, and not during a run
+    return path
+
+
+def lighttpd(files: Path, keys: Keys, ported: bool, port: int) -> list[str]:
+    """Either way it takes only the common cipher and group, so its clients need not be told."""
+    lines = [
+        'server.compat-module-load = "disable"',
+        f'server.modules = ( "mod_{"tlssep" if ported else "openssl"}", "mod_staticfile" )',
+        f"server.document-root = {quoted(files)}",
+        f"server.errorlog = {quoted(files / 'lighttpd.log')}",
+        'server.bind = "127.0.0.1"',
+        f"server.port = {port}",
+    ]
+    if ported:
+        lines += ['tlssep.engine = "enable"']
+    else:
+        lines += [
+            'ssl.engine = "enable"',
+            f"ssl.pemfile = {quoted(keys.cert)}",
+            f"ssl.privkey = {quoted(keys.key)}",
+            'ssl.openssl.ssl-conf-cmd = ( "MinProtocol" => "TLSv1.3",',
+            f'    "Ciphersuites" => "{SUITE_13}", "Groups" => "{GROUP}" )',
+        ]
+    config, modules = files / "lighttpd.conf", LIGHTTPD / "lib/lighttpd"
+    config.write_text("\n".join(lines) + "\n")
+    return [str(LIGHTTPD / "sbin/lighttpd"), "-D", "-m", str(modules), "-f", str(config)]
+
+
+def downloader(build: Path, row: Row, keys: Keys, contestant: str) -> list[str]:
+    if row.workload == "curl":
+        run = [str(build / "cli/tlssep"), "run", "--"] if contestant == "tlssep" else []
+        return [*run, "curl", "-qfsS", "--noproxy", "*", "--http1.1", "--cacert", str(keys.ca)]
+    options = ["--no-config", "--no-hsts", "--no-proxy", "--no-http-keep-alive", "--tries=1", "-qO-"]
+    ca = [] if contestant == "tlssep" else [f"--ca-certificate={keys.ca}"]
+    return [str(PORTS / f"wget/{contestant}/src/wget"), *options, *ca]
+
+
+def plan_download(build: Path, files: Path, row: Row, contestants: dict[End, str]) -> Plan:
+    keys, (port,) = make_keys(files, row.key), free_ports(1)
+    download = make_download(files, row.number("size"))
+    ours = tlssep_environment(build, files, row) | {"LD_LIBRARY_PATH": str(build / "lib")}
+    # wget on OpenSSL would load the system's CAs too, which ours is not asked to.
+    theirs = {"SSL_CERT_FILE": str(keys.ca)}
+
+    def command(end: End, argv: list[str]) -> Command:
+        return Command(argv, ours if contestants[end] == "tlssep" else theirs)
+
+    server = command("server", lighttpd(files, keys, contestants["server"] == "tlssep", port))
+    url = f"https://127.0.0.1:{port}/{download.name}"
+    client = command("client", [*downloader(build, row, keys, contestants["client"]), url])
+    return Plan([Daemon(server, port)], None, client, download)
+
+
+def make_plan(build: Path, files: Path, row: Row, contestants: dict[End, str]) -> Plan:
+    planner = plan_download if row.workload in PROGRAMS else plan_workload
+    return planner(build, files, row, contestants)
+
+
 def as_script(plan: Plan, row: Row) -> str:
     lines = []
-    for number, tunnel in enumerate(plan.tunnels):
-        lines += [f"{tunnel.command} &", f"tunnel{number}=$!"]
-    lines += [f"{plan.server} </dev/null &", "sleep 1"]
-    lines += [f"{plan.client} </dev/null"] * row.number("runs")
-    lines += [f'kill "$tunnel{number}"' for number in range(len(plan.tunnels))]
+    for number, daemon in enumerate(plan.daemons):
+        lines += [f"{daemon.command} &", f"daemon{number}=$!"]
+    lines += [f"{plan.server} </dev/null &"] if plan.server else []
+    client = f"{plan.client} {'>' if plan.download else '<'}/dev/null"
+    run = f"({' & '.join([client] * row.number('parallel'))}; wait)"
+    lines += ["sleep 1", *[run] * row.number("runs")]
+    lines += [f'kill "$daemon{number}"' for number in range(len(plan.daemons))]
     return "\n".join([*lines, "wait"])

@@ -2,6 +2,7 @@
 #include "bench.h"
 
 #include <err.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -68,6 +69,15 @@ bool tcp_send(int fd, const void *buf, size_t size)
 		done += (size_t)sent;
 	}
 	return true;
+}
+
+ssize_t tcp_receive(int fd, void *buf, size_t size, bool peek)
+{
+	ssize_t got = recv(fd, buf, size, peek ? MSG_PEEK : 0);
+
+	if (got < 0 && errno != EAGAIN)
+		err(1, "recv");
+	return got;
 }
 
 void await_fd(int fd, short events)

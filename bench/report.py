@@ -25,7 +25,7 @@ def divide(a: float | None, b: float | None) -> float | None:
     return a / b if a is not None and b is not None and b > 0 else None
 
 
-def ratio(results: Results, row: str, contestant: str, other: str = "openssl") -> float | None:
+def ratio(results: Results, row: str, contestant: str, other: str) -> float | None:
     """Higher is better, for memory too."""
     return divide(cost(results, row, other), cost(results, row, contestant))
 
@@ -56,17 +56,24 @@ def show_ratio(value: float | None) -> str:
 
 
 def show_goal(results: Results, row: Row, goal: Goal) -> str:
+    ours = cost(results, row.name, "tlssep")
+    if goal.other in LABELS:
+        theirs, other = cost(results, row.name, goal.other), LABELS[goal.other]
+    else:
+        theirs, other = cost(results, goal.other, "tlssep"), f"`{goal.other}`"
     match goal.kind:
         case "speed":
-            value, what = ratio(results, row.name, "tlssep", goal.other), f"x {LABELS[goal.other]}"
+            value, what = divide(theirs, ours), f"x {other}"
         case "growth":
-            value = divide(cost(results, row.name, "tlssep"), cost(results, goal.other, "tlssep"))
-            what = f"x the cost in `{goal.other}`"
+            value, what = divide(ours, theirs), f"x the cost of {other}"
+        case "adds":
+            value = None if ours is None or theirs is None else (ours - theirs) * 1000
+            what = f" ms more than {other}"
         case "keeps":
-            value = divide(ratio(results, row.name, "tlssep"), ratio(results, goal.other, "tlssep"))
-            what = f"x the ratio in `{goal.other}`"
+            ratios = (ratio(results, name, "tlssep", "openssl") for name in (row.name, goal.other))
+            value, what = divide(*ratios), f"x the ratio in {other}"
         case "memory":
-            value, what = divide(cost(results, row.name, "tlssep"), 1000), " KB"
+            value, what = divide(ours, 1000), " KB"
         case "cpu":
             value = divide(median_cpu(results.get((row.name, "tlssep"), [])), 0.01)
             what = "% of a core"
@@ -80,20 +87,24 @@ def show_goal(results: Results, row: Row, goal: Goal) -> str:
     return f"{target}: {'met' if met else '**missed**'} ({value:.2f})"
 
 
+def name_baseline(row: Row) -> str:
+    return "" if row.baseline == "openssl" else f" ({LABELS[row.baseline]})"
+
+
 def table(head: list[str], lines: Iterable[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in (head, ["---"] * len(head), *lines))
 
 
 def summary(rows: list[Row], results: Results) -> str:
     return table(
-        ["Row", "Workload", LABELS["tlssep"], LABELS["openssl"], "Ratio", "Target"],
+        ["Row", "Workload", LABELS["tlssep"], "Baseline", "Ratio", "Target"],
         (
             [
                 f"`{row.name}`",
                 row.title,
                 show_cost(row, cost(results, row.name, "tlssep")),
-                show_cost(row, cost(results, row.name, "openssl")),
-                show_ratio(ratio(results, row.name, "tlssep")),
+                show_cost(row, cost(results, row.name, row.baseline)) + name_baseline(row),
+                show_ratio(ratio(results, row.name, "tlssep", row.baseline)),
                 "; ".join(show_goal(results, row, goal) for goal in row.goals),
             ]
             for row in rows
@@ -113,7 +124,7 @@ def detail(row: Row, contestant: str, results: Results) -> list[str]:
         "" if spread is None else f"{spread:.0%} of {len(costs)} runs",
         show_cpu(row, median_cpu(samples)),
         f"{statistics.mean(resumed):.0%}" if resumed else "",
-        show_ratio(ratio(results, row.name, contestant)),
+        show_ratio(ratio(results, row.name, contestant, row.baseline)),
     ]
 
 
@@ -126,16 +137,19 @@ def markdown(rows: list[Row], results: Results) -> str:
 
 {details}
 
-Ratio: of the medians, against plain OpenSSL; higher is better. Spread: slowest minus fastest run,
-over the median. CPU: of all processes at both ends, for one byte, request or connection; in idle
-rows, of the server's processes for all their connections. Memory: proportional set size plus page
-tables, without the kernel's socket buffers. Where a row names one end, the other is plain OpenSSL.
+Baseline: plain OpenSSL, unless another is named. Ratio: of the medians, against the baseline;
+higher is better. Spread: slowest minus fastest run, over the median. CPU: of all processes at both
+ends, for one byte, request, connection or run; in idle rows, of the server's processes for all
+their connections. Memory: proportional set size plus page tables, without the kernel's socket
+buffers. Where a row names one end, the other is plain OpenSSL; bare TCP is always at both.
 """
 
 
 def chart(rows: list[Row], results: Results) -> str:
-    """libtlssep's ratios as bars from 1x on a logarithmic axis, with a tick at each target."""
-    bars = [(row, value) for row in rows if (value := ratio(results, row.name, "tlssep"))]
+    """The rows with a target for speed, as bars from 1x on a logarithmic axis."""
+    aimed = [row for row in rows if any(goal.kind == "speed" for goal in row.goals)]
+    ratios = [(row, ratio(results, row.name, "tlssep", row.baseline)) for row in aimed or rows]
+    bars = [(row, value) for row, value in ratios if value]
     one, step, top = 560, 22, 50
     bottom = top + step * len(bars)
 
@@ -156,10 +170,10 @@ def chart(rows: list[Row], results: Results) -> str:
         parts.append(text(x(mark), top - 6, "middle", f"{mark:g}x"))
     for y, (row, value) in zip(range(top + step // 2, bottom, step), bars, strict=True):
         colour = "#2b7bba" if value >= 1 else "#d9822b"
-        parts.append(text(x(0) - 10, y + 4, "end", row.title))
+        parts.append(text(x(0) - 10, y + 4, "end", row.title + name_baseline(row)))
         parts.append(f'<path d="M{one} {y}H{x(value)}" stroke="{colour}" stroke-width="14"/>')
         parts.append(text(890, y + 4, "end", show_ratio(value)))
         for goal in row.goals:
-            if goal.kind == "speed" and goal.other == "openssl" and goal.limit:
+            if goal.kind == "speed" and goal.other == row.baseline and goal.limit:
                 parts.append(f'<path d="M{x(goal.limit)} {y - 9}v18" stroke="black"/>')
     return "\n".join([*parts, "</svg>\n"])

@@ -12,12 +12,15 @@ LABELS = {
     "libtls": "LibreTLS (libtls on OpenSSL)",
     "stunnel": "stunnel",
     "tcp": "bare TCP",
+    "ca": "libtlssep with ca alone",
 }
-ALL = tuple(LABELS)
-TLS = ALL[:-1]
-LIBRARIES = ALL[:-2]
-PAIR = ALL[:2]
-ALONE = ALL[:1]
+ALONE = ("tlssep",)
+PAIR = (*ALONE, "openssl")
+LIBRARIES = (*PAIR, "tuned", "libtls")
+TLS = (*LIBRARIES, "stunnel")
+ALL = (*TLS, "tcp")
+TUNNELS = ("tlssep", "stunnel", "openssl", "tcp")
+PROGRAMS = ("wget", "curl")  # workloads in which these download from lighttpd
 
 End = Literal["server", "client"]
 ENDS: tuple[End, End] = ("server", "client")
@@ -28,14 +31,15 @@ class Goal:
     """A target for libtlssep.
 
     speed:  at least `limit` times as fast as the contestant `other`
-    growth: a cost of at most `limit` times that in the row `other`
+    growth: a cost of at most `limit` times that of the contestant, or in the row, `other`
+    adds:   at most `limit` ms more than that
     keeps:  a ratio to plain OpenSSL of at least `limit` times that in the row `other`
     memory: at most `limit` KB
     cpu:    at most `limit` percent of a core
     A goal without a limit is only shown.
     """
 
-    kind: Literal["speed", "growth", "keeps", "memory", "cpu"]
+    kind: Literal["speed", "growth", "adds", "keeps", "memory", "cpu"]
     limit: float | None
     other: str = "openssl"
 
@@ -48,11 +52,13 @@ class Row:
     settings: dict[str, int | str]
     goals: tuple[Goal, ...] = ()
     ends: End | Literal["both"] = "both"  # any other end is plain OpenSSL
-    contestants: tuple[str, ...] = ALL
+    contestants: tuple[str, ...] = ALL  # the second is what ratios are taken against
     key: Literal["ecdsa", "rsa"] = "ecdsa"
     system_trust: bool = False
     identities: int = 0
     stanzas: int = 0
+    method: str = ""  # that libtlssep applies beside ca
+    tunnel: bool = False  # libtlssep is tlssep serve or connect, in front of bare TCP
     busy: bool = False  # with a busy loop for each core
     max_rounds: int | None = None
 
@@ -68,11 +74,22 @@ class Row:
             for name in ("count", "connections")
             if self.number(name) > 1
         }
+        if self.workload in PROGRAMS:
+            sizes["size"] = max(1, round(self.number("size") * scale))
         return replace(self, settings={**self.settings, **sizes})
 
     @property
+    def baseline(self) -> str:
+        return (*self.contestants, "openssl")[1]
+
+    @property
+    def essential(self) -> set[str]:
+        """The contestants without which there is no ratio, or no verdict on a target."""
+        return {"tlssep", self.baseline} | {g.other for g in self.goals if g.kind == "speed"}
+
+    @property
     def unit(self) -> str:
-        if self.has("cold"):
+        if self.has("cold") or self.workload in PROGRAMS:
             return "ms"
         return {"stream": "MB/s", "idle": "KB"}.get(self.workload, "µs")
 
@@ -106,6 +123,14 @@ IDLE = (Goal("memory", 48), Goal("cpu", 0.1))  # "no CPU", with room for a last 
 KEYS: dict[Literal["ecdsa", "rsa"], str] = {"ecdsa": "ECDSA P-256", "rsa": "RSA-2048"}
 
 # fmt: off
+PAPER_PORTS: list[tuple[str, str, int, End | Literal["both"], tuple[Goal, ...]]] = [
+    ("ports-one", "3: wget gets 1,000 MB from lighttpd, both ported", 1, "both", speed(1)),
+    ("ports-one-wget", "3: the same, only wget ported", 1, "client", ()),
+    ("ports-one-lighttpd", "3: the same, only lighttpd ported", 1, "server", ()),
+    ("ports-three", "4: three such downloads at once, both ported", 3, "both", speed(0.9)),
+    ("ports-three-lighttpd", "4: the same, only lighttpd ported", 3, "server", ()),
+]
+
 TARGETS = [
     Row("bulk", "Bulk, both ends", "stream", BULK, speed(1.1, stunnel=2)),
     Row("bulk-send", "Bulk, sending only", "stream", BULK, speed(1.4), "server", TLS),
@@ -157,11 +182,37 @@ TARGETS = [
     Row("start-identities", "The same, with 1,000 identities", "connects", LAUNCH,
         (Goal("growth", None, "start"),), "client", ALONE, identities=1000),
     *(Row(f"start-{count}", f"The same, with {count:,} stanzas", "connects", LAUNCH,
-          (Goal("growth", None, "start"),), "client", ALONE, stanzas=count)
-      for count in (400, 4000)),
+          (Goal("adds", limit, "start"),), "client", ALONE, stanzas=count)
+      for count, limit in ((400, 3), (4000, 30))),
+    *(Row(f"trust-{method}", f"Full handshakes with {title} beside ca, as client", "connects",
+          {"count": 300, "forget": 1}, (Goal("growth", 1.05, "ca"),), "client", ("tlssep", "ca"),
+          method=method)
+      for method, title in (("pin", "pin"), ("first-use", "a repeat first-use"),
+                            ("dane", "a cached dane"))),
+
+    Row("detach-bulk", "tlssep_detach, bulk, both ends", "stream", BULK | {"detach": 1},
+        contestants=PAIR, max_rounds=3),
+    Row("feed-bulk", "tlssep_feed, bulk, both ends", "stream", stream(16 * KIB, 128 * MIB, feed=1),
+        contestants=PAIR, max_rounds=3),
+
+    *(Row(f"serve-{name}", f"tlssep serve, {title}", workload, settings,
+          (Goal("speed", 2, "stunnel"),), "server", TUNNELS, tunnel=True)
+      for name, title, workload, settings in (
+          ("bulk", "bulk", "stream", BULK),
+          ("trip", "64-byte round trip", "requests", TRIP | {"count": 5000}),
+          ("connects", "connections with full handshakes", "connects", FULL))),
+
+    *(Row(name, f"Paper, Table {title}", "wget", {"size": 1000 * MB, "parallel": parallel},
+          goals, ends, PAIR, "rsa", max_rounds=3)
+      for name, title, parallel, ends, goals in PAPER_PORTS),
+
+    Row("run-fetch", "curl under tlssep run fetches 1 KiB", "curl", {"size": KIB, "runs": 10},
+        (Goal("adds", 5),), "client", PAIR),
+    Row("run-bulk", "curl under tlssep run downloads 1,000 MB", "curl", {"size": 1000 * MB},
+        speed(0.8), "client", PAIR, max_rounds=3),
 ]
 
-# Plain OpenSSL has nothing for feed, dial and lanes, and does the same work on its own sockets.
+# Plain OpenSSL has nothing for detach, feed, dial and lanes, and does the same work on its own sockets.
 SWEEP = [replace(row, contestants=PAIR, max_rounds=3) for row in (
     *(Row(f"write-{size}", f"tlssep_write of {in_bytes(size)}", "stream",
           stream(size, min(size * 100_000, 256 * MIB)))
@@ -179,7 +230,7 @@ SWEEP = [replace(row, contestants=PAIR, max_rounds=3) for row in (
     *(Row(f"sendfile-{size}", f"tlssep_sendfile of {in_bytes(size)}", "stream",
           stream(size, min(size * 10_000, 256 * MIB), send="file"))
       for size in (KIB, 64 * KIB, 16 * MIB)),
-    Row("feed-bulk", "tlssep_feed, 16 KiB writes", "stream", stream(16 * KIB, 128 * MIB, feed=1)),
+    Row("detach-trip", "tlssep_detach, round trip", "requests", TRIP | {"count": 5000, "detach": 1}),
     Row("feed-trip", "tlssep_feed, round trip", "requests", TRIP | {"count": 3000, "feed": 1}),
     Row("feed-full", "tlssep_feed, full handshakes", "connects", FULL | {"feed": 1}),
     Row("info", "tlssep_info, four facts", "facts", {"count": 100_000}, ends="client"),
@@ -202,5 +253,9 @@ SWEEP = [replace(row, contestants=PAIR, max_rounds=3) for row in (
                                        ("trip", "requests", TRIP | {"count": 3000}),
                                        ("full", "connects", FULL | {"count": 50}))
       for lanes in (1, 2, 4)),
-)]
+)] + [
+    Row(f"tunnel-{name}", f"tlssep connect to tlssep serve, {name}", workload, settings,
+        contestants=TUNNELS, tunnel=True, max_rounds=3)
+    for name, workload, settings in (("bulk", "stream", BULK), ("trip", "requests", TRIP))
+]
 # fmt: on

@@ -9,15 +9,16 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 import report
 from measure import Failure, adopt_orphans, measure, reap_orphans
-from plan import GROUP, SUITE_13, as_script, make_plan, program_of
-from rows import ALL, ENDS, SWEEP, TARGETS, TLS, End, Row
+from plan import as_script, make_plan, program_of
+from policy import GROUP, SOURCE, SUITE_13, cleanups
+from rows import ENDS, LABELS, PAIR, PROGRAMS, SWEEP, TARGETS, TLS, End, Row
 
-SOURCE = Path(__file__).resolve().parent.parent
 BUILD = SOURCE / "build/bench"
 
 
@@ -27,36 +28,59 @@ def parse_options() -> tuple[argparse.Namespace, list[Row]]:
     add("rows", nargs="*", metavar="ROW", help="names or patterns, such as bulk or 'full-*'")
     add("--sweep", action="store_true", help="time each call, in place of the rows with targets")
     add("--list", action="store_true", help="only list the rows")
-    add("--contestants", default=",".join(ALL), metavar="A,B", help="default: %(default)s")
+    add("--contestants", default=",".join(LABELS), metavar="A,B", help="default: %(default)s")
     add("--server", choices=TLS, help="use this server with every contestant")
     add("--client", choices=TLS, help="use this client with every contestant")
+    add("--quick", action="store_true", help="one round, of the contestants that targets need")
     add("--rounds", type=int, help="default: 5, and fewer for slow rows")
-    add("--scale", type=float, default=1, help="multiplies the numbers of messages and connections")
+    add("--scale", type=float, default=1, help="multiplies messages, connections and downloads")
     add("--build", type=Path, default=BUILD, metavar="DIR", help="reused; default: build/bench")
     add("--svg", type=Path, metavar="FILE", help="also draw a chart")
     add("--commands", action="store_true", help="only print each run as a script, for profiling")
     options = parser.parse_args()
 
     options.contestants = options.contestants.split(",")
-    if unknown := set(options.contestants) - set(ALL):
+    if unknown := set(options.contestants) - set(LABELS):
         parser.error(f"no such contestant: {', '.join(sorted(unknown))}")
     if not options.scale > 0 or (options.rounds is not None and options.rounds < 1):
         parser.error("--scale and --rounds must be positive")
+    options.rounds = options.rounds or (1 if options.quick else None)
     rows = SWEEP if options.sweep else TARGETS + SWEEP if options.rows else TARGETS
     for pattern in options.rows:
         if not any(fnmatchcase(row.name, pattern) for row in rows):
             parser.error(f"no row matches {pattern!r}; see --list")
     patterns = options.rows or ["*"]
-    return options, [row for row in rows if any(fnmatchcase(row.name, p) for p in patterns)]
+    rows = [row for row in rows if any(fnmatchcase(row.name, p) for p in patterns)]
+    if options.commands and any(row.method == "dane" for row in rows):
+        parser.error("--commands cannot give trust-dane its name server")
+    if {options.server, options.client} - {None, *PAIR} and any(r.workload in PROGRAMS for r in rows):
+        parser.error("wget, curl and lighttpd come only as tlssep and openssl")
+    return options, rows
 
 
-def compile_programs(build: Path, contestants: set[str]) -> None:
+def compile_programs(build: Path, rows: list[Row], options: argparse.Namespace) -> None:
+    def run(*command: object) -> bytes:
+        words, environment = [str(word) for word in command], {"TLSSEP_BUILD": str(build)}
+        return subprocess.run(
+            words, check=True, capture_output=True, env=os.environ | environment
+        ).stdout
+
+    print("Building", file=sys.stderr)
     if not (build / "build.ninja").exists():
-        setup = ["meson", "setup", "--buildtype=debugoptimized", str(build), str(SOURCE)]
-        subprocess.run(setup, check=True, capture_output=True)
-    programs = sorted({program_of(name) for name in contestants})
-    ninja = ["ninja", "-C", str(build), "decorator/tlssep-decorator", *programs]
-    subprocess.run(ninja, check=True, capture_output=True)
+        run("meson", "setup", "--buildtype=debugoptimized", build, SOURCE)
+    run("ninja", "-C", build, "build.ninja")
+    targets = json.loads(run("meson", "introspect", "--targets", build))
+    wanted = {os.path.relpath(each["filename"][0], build) for each in targets if each["installed"]}
+    for row in rows:
+        for ends in entrants(row, options).values():
+            wanted |= {program_of(row, name) for name in ends.values()}
+    run("ninja", "-C", build, *sorted(wanted))
+
+    workloads = {row.workload for row in rows}
+    if workloads & set(PROGRAMS):
+        run(SOURCE / "ports/lighttpd/build")
+    for backend in PAIR if "wget" in workloads else ():
+        run(SOURCE / "ports/wget/build", backend)
 
 
 def describe(build: Path, options: argparse.Namespace) -> str:
@@ -77,11 +101,14 @@ def entrants(row: Row, options: argparse.Namespace) -> dict[str, dict[End, str]]
     """Who runs each end, for each contestant in the row."""
     return {
         name: {
-            end: getattr(options, end) or (name if row.ends in (end, "both") else "openssl")
+            end: getattr(options, end)
+            or (name if row.ends in (end, "both") or name == "tcp" else "openssl")
             for end in ENDS
         }
         for name in row.contestants
-        if name in options.contestants and (name in TLS or not (options.server or options.client))
+        if name in options.contestants
+        and (name in row.essential or not options.quick)
+        and (name != "tcp" or not (options.server or options.client))
     }
 
 
@@ -90,12 +117,12 @@ def run_row(row: Row, build: Path, files: Path, options: argparse.Namespace) -> 
     ends = entrants(row, options)
     results: report.Results = {(row.name, name): [] for name in ends}
     order = list(ends)
-    for _ in range(options.rounds or row.max_rounds or 5):
+    for turn in range(options.rounds or row.max_rounds or 5):
         order = order[1:] + order[:1]  # so that nobody always runs first
         for name in list(order):
             try:
                 plan = make_plan(build, files, row, ends[name])
-                results[row.name, name].append(measure(plan, row))
+                results[row.name, name].append(measure(plan, row, first=turn == 0))
             except Failure as failure:
                 print(f"{row.name}, {name}: {failure}", file=sys.stderr)
                 order.remove(name)
@@ -105,8 +132,9 @@ def run_row(row: Row, build: Path, files: Path, options: argparse.Namespace) -> 
 
 def run_rows(rows: list[Row], build: Path, files: Path, options: argparse.Namespace) -> int:
     results: report.Results = {}
+    began = time.monotonic()
     for row in rows:
-        print(f"{row.name}: {row.title}", file=sys.stderr)
+        print(f"{time.monotonic() - began:3.0f} s  {row.name}: {row.title}", file=sys.stderr)
         results |= run_row(row.scaled(options.scale), build, files, options)
     print(describe(build, options))
     print(report.markdown(rows, results), end="")
@@ -131,8 +159,7 @@ def main() -> int:
         print("\n".join(f"{row.name:22}{row.title}" for row in rows))
         return 0
     build = options.build.resolve()
-    pairs = [ends for row in rows for ends in entrants(row, options).values()]
-    compile_programs(build, {name for ends in pairs for name in ends.values()})
+    compile_programs(build, rows, options)
     if options.commands:
         print_commands(rows, build, options)
         return 0
@@ -143,7 +170,8 @@ def main() -> int:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     adopt_orphans()
     with tempfile.TemporaryDirectory(prefix="tlssep-bench-") as files:
-        status = run_rows(rows, build, Path(files), options)
+        with cleanups:
+            status = run_rows(rows, build, Path(files), options)
         reap_orphans(5)
     return status
 

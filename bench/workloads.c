@@ -72,7 +72,7 @@ static void check_facts(struct conn *conn)
 	    /* TLS 1.2 resumes without a key exchange. */
 	    (strcasecmp(facts.group, GROUP) != 0 && !(settings.tls12 && facts.resumed)))
 		errx(1, "unequal terms: %s, %s, %s", facts.version, facts.cipher, facts.group);
-	if (facts.resumed && settings.fresh)
+	if (facts.resumed && (settings.fresh || settings.forget))
 		errx(1, "a handshake that should be full was resumed");
 	if (facts.resumed)
 		count_resumed();
@@ -84,7 +84,7 @@ static struct peer open_peer(void)
 	static atomic_size_t serial;
 	char name[64];
 
-	(void)snprintf(name, sizeof name, "n%zu.bench.test", settings.fresh ? serial++ : 0);
+	(void)snprintf(name, sizeof name, "n%zu.bench.example", settings.fresh ? serial++ : 0);
 
 	struct conn *conn = conn_open(settings.server ? NULL : name);
 

@@ -33,7 +33,7 @@ extern struct settings {
 	size_t cold;     /* the whole process is timed, so nothing is warmed up */
 	size_t runs;     /* how many client processes the server expects, one after the other */
 	size_t tls12;    /* libtlssep cannot ask for it, so its peer must be another contestant */
-	
+
 	/* For libtlssep; the others do without. */
 	size_t lanes, feed, dial, detach;
 	const char *methods; /* by which a client must have verified its server */

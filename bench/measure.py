@@ -206,11 +206,10 @@ def check_download(client: Command, expected: Path) -> None:
         finish(process)
 
 
-def time_downloads(plan: Plan, row: Row, others: set[int]) -> Sample:
-    """Times whole programs, which check the length themselves, and print to /dev/null."""
-    times, cpus = [], []
+def time_downloads(plan: Plan, row: Row) -> Sample:
+    """Times whole programs. Their decorators end with them, so their CPU time cannot be read."""
+    times = []
     for _ in range(row.number("runs")):
-        before = cpu_times(descendants() - others)
         with ExitStack() as stack:
             began = time.monotonic()
             clients = [
@@ -218,12 +217,9 @@ def time_downloads(plan: Plan, row: Row, others: set[int]) -> Sample:
                 for _ in range(row.number("parallel"))
             ]
             for client in clients:
-                os.waitid(os.P_PID, client.pid, os.WEXITED | os.WNOWAIT)  # Its clock stays.
-            times.append(time.monotonic() - began)
-            cpus.append(cpu_since(before, descendants() - others))
-            for client in clients:
                 finish(client)
-    return Sample(statistics.median(times), statistics.median(cpus))
+            times.append(time.monotonic() - began)
+    return Sample(statistics.median(times), None)
 
 
 def measure(plan: Plan, row: Row, first: bool) -> Sample:
@@ -243,7 +239,7 @@ def measure(plan: Plan, row: Row, first: bool) -> Sample:
         if plan.download and first:
             check_download(plan.client, plan.download)
         method = weigh_idle if idle else time_processes if row.has("cold") else time_work
-        sample = (time_downloads if plan.download else method)(plan, row, others)
+        sample = time_downloads(plan, row) if plan.download else method(plan, row, others)
         if server:
             finish(server)
     return sample

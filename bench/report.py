@@ -139,7 +139,7 @@ def markdown(rows: list[Row], results: Results) -> str:
 
 Baseline: plain OpenSSL, unless another is named. Ratio: of the medians, against the baseline;
 higher is better. Spread: slowest minus fastest run, over the median. CPU: of all processes at both
-ends, for one byte, request, connection or run; in idle rows, of the server's processes for all
+ends, for one byte, request or connection; in idle rows, of the server's processes for all
 their connections. Memory: proportional set size plus page tables, without the kernel's socket
 buffers. Where a row names one end, the other is plain OpenSSL; bare TCP is always at both.
 """

@@ -13,7 +13,10 @@
 
 enum { ENGINE, IDENTITY, CLIENT_CERT, REMOTE_USER, PROFILE };
 
-#define KEY(name, type) { CONST_STR_LEN(name), type, T_CONFIG_SCOPE_CONNECTION }
+#define KEY(name, type) \
+	{ \
+		CONST_STR_LEN(name), type, T_CONFIG_SCOPE_CONNECTION \
+	}
 
 /* check_scope() refuses a misplaced one, where the core would only warn. */
 static const config_plugin_keys_t keys[] = {

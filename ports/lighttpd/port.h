@@ -17,8 +17,7 @@ extern int module_slot;
 
 /* transport.c: a connection's bytes */
 
-bool transport_open(connection *con, tlssep_context_t *context,
-                    const tlssep_options_t *options);
+bool transport_open(connection *con, tlssep_context_t *context, const tlssep_options_t *options);
 /* Never waits: the decorator sends what is left. Harmless if there is no transport. */
 void transport_close(connection *con);
 /* NULL on a plain connection, and after transport_close(). */

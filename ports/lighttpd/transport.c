@@ -80,7 +80,8 @@ static int transport_read(connection *con, chunkqueue *queue, off_t max_bytes)
 		chunk *last = queue->last;
 		size_t room = total ? COPY_SIZE / 2 : 0; /* 0 is the core's usual size */
 		char *memory = chunkqueue_get_memory(queue, &room);
-		int wanted = (int)((off_t)room < max_bytes - total ? (off_t)room : max_bytes - total);
+		int wanted =
+			(int)((off_t)room < max_bytes - total ? (off_t)room : max_bytes - total);
 		int got = 0;
 
 		status = tlssep_read(&transport->desc, memory, wanted, &got);
@@ -153,7 +154,8 @@ static int transport_write(connection *con, chunkqueue *queue, off_t max_bytes)
 		const chunk *first = queue->first;
 		bool large = first->type == FILE_CHUNK &&
 		             first->file.length - first->offset >= COPY_SIZE;
-		off_t taken = (large ? hand_over_range : copy_chunks)(con, queue, max_bytes, &status);
+		off_t taken =
+			(large ? hand_over_range : copy_chunks)(con, queue, max_bytes, &status);
 
 		if (taken < 0)
 			return IO_FAILED;
@@ -163,8 +165,7 @@ static int transport_write(connection *con, chunkqueue *queue, off_t max_bytes)
 	return outcome(con, status, &con->is_writable);
 }
 
-bool transport_open(connection *con, tlssep_context_t *context,
-                    const tlssep_options_t *options)
+bool transport_open(connection *con, tlssep_context_t *context, const tlssep_options_t *options)
 {
 	server *srv = con->srv;
 	tlssep_desc_t desc;
@@ -175,7 +176,8 @@ bool transport_open(connection *con, tlssep_context_t *context,
 		return false;
 	}
 	if (desc.notificationfd >= srv->max_fds) { /* the size of the core's table of nodes */
-		LOG(srv->errh, "%s: out of descriptors; raise server.max-fds", con->dst_addr_buf.ptr);
+		LOG(srv->errh, "%s: out of descriptors; raise server.max-fds",
+		    con->dst_addr_buf.ptr);
 		tlssep_close(&desc);
 		return false;
 	}

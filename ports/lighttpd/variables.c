@@ -33,7 +33,8 @@ bool has_client_certificate(tlssep_desc_t *desc)
 static void set(request_st *r, const char *name, const char *value)
 {
 	if (value)
-		http_header_env_set(r, name, (uint32_t)strlen(name), value, (uint32_t)strlen(value));
+		http_header_env_set(r, name, (uint32_t)strlen(name), value,
+		                    (uint32_t)strlen(value));
 }
 
 /* The size of the first certificate, or 0. Its length takes one or two bytes. */

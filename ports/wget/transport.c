@@ -146,7 +146,8 @@ static tlssep_status_t handshake(int fd, const char *host, tlssep_desc_t *desc)
 	tlssep_options_t named = options;
 
 	named.expected_name = name;
-	tlssep_status_t status = tlssep_start(&context, fcntl(fd, F_DUPFD_CLOEXEC, 0), &named, desc);
+	tlssep_status_t status =
+		tlssep_start(&context, fcntl(fd, F_DUPFD_CLOEXEC, 0), &named, desc);
 	free(name);
 	return status ?: tlssep_handshake(desc)
 	              ?: tlssep_settimeout(desc, TLSSEP_WRITE, milliseconds(opt.read_timeout))

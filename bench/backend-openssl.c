@@ -112,7 +112,8 @@ struct conn *conn_open(const char *name)
 	if (TUNED)
 		buffer_output(conn);
 	if (name)
-		check(SSL_set_tlsext_host_name(ssl, name) && SSL_set1_host(ssl, name) &&
+		check(SSL_set_tlsext_host_name(ssl, name) &&
+		              X509_VERIFY_PARAM_set1_host(SSL_get0_param(ssl), name, 0) &&
 		              (!session || SSL_set_session(ssl, session)),
 		      "naming the server");
 	if ((name ? SSL_connect(ssl) : SSL_accept(ssl)) == 1)

@@ -91,7 +91,7 @@ def tlssep_environment(build: Path, files: Path, row: Row, method: str = "") -> 
     }
 
 
-def tlssep_tunnel(build: Path, files: Path, row: Row, end: End, accept: int, connect: int) -> Daemon:
+def our_tunnel(build: Path, files: Path, row: Row, end: End, accept: int, connect: int) -> Daemon:
     words = ["serve"] if end == "server" else ["connect", "--listen"]
     argv = [str(build / "cli/tlssep"), *words, str(accept), f"127.0.0.1:{connect}"]
     return Daemon(Command(argv, tlssep_environment(build, files, row)), accept)
@@ -111,7 +111,7 @@ def plan_workload(build: Path, files: Path, row: Row, contestants: dict[End, str
             if contestant == "stunnel":
                 tunnels.append(stunnel(files, row, keys, end, accept, connect))
             else:
-                tunnels.append(tlssep_tunnel(build, files, row, end, accept, connect))
+                tunnels.append(our_tunnel(build, files, row, end, accept, connect))
         elif contestant in ("tlssep", "ca"):
             environment = tlssep_environment(build, files, row, method)
         settings: dict[str, object] = {
@@ -168,7 +168,7 @@ def downloader(build: Path, row: Row, keys: Keys, contestant: str) -> list[str]:
     if row.workload == "curl":
         run = [str(build / "cli/tlssep"), "run", "--"] if contestant == "tlssep" else []
         return [*run, "curl", "-qfsS", "--noproxy", "*", "--http1.1", "--cacert", str(keys.ca)]
-    options = ["--no-config", "--no-hsts", "--no-proxy", "--no-http-keep-alive", "--tries=1", "-qO-"]
+    options = ["--no-config", "--no-hsts", "--no-proxy", "--no-http-keep-alive", "-t1", "-qO-"]
     ca = [] if contestant == "tlssep" else [f"--ca-certificate={keys.ca}"]
     return [str(PORTS / f"wget/{contestant}/src/wget"), *options, *ca]
 

@@ -212,7 +212,7 @@ TARGETS = [
         speed(0.8), "client", PAIR, max_rounds=3),
 ]
 
-# Plain OpenSSL has nothing for detach, feed, dial and lanes, and does the same work on its own sockets.
+# Plain OpenSSL has no detach, feed, dial or lanes, and does the same work on its own sockets.
 SWEEP = [replace(row, contestants=PAIR, max_rounds=3) for row in (
     *(Row(f"write-{size}", f"tlssep_write of {in_bytes(size)}", "stream",
           stream(size, min(size * 100_000, 256 * MIB)))
@@ -230,7 +230,8 @@ SWEEP = [replace(row, contestants=PAIR, max_rounds=3) for row in (
     *(Row(f"sendfile-{size}", f"tlssep_sendfile of {in_bytes(size)}", "stream",
           stream(size, min(size * 10_000, 256 * MIB), send="file"))
       for size in (KIB, 64 * KIB, 16 * MIB)),
-    Row("detach-trip", "tlssep_detach, round trip", "requests", TRIP | {"count": 5000, "detach": 1}),
+    Row("detach-trip", "tlssep_detach, round trip", "requests",
+        TRIP | {"count": 5000, "detach": 1}),
     Row("feed-trip", "tlssep_feed, round trip", "requests", TRIP | {"count": 3000, "feed": 1}),
     Row("feed-full", "tlssep_feed, full handshakes", "connects", FULL | {"feed": 1}),
     Row("info", "tlssep_info, four facts", "facts", {"count": 100_000}, ends="client"),

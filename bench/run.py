@@ -53,7 +53,8 @@ def parse_options() -> tuple[argparse.Namespace, list[Row]]:
     rows = [row for row in rows if any(fnmatchcase(row.name, p) for p in patterns)]
     if options.commands and any(row.method == "dane" for row in rows):
         parser.error("--commands cannot give trust-dane its name server")
-    if {options.server, options.client} - {None, *PAIR} and any(r.workload in PROGRAMS for r in rows):
+    unported = {options.server, options.client} - {None, *PAIR}
+    if unported and any(row.workload in PROGRAMS for row in rows):
         parser.error("wget, curl and lighttpd come only as tlssep and openssl")
     return options, rows
 

@@ -6,7 +6,8 @@
 
 #include <string.h>
 
-#define PEM_LINE 48 /* bytes, which make 64 characters */
+#define CHAIN_MAX (32 * 1024) /* a little more than a client may send */
+#define PEM_LINE 48           /* bytes, which make 64 characters */
 
 static const struct {
 	const char *name;
@@ -16,11 +17,14 @@ static const struct {
 	{ "SSL_CIPHER", TLSSEP_INFO_CIPHER },
 	{ "SSL_TLS_SNI", TLSSEP_INFO_SERVER_NAME },
 	{ "SSL_CLIENT_NAME", TLSSEP_INFO_PEER_NAME },
+	{ "SSL_CLIENT_S_DN", TLSSEP_INFO_PEER_SUBJECT },
+	{ "SSL_CLIENT_S_DN_CN", TLSSEP_INFO_PEER_COMMON_NAME },
+	{ "SSL_CLIENT_M_SERIAL", TLSSEP_INFO_PEER_SERIAL },
 };
 
 const char *text_fact(tlssep_desc_t *desc, tlssep_info_t fact)
 {
-	static char text[TLSSEP_MAX_NAME_SIZE];
+	static char text[CHAIN_MAX]; /* A subject can be longer than a name. */
 
 	return tlssep_info(desc, fact, text, sizeof text, NULL) == TLSSEP_STATUS_OK ? text : NULL;
 }
@@ -51,7 +55,7 @@ static size_t leaf_size(const unsigned char *chain, size_t size)
 
 static void set_certificate(request_st *r, tlssep_desc_t *desc)
 {
-	static unsigned char chain[32 * 1024]; /* A client's may have 30 KiB. */
+	static unsigned char chain[CHAIN_MAX];
 	size_t size;
 
 	if (tlssep_info(desc, TLSSEP_INFO_PEER_CHAIN, chain, sizeof chain, &size) !=

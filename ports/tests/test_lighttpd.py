@@ -88,7 +88,8 @@ def test_http2_can_be_turned_off(lighttpd, curl):
 def test_pipelined_requests_end_with_close_notify(lighttpd, ca, site):
     request = "GET /{} HTTP/1.1\r\nHost: a.test\r\nConnection: {}\r\n\r\n"
     with connect(lighttpd(), ca) as tls:
-        tls.sendall((request.format("medium", "keep-alive") + request.format("large", "close")).encode())
+        both = request.format("medium", "keep-alive") + request.format("large", "close")
+        tls.sendall(both.encode())
         answer = read_all(tls)
     assert (site / "medium").read_bytes() + b"HTTP/1.1 200" in answer
     assert answer.endswith((site / "large").read_bytes())
@@ -171,6 +172,9 @@ def test_client_certificate_variables(lighttpd, curl, ca, alice, protocol):
         "SSL_CIPHER": "TLS_AES_128_GCM_SHA256",
         "SSL_CLIENT_VERIFY": "SUCCESS",
         "SSL_CLIENT_NAME": "alice.test",
+        "SSL_CLIENT_S_DN": alice.subject.rfc4514_string(),
+        "SSL_CLIENT_S_DN_CN": "Alice",
+        "SSL_CLIENT_M_SERIAL": f"{alice.x509.serial_number:02X}",
         "SSL_CLIENT_CERT": alice.pem.decode(),
         "REMOTE_USER": "alice.test",
         "REMOTE_ADDR": "127.0.0.1",

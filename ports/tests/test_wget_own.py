@@ -1,6 +1,7 @@
 """wget's own HTTPS tests, unchanged. docs/porting.md explains those that differ."""
 
 import os
+import shlex
 import shutil
 
 import pytest
@@ -16,7 +17,14 @@ TESTS = sorted(
 )
 
 # What wget must say in each test that does not pass.
-DIFFERENCES = {}
+DIFFERENCES = {
+    "tests/Test-https-selfsigned.px": "--no-check-certificate: libtlssep always verifies",
+    "tests/Test-proxied-https-auth.px": "--no-check-certificate: libtlssep always verifies",
+    "tests/Test-proxied-https-auth-keepalive.px": "--no-check-certificate: libtlssep always",
+    "tests/Test-https-tlsv1.px": "--secure-protocol: libtlssep speaks nothing below",
+    "tests/Test-https-tlsv1x.px": "--secure-protocol: libtlssep speaks nothing below",
+    "testenv/Test-pinnedpubkey-pem-fail-https.py": "it is no public key",
+}
 
 # They want fixed ports and a host name of their own.
 PRIVATE = """
@@ -33,15 +41,20 @@ def test_all_were_found():
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="a private network needs root")
 @pytest.mark.parametrize("name", TESTS)
-def test_own(configure, tmp_path, name):
+def test_own(build, configure, tmp_path, name):
     directory, script = name.split("/")
     here = shutil.copytree(SOURCE / directory, tmp_path / directory)
     config = configure(verification=["ca", "application"], enough=1)
-    env = {"WGET_PATH": WGET, "srcdir": here, "SSL_TESTS": 1, "WGETRC": os.devnull, "HOME": here}
+    # Some of them clear wget's environment.
+    wrapper, kept = tmp_path / "wget", config.env | {"LD_LIBRARY_PATH": build.library.parent}
+    words = ["env", *(f"{variable}={value}" for variable, value in kept.items()), str(WGET)]
+    wrapper.write_text(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
+    wrapper.chmod(0o755)
+    env = {"WGET_PATH": wrapper, "srcdir": here, "SSL_TESTS": 1, "WGETRC": "", "HOME": here}
     program = ["perl", "-I."] if script.endswith(".px") else ["/usr/bin/python3", "-B"]
     private = ["unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
     command = [*private, "sh", "-ec", PRIVATE, "sh", *program, script]
-    result = run(*command, env=config.env | env, cwd=here, check=False)
+    result = run(*command, env=env, cwd=here, check=False)
     output = (result.stdout + result.stderr).decode(errors="replace")
     if name in DIFFERENCES:
         assert result.returncode not in (0, 77) and DIFFERENCES[name] in output, output

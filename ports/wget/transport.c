@@ -165,9 +165,9 @@ bool ssl_connect_wget(int fd, const char *host, int *control_fd)
 		log_failure();
 		tlssep_close(&transport->desc);
 	}
-	/* wget takes its exit status for a bad certificate from ssl_check_certificate(). */
+	/* wget takes its exit status for a bad certificate or pin from ssl_check_certificate(). */
 	if (transport->verified || status == TLSSEP_STATUS_UNTRUSTED ||
-	    status == TLSSEP_STATUS_DENIED) {
+	    status == TLSSEP_STATUS_DENIED || status == TLSSEP_STATUS_INVALID) {
 		fd_register_transport(fd, &implementation, transport);
 		return true;
 	}

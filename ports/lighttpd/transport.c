@@ -168,14 +168,16 @@ static int transport_write(connection *con, chunkqueue *queue, off_t max_bytes)
 bool transport_open(connection *con, tlssep_context_t *context, const tlssep_options_t *options)
 {
 	server *srv = con->srv;
-	tlssep_desc_t desc;
+	int duplicate = fcntl(con->fd, F_DUPFD_CLOEXEC, 0);
+	tlssep_desc_t desc = { 0 };
 
-	if (tlssep_start(context, fcntl(con->fd, F_DUPFD_CLOEXEC, 0), options, &desc) !=
-	    TLSSEP_STATUS_OK) {
+	if (duplicate >= 0 &&
+	    tlssep_start(context, duplicate, options, &desc) != TLSSEP_STATUS_OK) {
 		LOG(srv->errh, "%s: %s", con->dst_addr_buf.ptr, tlssep_detail());
 		return false;
 	}
-	if (desc.notificationfd >= srv->max_fds) { /* the size of the core's table of nodes */
+	/* The core's table of nodes has max_fds entries. */
+	if (duplicate < 0 || desc.notificationfd >= srv->max_fds) {
 		LOG(srv->errh, "%s: out of descriptors; raise server.max-fds",
 		    con->dst_addr_buf.ptr);
 		tlssep_close(&desc);

@@ -1,5 +1,6 @@
 """mod_tlssep in Debian's lighttpd."""
 
+import contextlib
 import os
 import re
 import signal
@@ -103,17 +104,28 @@ def test_a_rate_limit_holds(lighttpd, curl):
 
 
 def test_a_file_that_shrinks_cuts_the_stream(lighttpd, ca, tmp_path):
-    with open(tmp_path / "file", "wb") as file, connect(lighttpd(root=tmp_path), ca) as tls:
+    server = lighttpd(root=tmp_path)
+    with open(tmp_path / "file", "wb") as file, connect(server, ca) as tls:
         file.truncate(1 << 30)
         tls.sendall(b"GET /file HTTP/1.1\r\nHost: a.test\r\n\r\n")
         assert tls.recv(12) == b"HTTP/1.1 200"
         file.truncate(0)
-        received = 0
-        try:
-            received = len(read_all(tls))
-        except (ssl.SSLError, ConnectionError):
-            pass
-    assert received < 1 << 30
+        with contextlib.suppress(ssl.SSLError, ConnectionError):
+            assert len(read_all(tls)) < 1 << 30
+    wait_until(lambda: re.search("tlssep: 127.0.0.1: .*file", server.log.read_text()), "the log")
+
+
+def test_it_recovers_from_a_lack_of_descriptors(lighttpd, curl):
+    server = lighttpd("server.max-fds = 64\nserver.max-connections = 32")
+    assert status_of(curl, f"{server.url}/small") == 200
+    with contextlib.ExitStack() as stack:
+        server.process.send_signal(signal.SIGSTOP)  # so that it meets them all at once
+        for _ in range(40):
+            stack.enter_context(socket.create_connection(("127.0.0.1", server.port)))
+        server.process.send_signal(signal.SIGCONT)
+        wait_until(lambda: "tlssep: 127.0.0.1: " in server.log.read_text(), "the log")
+    assert re.search("descriptors|Too many open files", server.log.read_text())
+    wait_until(lambda: curl("-f", f"{server.url}/small", check=False).returncode == 0, "an answer")
 
 
 @pytest.mark.parametrize("header", ["Connection: keep-alive", "Connection: close"])

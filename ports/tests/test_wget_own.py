@@ -26,6 +26,9 @@ DIFFERENCES = {
     "testenv/Test-pinnedpubkey-pem-fail-https.py": "it is no public key",
 }
 
+SKIPS_ITSELF = "tests/Test-https-weboftrust.px"  # Its certificates have expired.
+SKIPPED = 77
+
 # They want fixed ports and a host name of their own.
 PRIVATE = """
     ip link set lo up
@@ -57,6 +60,6 @@ def test_own(build, configure, tmp_path, name):
     result = run(*command, env=env, cwd=here, check=False)
     output = (result.stdout + result.stderr).decode(errors="replace")
     if name in DIFFERENCES:
-        assert result.returncode not in (0, 77) and DIFFERENCES[name] in output, output
+        assert result.returncode not in (0, SKIPPED) and DIFFERENCES[name] in output, output
     else:
-        assert result.returncode == 0, output
+        assert result.returncode == (SKIPPED if name == SKIPS_ITSELF else 0), output

@@ -5,6 +5,7 @@ void ring_reset(struct ring_shared *shared)
 {
 	atomic_store_explicit(&shared->tail, RING_DOZING, memory_order_relaxed);
 	atomic_store_explicit(&shared->base, 0, memory_order_relaxed);
+	atomic_store_explicit(&shared->held, false, memory_order_relaxed);
 	atomic_store_explicit(&shared->head, 0, memory_order_relaxed);
 	atomic_store_explicit(&shared->stall, STALL_NONE, memory_order_relaxed);
 }
@@ -32,6 +33,17 @@ bool ring_publish(struct ring *ring, unsigned flags)
 {
 	return atomic_exchange(&ring->shared->tail, ring->position << RING_FLAG_BITS | flags) &
 	       RING_DOZING;
+}
+
+bool ring_publish_watched(struct ring *ring)
+{
+	uint64_t tail = atomic_load(&ring->shared->tail);
+	uint64_t size = ring->position - (tail >> RING_FLAG_BITS),
+		 bits = (tail & RING_WATCHED) >> 2;
+
+	return bits > 0 && size <= (uint64_t)1 << (bits - 1) &&
+	       atomic_compare_exchange_strong(&ring->shared->tail, &tail,
+	                                      ring->position << RING_FLAG_BITS | RING_DOZING);
 }
 
 bool ring_stall(struct ring *ring)
@@ -76,4 +88,27 @@ bool ring_doze(struct ring *ring)
 	uint64_t empty = ring->position << RING_FLAG_BITS;
 
 	return atomic_compare_exchange_strong(&ring->shared->tail, &empty, empty | RING_DOZING);
+}
+
+void ring_watch(struct ring *ring, size_t size)
+{
+	uint64_t dozing = ring->position << RING_FLAG_BITS | RING_DOZING;
+	uint64_t bits = 64 - (unsigned)__builtin_clzll(MIN(size, RING_SIZE));
+
+	atomic_compare_exchange_strong(&ring->shared->tail, &dozing, dozing | bits << 2);
+}
+
+void ring_unwatch(struct ring *ring)
+{
+	atomic_fetch_and(&ring->shared->tail, ~(uint64_t)RING_WATCHED);
+}
+
+bool ring_hold(struct ring *ring)
+{
+	return !atomic_exchange_explicit(&ring->shared->held, true, memory_order_acquire);
+}
+
+void ring_let_go(struct ring *ring)
+{
+	atomic_store_explicit(&ring->shared->held, false, memory_order_release);
 }

@@ -7,6 +7,8 @@
  * The ring only says when a side must be woken; how is the caller's business.
  *  - The consumer dozes by setting a flag in the word that holds the tail, so each doze is ended by
  *    exactly one publish. That is what lets a signal be counted, and a descriptor be exact.
+ *  - A dozing consumer may also watch the tail. One publish that it is sure to take whole then
+ *    leaves the doze in force, and needs no signal.
  *  - The producer stalls by setting a word of its own and then looking at the head again, while the
  *    consumer moves the head and then looks at that word. One of them must see the other.
  */
@@ -20,7 +22,8 @@
 
 #define RING_SIZE ((size_t)512 * 1024)
 
-enum { RING_DOZING = 1, RING_ENDED = 2, RING_FLAG_BITS = 2 };
+/* RING_WATCHED is a number: how many bits are in the size that a watching consumer can take. */
+enum { RING_DOZING = 1, RING_ENDED = 2, RING_WATCHED = 31 << 2, RING_FLAG_BITS = 7 };
 
 /* What a stalled producer waits for. */
 enum stall {
@@ -33,6 +36,7 @@ enum stall {
 struct ring_shared {
 	alignas(64) _Atomic uint64_t tail; /* position << RING_FLAG_BITS | flags */
 	_Atomic uint64_t base;             /* the position that lies at offset 0 */
+	_Atomic uint32_t held;             /* see ring_hold() */
 	alignas(64) _Atomic uint64_t head;
 	alignas(64) _Atomic uint32_t stall;
 };
@@ -70,6 +74,9 @@ size_t ring_room(struct ring *ring);
 /* Shows the consumer our position, with RING_ENDED or 0. Returns whether it must be woken. */
 MUST_CHECK bool ring_publish(struct ring *ring, unsigned flags);
 
+/* Does so only if the consumer is watching and will take it all. Returns whether it did. */
+MUST_CHECK bool ring_publish_watched(struct ring *ring);
+
 /* Asks to be woken at STALL_ROOM. Returns false if there is that much already. */
 MUST_CHECK bool ring_stall(struct ring *ring);
 
@@ -85,5 +92,17 @@ bool ring_dozing(const struct ring *ring);
 
 /* Begins to doze, unless there is data or an end, or we doze already. Returns whether it did. */
 bool ring_doze(struct ring *ring);
+
+/* Watching, by a dozing consumer that can take size bytes, at least 1. It must then take all that
+ * it can. */
+void ring_watch(struct ring *ring, size_t size);
+void ring_unwatch(struct ring *ring);
+
+/*
+ * Either side. The application holds its outgoing ring from the first byte that it writes to the
+ * publish, and the worker holds it to give an empty ring's pages back. Returns false if it is held.
+ */
+MUST_CHECK bool ring_hold(struct ring *ring);
+void ring_let_go(struct ring *ring);
 
 #endif

@@ -1,17 +1,35 @@
 /* Taking plaintext from the incoming ring. */
 #include "lib/internal.h"
 
+#include "channel/spin.h"
+
 #include <poll.h>
 #include <string.h>
 
-/* Waits for data or the end. At a clean end, *ret_used is 0. */
-static tlssep_status_t await_data(struct connection *connection, size_t *ret_used)
+static bool has_arrived(void *ring)
+{
+	return ring_used(ring) > 0 || ((struct ring *)ring)->ended;
+}
+
+/* What arrives meanwhile, if we will take it all, never touches the notification socket. */
+static void watch_briefly(struct ring *ring, size_t appetite)
+{
+	static _Thread_local struct spin spin;
+
+	if (appetite > 0)
+		ring_watch(ring, appetite);
+	spin_until(&spin, has_arrived, ring);
+	ring_unwatch(ring);
+}
+
+/* Waits for data or the end. At a clean end, *ret_used is 0. appetite is 0 for a peek. */
+static tlssep_status_t await_data(struct connection *connection, size_t appetite, size_t *ret_used)
 {
 	int timeout = connection->read_timeout;
 	int64_t deadline = 0;
 	tlssep_status_t status = connection_establish(connection, timeout, &deadline);
 
-	while (status == TLSSEP_STATUS_OK) {
+	for (bool watched = timeout == 0; status == TLSSEP_STATUS_OK; watched = true) {
 		/* Looked at first, so that what a worker published before it died still counts. */
 		bool abandoned = connection_abandoned(connection);
 
@@ -24,7 +42,10 @@ static tlssep_status_t await_data(struct connection *connection, size_t *ret_use
 			return report_end(&connection->slot->read_end);
 		if (abandoned)
 			return report_abandoned(connection);
-		status = notify_wait(connection, POLLIN, timeout, &deadline, "the read");
+		if (watched)
+			status = notify_wait(connection, POLLIN, timeout, &deadline, "the read");
+		else
+			watch_briefly(&connection->in, appetite);
 	}
 	return status;
 }
@@ -43,7 +64,7 @@ static tlssep_status_t receive(tlssep_desc_t *desc, uint8_t *buf, int buf_size, 
 		return report(
 			TLSSEP_STATUS_INVALID,
 			"a read needs a buffer of at least one byte, and a place for the count");
-	tlssep_status_t status = await_data(connection, &used);
+	tlssep_status_t status = await_data(connection, consume ? (size_t)buf_size : 0, &used);
 	if (status != TLSSEP_STATUS_OK || used == 0)
 		return status;
 

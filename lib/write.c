@@ -4,6 +4,7 @@
 #include "channel/file.h"
 
 #include <poll.h>
+#include <sched.h>
 #include <string.h>
 
 static tlssep_status_t report_shut(void)
@@ -44,6 +45,15 @@ static tlssep_status_t await_writable(struct connection *connection, int64_t *de
 static bool put(struct connection *connection, const uint8_t *bytes, size_t size, size_t *done)
 {
 	struct ring *ring = &connection->out;
+
+	/* The worker holds it for one system call, and only after a second without a write. */
+	while (!ring_hold(ring)) {
+		if (lane_dead(connection->lane)) {
+			lane_report_death(connection->lane);
+			return false;
+		}
+		sched_yield();
+	}
 	size_t room = ring_room(ring);
 	size_t taken = MIN(room, size);
 
@@ -55,7 +65,9 @@ static bool put(struct connection *connection, const uint8_t *bytes, size_t size
 	}
 	ring->position += taken;
 	*done += taken;
-	if (ring_publish(ring, 0))
+	bool dozed = ring_publish(ring, 0);
+	ring_let_go(ring);
+	if (dozed)
 		lane_ring(connection->lane, connection->index);
 	return taken < room || notify_stall(connection, STALL_ROOM);
 }

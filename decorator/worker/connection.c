@@ -12,7 +12,9 @@
 #define LINGER_MS 2000   /* for the peer to close, once it has all our bytes */
 #define STALLED_MS 30000 /* for the peer to take any more of them */
 #define DRAIN_MAX ((uint64_t)1024 * 1024)
-#define PAGE_GUESS 4096
+#define IDLE_MS 1000     /* until empty rings give their pages back */
+#define LIGHT_BYTES 4096 /* of each ring, which are not worth giving back */
+#define WARM_SLOTS 8     /* the first, which keep their pages for the next connection */
 
 static const struct error success = { .status = TLSSEP_STATUS_OK };
 static const struct error closed = { TLSSEP_STATUS_CLOSED, "the connection has been closed" };
@@ -24,14 +26,49 @@ void connection_hang_up(struct connection *connection)
 	close_fd(&connection->notification);
 }
 
+static void give_pages_back(struct connection *connection)
+{
+	madvise(connection->slot->in_data, 2 * RING_SIZE, MADV_REMOVE);
+	lane.heavy[connection->index] = false;
+}
+
+static bool is_open(const struct connection *connection)
+{
+	return connection->established && connection->ssl && !connection->released;
+}
+
+static void note_ring_use(struct connection *connection)
+{
+	const struct ring *in = &connection->in, *out = &connection->out;
+	uint64_t moved = in->position + out->position;
+	bool *heavy = &lane.heavy[connection->index];
+
+	*heavy |= moved != connection->moved &&
+	          MAX(in->position - in->base, out->position - out->base) > LIGHT_BYTES;
+	connection->busy |= moved != connection->moved;
+	connection->moved = moved;
+	if (*heavy && connection->deadline == NEVER && is_open(connection))
+		lane_set_deadline(connection, deadline_in(IDLE_MS));
+}
+
+static void trim_if_idle(struct connection *connection)
+{
+	bool busy = connection->busy;
+
+	connection->busy = false;
+	if (!busy && ring_hold(&connection->out)) {
+		if (ring_used(&connection->out) == 0 && ring_room(&connection->in) == RING_SIZE)
+			give_pages_back(connection);
+		ring_let_go(&connection->out);
+	}
+	lane_set_deadline(connection, lane.heavy[connection->index] ? deadline_in(IDLE_MS) : NEVER);
+}
+
 static void connection_free(struct connection *connection)
 {
-	struct slot *slot = connection->slot;
-
 	connection_hang_up(connection);
-	/* The rings' first pages stay for the slot's next connection. */
-	if (MAX(connection->in.position, connection->out.position) > PAGE_GUESS)
-		madvise(slot->in_data, 2 * RING_SIZE, MADV_REMOVE);
+	if (lane.heavy[connection->index] && connection->index >= WARM_SLOTS)
+		give_pages_back(connection);
 	lane_free_slot(connection->index);
 	free(connection);
 }
@@ -64,6 +101,8 @@ void connection_unstall(struct connection *connection)
 
 void connection_publish(struct connection *connection)
 {
+	if (!connection->read_ended && ring_publish_watched(&connection->in))
+		return;
 	if (ring_publish(&connection->in, connection->read_ended ? RING_ENDED : 0) &&
 	    connection->notification >= 0)
 		send(connection->notification, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
@@ -229,6 +268,7 @@ bool connection_serve(struct connection *connection)
 	if (connection->in.broken || connection->out.broken)
 		die_lied_to("a ring's position is out of range");
 	connection_unstall(connection);
+	note_ring_use(connection);
 
 	if (connection->wire.fd >= 0 && (connection->released || !connection->ssl))
 		more |= wind_down(connection);
@@ -254,6 +294,10 @@ static bool progressing(struct connection *connection, size_t unacknowledged)
 
 void connection_expire(struct connection *connection)
 {
+	if (is_open(connection)) {
+		trim_if_idle(connection);
+		return;
+	}
 	size_t unacknowledged = wire_unacknowledged(&connection->wire);
 	struct error late;
 

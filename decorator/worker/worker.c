@@ -2,6 +2,7 @@
 #include "decorator/worker/worker.h"
 
 #include "channel/file.h"
+#include "channel/spin.h"
 
 #include <fcntl.h>
 #include <linux/futex.h>
@@ -264,14 +265,25 @@ static void dispatch(const struct epoll_event *event)
 	}
 }
 
-/* The application rings after calling if it sees asleep, so we must look after setting it. */
-static int await_events(struct epoll_event *events, int capacity)
+static struct epoll_event events[256];
+
+static bool look(void *ret_count)
 {
-	if (has_work())
-		return epoll_wait(lane.epoll, events, capacity, 0);
+	*(int *)ret_count = epoll_wait(lane.epoll, events, COUNT(events), 0);
+	return *(int *)ret_count != 0 || has_work();
+}
+
+/* The application rings after calling if it sees asleep, so we must look after setting it. */
+static int await_events(void)
+{
+	static struct spin spin;
+	int count = 0;
+
+	if (has_work() ? look(&count) : spin_until(&spin, look, &count))
+		return count;
 	lane.board->asleep = true;
-	int count =
-		epoll_wait(lane.epoll, events, capacity, has_work() ? 0 : ms_until(next_deadline));
+	count = epoll_wait(lane.epoll, events, COUNT(events),
+	                   has_work() ? 0 : ms_until(next_deadline));
 	lane.board->asleep = false;
 	return count;
 }
@@ -290,8 +302,7 @@ void worker_run(void)
 {
 	set_up_or_die();
 	for (;;) {
-		struct epoll_event events[256];
-		int count = await_events(events, (int)COUNT(events));
+		int count = await_events();
 
 		if (count < 0 && errno != EINTR)
 			die_errno("the worker cannot wait for events");

@@ -133,6 +133,8 @@ struct connection {
 	int64_t deadline;    /* of the next connection_expire() */
 	int64_t close_deadline, progress_time;
 	uint64_t progress, drained;
+	uint64_t moved; /* through both rings, by the end of the last turn */
+	bool busy;      /* since the last look for idleness */
 };
 
 /* worker.c */
@@ -144,6 +146,7 @@ struct lane {
 	struct connection *connections[TLSSEP_MAX_CONNECTIONS];
 	struct slot *slots[TLSSEP_MAX_CONNECTIONS];
 	bool refused[TLSSEP_MAX_CONNECTIONS]; /* we had no room, and await its REQUEST_CLOSE */
+	bool heavy[TLSSEP_MAX_CONNECTIONS];   /* its rings hold more than their first pages */
 };
 extern struct lane lane;
 

@@ -1,0 +1,19 @@
+/*
+ * A short wait that does not sleep, since waking a process costs more than a small message does.
+ * It yields the core at each look, and turns itself off where it does not pay.
+ */
+#ifndef CHANNEL_SPIN_H
+#define CHANNEL_SPIN_H
+
+#include "channel/util.h"
+
+/* What one thread has learnt. All zeros to begin with. */
+struct spin {
+	unsigned skips, backoff; /* in waits */
+	int64_t busy_until;
+};
+
+/* Returns whether ready(argument) came true in time. */
+bool spin_until(struct spin *spin, bool (*ready)(void *), void *argument);
+
+#endif

@@ -211,7 +211,7 @@ tlssep_status_t tlssep_handshake(tlssep_desc_t *desc);
  */
 tlssep_status_t tlssep_read(tlssep_desc_t *desc, void *buf, int buf_size, int *num_read);
 
-/* Like tlssep_read(), but the bytes stay to be read again. */
+/* Like tlssep_read(), but the bytes stay to be read again. With buf NULL, it only counts them. */
 tlssep_status_t tlssep_peek(tlssep_desc_t *desc, void *buf, int buf_size, int *num_read);
 
 /*

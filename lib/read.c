@@ -60,7 +60,7 @@ static tlssep_status_t receive(tlssep_desc_t *desc, uint8_t *buf, int buf_size, 
 		*num_read = 0;
 	if (!connection)
 		return last_error.status;
-	if (!buf || buf_size <= 0 || !num_read)
+	if ((!buf && consume) || buf_size <= 0 || !num_read)
 		return report(
 			TLSSEP_STATUS_INVALID,
 			"a read needs a buffer of at least one byte, and a place for the count");
@@ -69,7 +69,7 @@ static tlssep_status_t receive(tlssep_desc_t *desc, uint8_t *buf, int buf_size, 
 		return status;
 
 	size_t size = MIN(used, (size_t)buf_size);
-	for (size_t done = 0; done < size;) {
+	for (size_t done = 0; buf && done < size;) {
 		struct span span = ring_span(&connection->in, done, size - done);
 
 		memcpy(buf + done, span.data, span.size);

@@ -31,6 +31,9 @@ tlssep_status_t tlssep_relay(tlssep_desc_t *desc, int file_descriptor)
 {
 	AUTO_CLOSE int plain = file_descriptor;
 
+	/* From here on, not only once the worker has it, a failure must not look like an end. */
+	setsockopt(plain, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = 1 },
+	           sizeof(struct linger));
 	/* The worker checks too, but could tell nobody. */
 	if (!ready_to_relay(desc) || !socket_connected(plain, &(struct ends){ 0 }, &last_error))
 		return connection_discard(desc);

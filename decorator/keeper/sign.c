@@ -4,6 +4,7 @@
  */
 #include "decorator/keeper/keeper.h"
 
+#include <openssl/provider.h>
 #include <openssl/rsa.h>
 #include <openssl/ssl3.h>
 #include <string.h>
@@ -104,9 +105,14 @@ static bool sign_in(OSSL_LIB_CTX *library, EVP_PKEY *key, const char *digest, bo
 	EVP_PKEY_CTX *settings = NULL;
 	uint8_t signature[OPENSSL_RSA_MAX_MODULUS_BITS / 8];
 	size_t size = sizeof signature;
+	char holder[128];
+
+	/* Or OpenSSL may choose a provider that can see only the public half. */
+	(void)snprintf(holder, sizeof holder, "?provider=%s",
+	               OSSL_PROVIDER_get0_name(EVP_PKEY_get0_provider(key)));
 
 	if (!signer ||
-	    EVP_DigestSignInit_ex(signer, &settings, digest, library, NULL, key, NULL) != 1 ||
+	    EVP_DigestSignInit_ex(signer, &settings, digest, library, holder, key, NULL) != 1 ||
 	    (pss && (EVP_PKEY_CTX_set_rsa_padding(settings, RSA_PKCS1_PSS_PADDING) != 1 ||
 	             EVP_PKEY_CTX_set_rsa_pss_saltlen(settings, RSA_PSS_SALTLEN_DIGEST) != 1)) ||
 	    EVP_DigestSign(signer, signature, &size, message.data, message.size) != 1)

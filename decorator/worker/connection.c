@@ -294,14 +294,14 @@ static bool progressing(struct connection *connection, size_t unacknowledged)
 
 void connection_expire(struct connection *connection)
 {
-	if (is_open(connection)) {
-		trim_if_idle(connection);
-		return;
-	}
 	size_t unacknowledged = wire_unacknowledged(&connection->wire);
 	struct error late;
 
 	lane_schedule(connection);
+	if (is_open(connection) || connection->wire.fd < 0) {
+		trim_if_idle(connection);
+		return;
+	}
 	if (connection->handshake && connection->deadline < connection->handshake->deadline) {
 		tlsa_give_up(connection);
 		return;

@@ -10,6 +10,8 @@
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
 
+#define RESET_POLL_MS 50
+
 bool relay_begin(struct connection *connection, int *plain, struct error *error)
 {
 	AUTO_FREE struct relay *relay = calloc(1, sizeof *relay);
@@ -100,6 +102,18 @@ static void relay_end(struct connection *connection)
 	connection_release(connection, NEVER);
 }
 
+/* A reset discards what TCP has yet to deliver. No event tells when that is nothing, so we poll. */
+static bool still_delivering(struct connection *connection)
+{
+	const struct wire *plain = &connection->relay->plain;
+
+	if (plain->broken || socket_option(plain->fd, SO_DOMAIN) == AF_UNIX ||
+	    wire_unacknowledged(plain) == 0)
+		return false;
+	lane_set_deadline(connection, deadline_in(RESET_POLL_MS));
+	return true;
+}
+
 bool relay_deliver(struct connection *connection)
 {
 	struct relay *relay = connection->relay;
@@ -119,6 +133,10 @@ bool relay_deliver(struct connection *connection)
 		wire_configure(plain->fd, false);
 		shutdown(plain->fd, SHUT_WR);
 	}
+
+	if (drained && connection->read_cut && !was_reset(connection) &&
+	    still_delivering(connection))
+		return can_collect(connection);
 
 	bool nothing_to_deliver = drained || plain->broken || plain->send_errno;
 	bool nothing_to_collect = connection->shut || connection->write_ended;

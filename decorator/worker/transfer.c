@@ -25,6 +25,12 @@ static void note_end_of_input(struct connection *connection)
 	int cause = connection->wire.receive_errno;
 	struct error error;
 
+	/* A writer learns the same of a reset, whether a send or a receive met it first. */
+	if (connection->established && cause) {
+		error_set(&error, TLSSEP_STATUS_CLOSED, "cannot send to the peer: %s",
+		          strerror(cause));
+		connection_end_write(connection, &error);
+	}
 	error_set(&error, TLSSEP_STATUS_TRUNCATED, "the connection ended %s: %s",
 	          connection->established ? "without close_notify" : "during the handshake",
 	          cause ? strerror(cause) : "the peer closed it");

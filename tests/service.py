@@ -48,7 +48,7 @@ def connect(install, path=SOCKET):
 
 
 @contextlib.contextmanager
-def listening(install, *arguments, path=SOCKET, stale=False):
+def listening(install, *arguments, path=SOCKET, stale=False, launcher=()):
     """Runs the service for the length of the block. With stale, its socket stays behind."""
 
     def ready():
@@ -60,7 +60,7 @@ def listening(install, *arguments, path=SOCKET, stale=False):
         return False
 
     install.mkdir(path.parent)
-    command = install.command(DECORATOR, "--listen", path, *arguments)
+    command = [*launcher, *install.command(DECORATOR, "--listen", path, *arguments)]
     with subprocess.Popen(command, env=ENVIRONMENT, stdin=subprocess.DEVNULL) as process:
         try:
             wait_until(ready, "the service")

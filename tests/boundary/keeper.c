@@ -282,15 +282,73 @@ static void no_question_opens_a_path(void **state)
 	ask();
 	take_over(&(struct rogue){ 0 });
 	for (uint32_t source = UINT32_MAX - 8; source != 8; source++) {
-		begin(ASK_ANCHORS);
-		put_u32(&question, source);
-		put_u32(&question, 0);
+		question = WORDS(ASK_ANCHORS, source, 0);
+		assert_int_not_equal(ask(), TLSSEP_STATUS_OK);
+		question = WORDS(ASK_CRLS, source, 0);
 		assert_int_not_equal(ask(), TLSSEP_STATUS_OK);
 	}
 	assert_false(polls(watch, POLLIN, 0));
 
 	own_key(ROLE_CLIENT);
 	assert_true(polls(watch, POLLIN, 0));
+}
+
+static void a_source_gives_only_what_it_is_for(void **state)
+{
+	char text[2 * PATH_MAX];
+
+	(void)state;
+	must(snprintf(text, sizeof text, "ocsppath = \"%s\";", scratch("localhost.key").text));
+	configure(text);
+	take_over(&(struct rogue){ 0 });
+	uint32_t key = own_key(ROLE_SERVER), source = get_u32(&answer);
+
+	question = WORDS(ASK_ANCHORS, source, 0);
+	assert_refused(ask(), CONFIG, "no certificate");
+	question = WORDS(ASK_CRLS, source, 0);
+	assert_refused(ask(), CONFIG, "no CRL");
+	question = WORDS(ASK_STAPLE, key, source);
+	assert_int_equal(ask(), TLSSEP_STATUS_OK);
+	get_u64(&answer);
+	assert_int_equal(get_bytes(&answer).size, 0);
+	assert_true(message_done(&answer));
+}
+
+#define PIN(letter) "sha256//" letter "AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA="
+
+static tlssep_status_t ask_pin(const char *host, const char *pin)
+{
+	begin(ASK_PIN);
+	put_string(&question, host);
+	put_u32(&question, 443);
+	put_string(&question, pin);
+	return ask();
+}
+
+static void a_stored_key_cannot_be_changed_or_kept_under_a_path(void **state)
+{
+	static const char *const spellings[] = { "a.test", "A.Test.", "a.test:1" };
+
+	(void)state;
+	configure("verification = \"first-use\";");
+	take_over(&(struct rogue){ 0 });
+	assert_int_equal(ask_pin("a.test", PIN("A")), TLSSEP_STATUS_OK);
+	for (size_t i = 0; i < COUNT(spellings); i++) {
+		assert_int_equal(ask_pin(spellings[i], PIN("B")), TLSSEP_STATUS_OK);
+		assert_string_equal(get_string(&answer), PIN("A"));
+	}
+	assert_int_equal(ask_pin("../a.test", PIN("B")), TLSSEP_STATUS_LOST);
+	take_over(&(struct rogue){ 0 });
+	assert_int_equal(ask_pin("b.test", PIN("B") "\nmore"), TLSSEP_STATUS_LOST);
+}
+
+static void a_method_that_the_policy_does_not_list_is_refused(void **state)
+{
+	(void)state;
+	assert_refused(ask_pin("a.test", PIN("A")), DENIED, "does not list first-use");
+	begin(ASK_RESOLVER);
+	put_string(&question, "a.test");
+	assert_refused(ask(), DENIED, "does not list dane");
 }
 
 /* The keeper has logged it, so it did not crash. */
@@ -350,6 +408,9 @@ int main(void)
 		KEEPER_TEST(a_key_outside_the_context_is_refused),
 		KEEPER_TEST(another_users_key_is_refused),
 		KEEPER_TEST(no_question_opens_a_path),
+		KEEPER_TEST(a_source_gives_only_what_it_is_for),
+		KEEPER_TEST(a_stored_key_cannot_be_changed_or_kept_under_a_path),
+		KEEPER_TEST(a_method_that_the_policy_does_not_list_is_refused),
 		KEEPER_TEST(a_malformed_question_cuts_the_worker_off),
 		KEEPER_TEST(a_workers_log_lines_are_marked_and_escaped),
 	};

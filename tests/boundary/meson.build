@@ -1,10 +1,16 @@
+# What decorator_parts leaves out, but for main.c. The fuzz targets use it too.
+decorator_others = static_library(
+  'others', '../../decorator/keeper/answers.c', '../../decorator/worker/transfer.c',
+  dependencies: decorator_deps,
+)
+
 rogue_dep = declare_dependency(
   link_with: [
-    static_library('rogue', 'rogue.c', '../../decorator/keeper/answers.c',
-                   '../../decorator/worker/transfer.c', dependencies: [support_dep, decorator_deps]),
-    decorator_parts,
+    static_library('rogue', 'rogue.c', dependencies: [support_dep, decorator_deps]),
+    decorator_others, decorator_parts,
   ],
-  link_args: '-Wl,--wrap=worker_run,--wrap=answer_worker,--wrap=listener_account',
+  link_args: ['-Wl,--wrap=answer_worker,--wrap=enter_sandbox_or_die',
+              '-Wl,--wrap=listener_account,--wrap=worker_run'],
   dependencies: decorator_deps,
 )
 liar_dep = declare_dependency(

@@ -6,6 +6,8 @@
 
 void __real_answer_worker(int socket);
 void __wrap_answer_worker(int socket);
+void __real_enter_sandbox_or_die(enum sandbox sandbox);
+void __wrap_enter_sandbox_or_die(enum sandbox sandbox);
 bool __real_listener_account(unsigned processes);
 bool __wrap_listener_account(unsigned processes);
 noreturn void __wrap_worker_run(void);
@@ -28,6 +30,16 @@ void __wrap_answer_worker(int socket)
 {
 	act_in(SANDBOX_KEEPER);
 	__real_answer_worker(socket);
+}
+
+/* A resolver ends here, before it could look anything up. */
+void __wrap_enter_sandbox_or_die(enum sandbox sandbox)
+{
+	__real_enter_sandbox_or_die(sandbox);
+	if (sandbox == SANDBOX_RESOLVER) {
+		act_in(sandbox);
+		_exit(0);
+	}
 }
 
 /* The keeper's answer shows that it has acted too. */
@@ -61,6 +73,20 @@ static void start_spawner(int context)
 	_exit(0);
 }
 
+static void run_resolver(int keeper)
+{
+	uint8_t buffer[REPLY_MAX];
+	struct message message = MESSAGE(buffer, sizeof buffer);
+	AUTO_FDS fds = { .count = 0 };
+
+	put_u32(&message, ASK_RESOLVER);
+	put_string(&message, "localhost");
+	assert_true(message_send(keeper, &message, NULL, 0));
+	assert_true(message_receive(keeper, &MESSAGE(buffer, sizeof buffer), &fds, 0));
+	assert_int_equal(fds.count, 1);
+	await_hangup(fds.fd[0]);
+}
+
 int rogue_run(const struct rogue *rogue)
 {
 	uint8_t buffer[REPLY_MAX];
@@ -88,6 +114,8 @@ int rogue_run(const struct rogue *rogue)
 	assert_true(message_receive(lane[0], &MESSAGE(buffer, sizeof buffer), &fds, 0));
 	assert_int_equal(fds.count, 1);
 	must(close(lane[0]));
+	if (rogue->where == SANDBOX_RESOLVER)
+		run_resolver(fds.fd[0]);
 	must(close(context[0]));
 	return fds.fd[0];
 }

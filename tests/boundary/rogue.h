@@ -1,6 +1,6 @@
 /*
- * The real spawner, keeper and worker, with a test's code in place of their own once they are in
- * their sandboxes. The linker's --wrap makes the change; see meson.build.
+ * The decorator's real processes, with a test's code in place of their own once they are in their
+ * sandboxes. The linker's --wrap makes the change; see meson.build.
  */
 #ifndef BOUNDARY_ROGUE_H
 #define BOUNDARY_ROGUE_H

@@ -1,4 +1,4 @@
-/* What the spawner, the keeper and a worker can still do once something else is in control. */
+/* What each of the decorator's processes can still do once something else is in control. */
 #include "rogue.h"
 
 #include <fcntl.h>
@@ -17,11 +17,14 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
+#include "paths.h"
+
 enum {
 	SPAWNER = 1 << SANDBOX_SPAWNER,
 	KEEPER = 1 << SANDBOX_KEEPER,
 	WORKER = 1 << SANDBOX_WORKER,
-	ALL = SPAWNER | KEEPER | WORKER,
+	RESOLVER = 1 << SANDBOX_RESOLVER,
+	ALL = SPAWNER | KEEPER | WORKER | RESOLVER,
 };
 
 static const struct forbidden {
@@ -41,7 +44,8 @@ static const struct forbidden {
 	{ ALL, "unshare setns mount umount2 chroot pivot_root fsopen open_tree", { 0 } },
 	{ ALL, "io_uring_setup io_setup bpf perf_event_open userfaultfd personality", { 0 } },
 	{ ALL, "keyctl add_key request_key shmget shmat msgget mq_open memfd_create", { 0 } },
-	{ ALL, "bind listen accept accept4 sendmmsg splice vmsplice sendfile", { 0 } },
+	{ ALL, "listen accept accept4 sendmmsg splice vmsplice sendfile", { 0 } },
+	{ ALL, "open openat2 rename renameat renameat2 rmdir ftruncate fallocate", { 0 } },
 	{ ALL, "socket", { AF_PACKET, SOCK_RAW } },
 	{ ALL, "socket", { AF_NETLINK, SOCK_RAW } },
 	{ ALL, "socketpair", { AF_TIPC, SOCK_STREAM } },
@@ -54,19 +58,27 @@ static const struct forbidden {
 	{ ALL, "prctl", { PR_SET_DUMPABLE, 1 } },
 	{ ALL, "prctl", { PR_SET_PTRACER } },
 	{ ALL, "clone", { CLONE_NEWUSER | SIGCHLD } },
-	{ KEEPER | WORKER, "clone", { SIGCHLD } },
+
+	{ ALL & ~SPAWNER, "clone", { SIGCHLD } },
+	{ ALL & ~SPAWNER, "seccomp capset", { 0 } },
+	{ ALL & ~KEEPER, "unlink unlinkat link linkat mkdir mkdirat getdents64 chdir", { 0 } },
+	{ ALL & ~KEEPER, "openat", { AT_FDCWD, 0, O_WRONLY } },
+	{ ALL & ~KEEPER, "openat", { AT_FDCWD, 0, O_RDWR } },
+	{ ALL & ~KEEPER, "openat", { AT_FDCWD, 0, O_RDONLY | O_CREAT } },
+	{ ALL & ~KEEPER, "openat", { AT_FDCWD, 0, O_RDONLY | O_TRUNC } },
+	{ ALL & ~KEEPER, "socket", { AF_UNIX, SOCK_STREAM } },
+
+	/* These two parse what comes from the network. */
+	{ WORKER | RESOLVER, "openat stat lstat newfstatat statx access faccessat", { 0 } },
+	{ WORKER | RESOLVER, "readlink readlinkat pkey_mprotect", { 0 } },
+	{ WORKER | RESOLVER, "mmap mprotect", { 0, 0, PROT_READ | PROT_EXEC } },
+
+	{ WORKER, "bind connect", { 0 } },
 	{ WORKER, "clone", { CLONE_THREAD | CLONE_SIGHAND | CLONE_VM } },
+	{ WORKER, "socket", { AF_INET, SOCK_STREAM } },
+	{ WORKER, "socket", { AF_INET6, SOCK_DGRAM } },
 	{ WORKER, "socketpair", { AF_UNIX, SOCK_DGRAM } },
-	{ WORKER, "seccomp capset", { 0 } },
-	{ SPAWNER | WORKER, "open openat openat2 stat lstat newfstatat statx access", { 0 } },
-	{ SPAWNER | WORKER, "faccessat readlink readlinkat getdents64 chdir connect", { 0 } },
-	{ SPAWNER | WORKER, "unlink unlinkat rename renameat renameat2 link linkat", { 0 } },
-	{ SPAWNER | WORKER, "mkdir mkdirat rmdir ftruncate fallocate pkey_mprotect", { 0 } },
-	{ SPAWNER | WORKER, "socket", { AF_UNIX, SOCK_STREAM } },
-	{ SPAWNER | WORKER, "socket", { AF_INET, SOCK_STREAM } },
-	{ SPAWNER | WORKER, "socket", { AF_INET6, SOCK_DGRAM } },
-	{ SPAWNER | WORKER, "setsockopt", { -1, SOL_SOCKET, SO_ATTACH_FILTER } },
-	{ SPAWNER | WORKER, "mmap mprotect", { 0, 0, PROT_READ | PROT_EXEC } },
+	{ WORKER, "setsockopt", { -1, SOL_SOCKET, SO_ATTACH_FILTER } },
 };
 
 /*
@@ -177,6 +189,24 @@ static void the_spawner_is_stopped_at_each_forbidden_call(void **state)
 	assert_forbidden_calls_fail(SANDBOX_SPAWNER);
 }
 
+static void a_resolver_is_stopped_at_each_forbidden_call(void **state)
+{
+	char text[2 * PATH_MAX];
+
+	(void)state;
+	if (!WITH_DANE)
+		skip();
+	AUTO_CLOSE int server = tcp_bound();
+	AUTO_CLOSE int anchors = must(creat(scratch("anchors").text, 0600));
+	must(dprintf(anchors, "test. DS 1 13 2 %064d\n", 0));
+	must(snprintf(text, sizeof text,
+	              "verification = \"dane\"; dane_resolvers = \"127.0.0.1@%d\"; "
+	              "dane_anchors = \"%s\";",
+	              tcp_port(server), scratch("anchors").text));
+	configure(text);
+	assert_forbidden_calls_fail(SANDBOX_RESOLVER);
+}
+
 static void count_open_descriptors(void)
 {
 	shared->count = 0;
@@ -248,6 +278,7 @@ int main(void)
 		TEST(a_worker_is_stopped_at_each_forbidden_call),
 		TEST(the_keeper_is_stopped_at_each_forbidden_call),
 		TEST(the_spawner_is_stopped_at_each_forbidden_call),
+		TEST(a_resolver_is_stopped_at_each_forbidden_call),
 		TEST(a_worker_inherits_only_its_two_sockets),
 		TEST(the_keeper_writes_only_in_its_state_directory),
 	};

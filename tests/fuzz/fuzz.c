@@ -1,0 +1,133 @@
+#include "fuzz.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+
+int LLVMFuzzerInitialize(int *argc, char ***argv);
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+int __real_clock_gettime(clockid_t clock, struct timespec *ret);
+int __wrap_clock_gettime(clockid_t clock, struct timespec *ret);
+bool __wrap_descriptor_send(int socket, int fd);
+int __wrap_fsync(int fd);
+
+int resolver_end = -1;
+static int keepers_end = -1;
+static time_t monotonic = 1000;
+
+int LLVMFuzzerInitialize(int *argc, char ***argv)
+{
+	(void)argc, (void)argv;
+	fuzz_prepare();
+	return 0;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	fuzz_one(MESSAGE(data, size));
+	return 0;
+}
+
+void fuzz_fail(const char *condition, const char *file, int line)
+{
+	(void)fprintf(stderr, "%s:%d: failed: %s\n", file, line, condition);
+	abort();
+}
+
+bool check_outcome(bool succeeded, const struct error *error)
+{
+	if (succeeded)
+		return true;
+	require(error->status > TLSSEP_STATUS_AGAIN && error->status <= TLSSEP_STATUS_SYSTEM);
+	require(error->text[0] && memchr(error->text, '\0', sizeof error->text));
+	for (const char *at = error->text; *at; at++)
+		require(*at >= ' ' && *at <= '~');
+	return false;
+}
+
+uint8_t next_byte(struct message *input)
+{
+	return input->at < input->size ? input->data[input->at++] : 0;
+}
+
+struct message next_part(struct message *input)
+{
+	size_t size = (size_t)next_byte(input) << 8;
+
+	size |= next_byte(input);
+	size = MIN(size, input->size - input->at);
+	return MESSAGE(message_claim(input, size), size);
+}
+
+struct file file_of(struct message bytes)
+{
+	size_t size = bytes.size - bytes.at;
+	struct file file = { "input", malloc(size + 1), size };
+
+	require(file.data);
+	if (size > 0)
+		memcpy(file.data, bytes.data + bytes.at, size);
+	file.data[size] = '\0';
+	return file;
+}
+
+struct home_path home_path(const char *name)
+{
+	const char *home = getenv("TLSSEP_FUZZ_HOME");
+	struct home_path path;
+
+	require(home && snprintf(path.text, sizeof path.text, "%s/%s", home, name) < PATH_MAX);
+	return path;
+}
+
+void keeper_prepare(void)
+{
+	static struct home_path config;
+	struct error error;
+	int pair[2];
+
+	/* Keeps our own descriptors clear of the two that have fixed numbers. */
+	require(dup2(STDERR_FILENO, CONTEXT_FD) >= 0 && dup2(STDERR_FILENO, KEEPER_FD) >= 0);
+	require(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, pair) == 0);
+	move_fd_or_die(pair[0], KEEPER_FD);
+	keepers_end = pair[1];
+
+	config = home_path("tlssep.cfg");
+	served.caller = (struct caller){ .mode = TLSSEP_MODE_SAME_USER, .config = config.text };
+	served.program = "/fuzz";
+	if (!state_load(&error))
+		fuzz_fail(error.text, __FILE__, __LINE__);
+	store_prepare(state_config());
+}
+
+void keeper_answer(void)
+{
+	answer_worker(keepers_end);
+}
+
+void pass_time(int seconds)
+{
+	monotonic += seconds;
+}
+
+int __wrap_clock_gettime(clockid_t clock, struct timespec *ret)
+{
+	if (clock != CLOCK_MONOTONIC)
+		return __real_clock_gettime(clock, ret);
+	*ret = (struct timespec){ .tv_sec = monotonic };
+	return 0;
+}
+
+bool __wrap_descriptor_send(int socket, int fd)
+{
+	(void)socket;
+	close_fd(&resolver_end);
+	resolver_end = dup(fd);
+	return true;
+}
+
+int __wrap_fsync(int fd)
+{
+	(void)fd;
+	return 0;
+}

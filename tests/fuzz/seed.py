@@ -1,0 +1,266 @@
+"""
+usage: seed.py DIRECTORY BUILD_DIRECTORY
+
+Makes a home for the fuzz targets: new keys, a policy, and each target's first inputs in
+corpus/TARGET. An input whose name begins with "good" must get all the way through, and any other
+must be refused. Add one here for each fault that the fuzzers find.
+"""
+
+import base64
+import hashlib
+import re
+import ssl
+import struct
+import sys
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat, pkcs7
+from cryptography.x509 import ocsp
+
+SOURCE = Path(__file__).resolve().parents[2]
+sys.path.insert(0, str(SOURCE / "tests"))
+
+from config import render  # noqa: E402
+from pki import Certificate  # noqa: E402
+
+
+def enumeration(path, name):
+    """The values of a C enum that counts from 0."""
+    text = re.sub(r"/\*.*?\*/", "", (SOURCE / path).read_text(), flags=re.S)
+    members = re.findall(r"\w+", re.search(rf"enum {name} {{(.*?)}}", text, re.S)[1])
+    return {member.removeprefix(members[0].split("_")[0] + "_"): n for n, member in enumerate(members)}
+
+
+REQUEST = enumeration("channel/protocol.h", "request")
+ASK = enumeration("decorator/questions.h", "question")
+STEP = enumeration("tests/fuzz/worker.c", "step")
+KIND = enumeration("tests/fuzz/files.c", "kind")
+SERVER, CLIENT_CERT, EXPLAIN = 1, 4, 64
+
+
+def message(*fields):
+    """As channel/message.h puts them: a number, a string or None, or counted bytes."""
+    encoded = b""
+    for field in fields:
+        if isinstance(field, int):
+            encoded += struct.pack("=I", field)
+        else:
+            field = field.encode() + b"\0" if isinstance(field, str) else field or b""
+            encoded += struct.pack("=I", len(field)) + field
+    return encoded
+
+
+def part(data):
+    return struct.pack(">H", len(data)) + data
+
+
+class Home:
+    def __init__(self, path):
+        self.path = path
+        for name in ("files", "state"):
+            (path / name).mkdir(parents=True)
+        self.ca = Certificate.root(path, end=3650 * 86400)
+        self.leaf = self.ca.issue("a.test", "*.a.test", "::1", cn="a", end=3650 * 86400)
+        spki = self.leaf.key.public_key().public_bytes(
+            Encoding.DER, PublicFormat.SubjectPublicKeyInfo
+        )
+        self.key_hash = hashlib.sha256(spki).digest()
+        self.pin = "sha256//" + base64.b64encode(self.key_hash).decode()
+
+        start, end = (time.replace(tzinfo=None) for time in (self.ca.not_before, self.ca.not_after))
+        entry = x509.RevokedCertificateBuilder(999999, start).build()
+        self.crl = x509.CertificateRevocationListBuilder(
+            self.ca.subject, start, end, [], [entry]
+        ).sign(self.ca.key, hashes.SHA256())
+        good = ocsp.OCSPCertStatus.GOOD
+        self.staple = (
+            ocsp.OCSPResponseBuilder()
+            .add_response(self.leaf.x509, self.ca.x509, hashes.SHA1(), good, start, end, None, None)
+            .responder_id(ocsp.OCSPResponderEncoding.HASH, self.ca.x509)
+            .sign(self.ca.key, hashes.SHA256())
+            .public_bytes(Encoding.DER)
+        )
+
+    def write(self, name, data):
+        (self.path / name).write_bytes(data)
+        return self.path / name
+
+    def policy(self, dane):
+        """No resolver ever runs: the input plays its part."""
+        stanzas = [
+            {"host": "pin.a.test", "verification": ["ca", "pin"], "pins": self.pin},
+            {"host": "first.a.test", "verification": "first-use"},
+            {"host": "own.a.test", "verification": ["ca", "application"], "enough": 1},
+            {"host": "narrow.a.test", "ciphers": "ECDHE-ECDSA-AES128-GCM-SHA256"},
+            {"host": "group.a.test", "min_version": "1.3", "key_exchange": ["P-256", "X25519"]},
+        ]
+        stanzas += [{"host": "dane.a.test", "verification": "dane"}] * dane
+        return render(
+            {
+                "log_socket": self.path / "no-log",
+                "state_directory": self.path / "state",
+                "dane_anchors": self.write("anchors", b"test. DS 1 13 2 00\n"),
+                "debug": True,
+                "capath": self.ca.certpath,
+                "client_capath": self.ca.certpath,
+                "crlpath": self.write("crl", self.crl.public_bytes(Encoding.PEM)),
+                "ocsppath": self.write("staple", self.staple),
+                **self.leaf.as_server,
+                **self.leaf.as_client,
+                "identities": [{"name": "shop", "hosts": "*.shop.test", **self.leaf.as_server}],
+                "programs": stanzas,
+            }
+        ).encode()
+
+
+def config_inputs(home):
+    stanza = {"profile": "p", "user": "0", "path": "/bin/x", "users": "u", "groups": ["g", "1"]}
+    stanza |= {"certpath": "/c", "privkeypath": "handle:1", "pinpath": "/p", "required": "ca"}
+    yield "good-empty", b""
+    yield "good-home", home.policy(False)
+    yield "good-example", (SOURCE / "tlssep.cfg.example").read_bytes()
+    yield "good-drop-in", b'devices = "/dev/a";\f' + render({"programs": [stanza]}).encode()
+    yield "good-lexical", b'\xef\xbb\xbf# a\r\n/* b */ enough : 1 // c\ncapath = ["/a" "\\x62"]'
+    yield "good-resolvers", b'dane_resolvers = ( "127.0.0.1@5353", "::1" );'
+    yield "include", b'@include "absent"\n'
+    yield "nested", b"programs = " + b"(" * 100
+    yield "no-votes", b"verification = ( ); enough = 4294967297L;"
+    yield "nul", b'capath = "/a\0b";'
+
+
+def names_inputs(home):
+    for number, host in enumerate(["A.test.:443", "[fe80::1%eth0]:1", "192.0.2.1", "xn--a_b.test"]):
+        yield f"good-host-{number}", host.encode()
+    for number, host in enumerate(["", "a..b", "a" * 64 + ".test", "1.2.3", "[::1", "a:65536"]):
+        yield f"host-{number}", host.encode()
+    others = [x509.RFC822Name("a@a.test"), x509.UniformResourceIdentifier("spiffe://a/b")]
+    yield "good-wildcard", b"www.a.test\0" + home.leaf.der
+    yield "good-address", b"[::1]\0" + home.leaf.der
+    yield "good-common-name", b"\0" + home.ca.issue(cn="zo\u00eb").der
+    yield "good-uri", b"spiffe://a/b\0" + home.ca.issue(*others).der
+    yield "other-host", b"b.test\0" + home.leaf.der
+    yield "two-common-names", b"\0" + home.ca.issue(cn=["a", "b"]).der
+
+
+def files_inputs(home):
+    leaf, ca = home.leaf, home.ca
+    entry = f"tlssep-pin 1 a.test 443 {home.pin} 1700000000\n".encode()
+    for name, kind, data in [
+        ("good-pem", "CERTIFICATES", b"# a\n" + leaf.pem + b"  " + ca.pem.replace(b"\n", b"\r\n")),
+        ("good-der", "CERTIFICATES", leaf.der + ca.der),
+        ("good-pkcs7", "CERTIFICATES", pkcs7.serialize_certificates([ca.x509], Encoding.PEM)),
+        ("good-chain", "CHAIN", ca.pem + leaf.key_pem + leaf.pem),
+        ("good-key", "KEY", leaf.key_pem),
+        ("good-key-der", "KEY", leaf.key_bytes(Encoding.DER, PrivateFormat.TraditionalOpenSSL)),
+        ("good-crls", "CRLS", 2 * home.crl.public_bytes(Encoding.PEM)),
+        ("good-crl-der", "CRLS", home.crl.public_bytes(Encoding.DER)),
+        ("good-staple", "STAPLE", home.staple),
+        ("good-entry", "PIN_ENTRY", entry),
+        ("cut-pem", "CERTIFICATES", leaf.pem[:-20]),
+        ("utf-16", "CERTIFICATES", b"\0".join(bytes([c]) for c in b"-----BEGIN ")),
+        ("foreign-chain", "CHAIN", ca.pem),
+        ("encrypted", "KEY", leaf.key_bytes(password=b"secret")),
+        ("two-keys", "KEY", 2 * leaf.key_pem),
+        ("cut-staple", "STAPLE", home.staple[:-1]),
+        ("empty-entry", "PIN_ENTRY", b""),
+        ("other-entry", "PIN_ENTRY", entry.replace(b" 443 ", b" 444 ")),
+    ]:
+        yield name, bytes([KIND[kind]]) + data
+
+
+def keeper_inputs(home):
+    def ask(question, *fields):
+        return part(message(ASK[question], *fields))
+
+    client, server = 1, 2  # the keys' numbers
+    rule, identities = ask("RULE", "a.test"), ask("IDENTITIES", 1, "a.test", None, 1)
+    verify = b" " * 64 + b"TLS 1.3, server CertificateVerify\0" + bytes(32)
+    exchange = bytes(64) + bytes([3, 0, 29, 32]) + bytes(32)
+    transcript = bytes([1, 0, 0, 1, 0, 13, 0, 0, 0, 16, 0, 0, 0])
+    yield "good-state", ask("LOG", 6, "a line") + ask("STATE")
+    yield "good-rule", ask("RULE", None) + ask("RULE", "pin.a.test")
+    yield "good-anchors", rule + ask("ANCHORS", 0, 0)
+    yield "good-crls", rule + ask("CRLS", 1, 0)
+    yield "good-chain", ask("IDENTITIES", 1, "www.shop.test", "shop", 0) + ask("CHAIN", server)
+    yield "good-staple", rule + identities + ask("STAPLE", server, 2)
+    yield "good-verify", ask("SIGN", server, "SHA256", 0, verify)
+    yield "good-exchange", ask("SIGN", server, "SHA384", 0, exchange)
+    yield "good-transcript", ask("SIGN", client, "SHA256", 0, transcript)
+    yield "good-pin", ask("PIN", "first.a.test", 443, home.pin)
+    yield "der-exchange", ask("SIGN", server, "SHA256", 0, b"\x30\x62\x04\x60" + exchange[4:])
+    yield "other-role", ask("SIGN", client, "SHA256", 0, verify)
+    yield "unlisted-pin", ask("PIN", "a.test", 443, None)
+    yield "unlisted-dane", ask("RESOLVER", "dane.a.test") + ask("RESOLVER", "a.test")
+
+
+def client_hello():
+    sent = ssl.MemoryBIO()
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.set_alpn_protocols(["h2"])
+    try:
+        context.wrap_bio(ssl.MemoryBIO(), sent, server_hostname="www.shop.test").do_handshake()
+    except ssl.SSLWantReadError:
+        return sent.read()
+
+
+def worker_inputs(home, dane):
+    def step(kind, data):
+        return bytes([STEP[kind]]) + part(data)
+
+    def request(kind, slot, *fields):
+        return step("REQUEST", message(REQUEST[kind], slot, *fields))
+
+    def opening(slot, name=None, flags=0, pins=None, supplied=(b"",) * 4):
+        fields = [flags, 30000, name, None, "h2, http/1.1", None, pins, *map(len, supplied)]
+        return step("SUPPLY", bytes([slot]) + b"".join(supplied)) + request("OPEN", slot, *fields)
+
+    def pair(name, flags=0, first=0, **client):
+        return opening(first, flags=SERVER | flags) + opening(first + 1, name, **client)
+
+    usual = pair("a.test:443")
+    out_tail = bytes([0, 3 * 64 // 4])
+    yield "good-resumed", usual + pair("a.test:443", first=2)
+    yield "good-mutual", pair("a.test", CLIENT_CERT) + request("CHECK", 0, "shop")
+    for host in ("pin", "first", "narrow", "group"):
+        yield f"good-{host}", pair(f"{host}.a.test:443")
+    own = [home.ca.der, home.crl.public_bytes(Encoding.DER), home.leaf.pem, home.leaf.key_pem]
+    yield "good-supplied", pair("own.a.test", CLIENT_CERT, pins=home.pin, supplied=own)
+    ending = request("SHUTDOWN", 0) + request("SYNC", 1) + request("CLOSE", 0, 1000)
+    file = step("REQUEST", message(REQUEST["FILE"], 0) + struct.pack("=QQ", 1, 70000))
+    data = step("HEADERS", out_tail + struct.pack("=Q", 100 << 2))
+    yield "good-data", usual + data + file + ending + step("TIME", b"\x40")
+    yield "good-relay", usual + data + request("RELAY", 0, 0) + request("RELAY", 1, 1)
+    if dane:
+        record = message(0, "_443._tcp.dane.a.test", 60, None, b"\3\1\1" + home.key_hash)
+        yield "good-dane", pair("dane.a.test:443") + step("RESOLVER", record)
+        yield "late-dane", pair("dane.a.test:443") + step("TIME", b"\6")
+    for spared in range(8):
+        yield f"good-answer-{spared}", step("SPOIL", bytes([spared, 3, 0, 0])) + usual
+    yield "cut-answer", step("SPOIL", bytes([0, 2, 1])) + usual
+    yield "explained", opening(0, flags=SERVER) + opening(1, "b.test", EXPLAIN)
+    yield "hello", opening(0, flags=SERVER) + step("PEER", client_hello()) + step("TIME", b"\x40")
+    yield "wild-tail", usual + step("HEADERS", out_tail + struct.pack("=Q", 1 << 40))
+    yield "wrong-state", usual + opening(0, "a.test")
+
+
+def make(path, build):
+    """build is the build directory, which tells whether the decorator has DANE."""
+    dane = "WITH_DANE 1" in (build / "paths.h").read_text()
+    home = Home(path.resolve())
+    home.write("tlssep.cfg", home.policy(dane))
+    for target, inputs in {
+        "config": config_inputs(home),
+        "files": files_inputs(home),
+        "keeper": keeper_inputs(home),
+        "names": names_inputs(home),
+        "worker": worker_inputs(home, dane),
+    }.items():
+        (path / "corpus" / target).mkdir(parents=True)
+        for name, data in inputs:
+            home.write(f"corpus/{target}/{name}", data)
+
+
+if __name__ == "__main__":
+    make(*map(Path, sys.argv[1:]))

@@ -71,6 +71,7 @@ struct slot {
 #define BIT(index) ((uint64_t)1 << (index) % 64)
 
 /* The start of a lane's memory. Its slots follow, and are mapped as they are needed. */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): it keeps cache lines apart. */
 struct board {
 	/* A robust futex of the worker's: the kernel marks it when the worker dies. */
 	_Atomic uint32_t life;

@@ -20,7 +20,7 @@
 	{ \
 		release(*object); \
 	}
-#define AUTO(type) __attribute__((cleanup(release_##type))) type *
+#define AUTO(type) __attribute__((cleanup(release_##type))) type * /* NOLINT: the same */
 #define AUTO_FREE __attribute__((cleanup(free_pointer)))
 #define AUTO_CLOSE __attribute__((cleanup(close_fd)))
 

@@ -68,13 +68,18 @@ static bool check_size(const char *path, const certificates *pile, struct error 
 	            CHAIN_MAX);
 }
 
-static bool check_key(const EVP_PKEY *key, const char *path, struct error *error)
+/* The certificate tells the key's strength, which not every provider does. */
+static bool check_key(const EVP_PKEY *key, const X509 *leaf, const char *key_path, const char *path,
+                      struct error *error)
 {
 	if (!is_supported(key))
 		return fail(error, TLSSEP_STATUS_IDENTITY,
-		            "the key %s is not RSA, ECDSA, Ed25519 or Ed448", path);
-	return EVP_PKEY_get_security_bits(key) >= 112 ||
-	       fail(error, TLSSEP_STATUS_IDENTITY, "the key %s is too weak, with %d bits", path,
+		            "the key %s is not RSA, ECDSA, Ed25519 or Ed448", key_path);
+	if (!leaf)
+		return fail(error, TLSSEP_STATUS_IDENTITY,
+		            "the key %s does not match the certificate %s", key_path, path);
+	return EVP_PKEY_get_security_bits(X509_get0_pubkey(leaf)) >= 112 ||
+	       fail(error, TLSSEP_STATUS_IDENTITY, "the key %s is too weak, with %d bits", key_path,
 	            EVP_PKEY_get_bits(key));
 }
 
@@ -83,15 +88,13 @@ certificates *decode_chain(const struct file *file, const EVP_PKEY *key, const c
 {
 	AUTO(certificates) pile = decode_certificates(file, error);
 
-	if (!pile || !check_size(file->path, pile, error) || !check_key(key, key_path, error))
+	if (!pile || !check_size(file->path, pile, error))
 		return NULL;
 	int leaf = find_leaf(pile, key);
-	certificates *chain = leaf < 0 ? NULL : put_in_order(pile, leaf);
-
-	if (leaf < 0)
-		error_set(error, TLSSEP_STATUS_IDENTITY,
-		          "the key %s does not match the certificate %s", key_path, file->path);
-	else if (!chain)
+	if (!check_key(key, sk_X509_value(pile, leaf), key_path, file->path, error))
+		return NULL;
+	certificates *chain = put_in_order(pile, leaf);
+	if (!chain)
 		fail_memory(error);
 	return chain;
 }

@@ -14,7 +14,6 @@
 #define TICKET_KEY_SECONDS 3600
 #endif
 
-#define ROOT_ANCHORS "/usr/share/dns/root.key"
 #define STAPLE_RETRY_SECONDS 60
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

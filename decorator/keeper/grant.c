@@ -5,7 +5,7 @@
 #include <pwd.h>
 #include <string.h>
 
-static bool parse_id(const char *text, id_t *ret)
+bool parse_id(const char *text, id_t *ret)
 {
 	size_t digits = strspn(text, "0123456789");
 	unsigned long long number = strtoull(text, NULL, 10);

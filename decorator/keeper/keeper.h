@@ -18,6 +18,8 @@
 	"(no_new_privs, " \
 	"nosuid, a tracer or a user namespace), and the tlssep service is not running"
 
+#define ROOT_ANCHORS "/usr/share/dns/root.key"
+
 /* Fixed once the greeting has been answered. */
 struct served {
 	struct caller caller;
@@ -152,6 +154,8 @@ OSSL_LIB_CTX *hardware_enter(const struct key *key);
 void hardware_leave(const struct key *key);
 
 /* grant.c */
+
+MUST_CHECK bool parse_id(const char *text, id_t *ret);
 
 /* Takes a name or a number. Afterwards errno is 0, unless the name could not be looked up. */
 MUST_CHECK bool is_caller(const char *user);

@@ -9,7 +9,7 @@ byte tokens;  /* notificationfd is readable while it holds one */
 
 active proctype peer() {
 	do
-	:: atomic { waiting <= SIZE -> waiting++; edge = true }
+	:: atomic { waiting < SIZE -> waiting++; edge = true }
 	:: atomic { closed = true; edge = true }; break
 	:: break
 	od

@@ -5,6 +5,14 @@
 
 #include <string.h>
 
+const char *__lsan_default_suppressions(void);
+
+/* libconfig 1.5 loses a string that it meets where its grammar has none. */
+const char *__lsan_default_suppressions(void)
+{
+	return "leak:strbuf_append";
+}
+
 void fuzz_prepare(void)
 {
 }

@@ -122,11 +122,12 @@ def config_inputs(home):
     yield "good-home", home.policy(False)
     yield "good-example", (SOURCE / "tlssep.cfg.example").read_bytes()
     yield "good-drop-in", b'devices = "/dev/a";\f' + render({"programs": [stanza]}).encode()
-    yield "good-lexical", b'\xef\xbb\xbf# a\r\n/* b */ enough : 1 // c\ncapath = ["/a" "\\x62"]'
+    yield "good-lexical", b'\xef\xbb\xbf# a\r\n/* b */ enough : 1 // c\ncapath = ["/a", "/\\"",]'
     yield "good-resolvers", b'dane_resolvers = ( "127.0.0.1@5353", "::1" );'
     yield "include", b'@include "absent"\n'
     yield "nested", b"programs = " + b"(" * 100
     yield "no-votes", b"verification = ( ); enough = 4294967297L;"
+    yield "stray-string", b'devices "/a";'
     yield "nul", b'capath = "/a\0b";'
 
 

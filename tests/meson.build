@@ -12,8 +12,9 @@ support_dep = declare_dependency(
 )
 
 foreach name : ['host', 'message', 'ring']
-  test(name, executable('unit-' + name, 'unit' / name + '.c', dependencies: [support_dep, channel_dep]),
-       suite: name == 'ring' ? ['unit', 'thread'] : 'unit')
+  program = executable('unit-' + name, 'unit' / name + '.c',
+                       dependencies: [support_dep, channel_dep])
+  test(name, program, suite: 'unit')
 endforeach
 
 # Each test has a watchdog of its own, so meson's is off. The two slowest start first.
@@ -21,11 +22,16 @@ foreach name : [
   'closing', 'crash', 'dial', 'failures', 'feed', 'fork', 'leaks', 'limits', 'model', 'plain',
   'readiness', 'refusals', 'sendfile', 'startup', 'threads', 'waiting',
 ]
-  test(name, executable('api-' + name, 'api' / name + '.c', include_directories: includes,
-                        dependencies: [support_dep, libseccomp]),
-       env: { 'TLSSEP_CLI': tlssep_command.full_path(), 'TLSSEP_DECORATOR': decorator.full_path() },
-       depends: [tlssep_command, decorator], suite: name == 'threads' ? ['api', 'thread'] : 'api', timeout: 0,
-       priority: name in ['plain', 'waiting'] ? 1 : 0)
+  program = executable('api-' + name, 'api' / name + '.c', include_directories: includes,
+                       dependencies: [support_dep, libseccomp])
+  test(
+    name, program,
+    env: { 'TLSSEP_CLI': tlssep_command.full_path(), 'TLSSEP_DECORATOR': decorator.full_path() },
+    depends: [tlssep_command, decorator],
+    suite: name == 'threads' ? ['api', 'thread'] : 'api',
+    priority: name in ['plain', 'waiting'] ? 1 : 0,
+    timeout: 0,
+  )
 endforeach
 
 foreach part : ['boundary', 'fuzz']

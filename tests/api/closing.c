@@ -73,6 +73,17 @@ static void a_reset_is_truncation_to_a_reader_and_closed_to_a_writer(void **stat
 	tlssep_close(&desc);
 }
 
+static void a_reset_before_the_start_is_no_fault_of_the_program(void **state)
+{
+	tlssep_desc_t desc;
+	int fds[2];
+
+	tcp_pair(fds);
+	tcp_reset(fds[1]);
+	assert_true(polls(fds[0], POLLIN, PATIENCE));
+	assert_fails(tlssep_accept(*state, fds[0], NULL, NULL, &desc), TRUNCATED, "already ended");
+}
+
 static void a_damaged_record_breaks_the_connection_after_the_good_ones(void **state)
 {
 	tlssep_desc_t desc;
@@ -400,6 +411,7 @@ int main(void)
 		TEST(no_close_notify_is_truncation_after_the_data),
 		TEST(half_a_record_is_truncation),
 		TEST(a_reset_is_truncation_to_a_reader_and_closed_to_a_writer),
+		TEST(a_reset_before_the_start_is_no_fault_of_the_program),
 		TEST(a_damaged_record_breaks_the_connection_after_the_good_ones),
 		TEST(close_with_unread_input_loses_nothing),
 		TEST(nonblocking_close_leaves_the_rest_to_the_decorator),

@@ -142,8 +142,13 @@ static void peeked_bytes_stay_readable(void **state)
 		assert_memory_equal(buf, "hello", (size_t)size);
 		assert_true(polls(pair.client.notificationfd, POLLIN, PATIENCE));
 	}
+	assert_ok(tlssep_peek(&pair.client, NULL, INT_MAX, &got));
+	assert_int_equal(got, 5);
+	assert_ok(tlssep_peek(&pair.client, NULL, 2, &got));
+	assert_int_equal(got, 2);
 	expect_text(&pair.client, "hello");
 	assert_ok(tlssep_setnonblock(&pair.client));
+	assert_again(tlssep_peek(&pair.client, NULL, 1, &got));
 	assert_again(tlssep_peek(&pair.client, buf, sizeof buf, &got));
 	pair_close(&pair);
 }

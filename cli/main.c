@@ -10,11 +10,13 @@
 #include <string.h>
 
 static const struct command *const commands[] = {
-	&connect_command, &serve_command,    &run_command,  &explain_command,
-	&check_command,   &identity_command, &pins_command, &dev_command,
+#ifdef ADMIN_PATH /* This is tlssep, and not tlssep-admin. */
+	&connect_command, &serve_command, &run_command,
+#endif
+	&explain_command, &check_command, &identity_command, &pins_command, &dev_command,
 };
 
-#define COMMANDS_END (commands + sizeof commands / sizeof *commands)
+#define COMMANDS_END (commands + sizeof commands / sizeof(void *))
 
 static const struct command *running;
 
@@ -24,6 +26,7 @@ enum exit_code fail(enum exit_code code, const char *format, ...)
 	va_list arguments;
 
 	va_start(arguments, format);
+	/* NOLINTNEXTLINE(clang-analyzer-valist.Uninitialized): false, on a file built twice */
 	vsnprintf(line, sizeof line, format, arguments);
 	va_end(arguments);
 

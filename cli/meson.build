@@ -1,5 +1,5 @@
 command_sources = files('main.c')
-command_deps = [tlssep_dep, libcrypto]
+command_deps = [tlssep_dep]
 command_args = []
 foreach part : ['proxy', 'run', 'admin']
   if fs.exists(part / 'meson.build')
@@ -8,7 +8,7 @@ foreach part : ['proxy', 'run', 'admin']
 endforeach
 
 tlssep_command = executable(
-  'tlssep', command_sources, 'dev.c',
+  'tlssep', command_sources,
   c_args: command_args,
   dependencies: command_deps,
   include_directories: includes,

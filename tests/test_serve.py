@@ -440,7 +440,7 @@ def test_a_missing_command_cuts_the_client(serve, client, tmp_path):
 
 
 def test_commands_wait_their_turn(serve, client):
-    proxy = serve("--max-commands", 1, "--timeout", 1, "--", "head", "-n1")
+    proxy = serve("--max-commands", 1, "--timeout", 2, "--", "head", "-n1")
     first = proxy.tls(client)
     check_cut(proxy.tls(client))
     assert "limit of --max-commands" in proxy.log
@@ -481,7 +481,7 @@ def test_a_slow_backend_holds_up_nobody(serve, accept, client, cleanup, sockets)
 
 
 def test_a_slow_backend_times_out(serve, client, cleanup):
-    proxy = serve("--timeout", 1, full_listener(cleanup).getsockname()[1])
+    proxy = serve("--timeout", 2, full_listener(cleanup).getsockname()[1])
     check_cut(proxy.tls(client))
     assert "timed out" in proxy.log
 

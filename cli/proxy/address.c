@@ -111,7 +111,9 @@ static struct address unmapped(struct address address)
 	if (address.any.sa_family != AF_INET6 || !IN6_IS_ADDR_V4MAPPED(&address.v6.sin6_addr))
 		return address;
 	return (struct address){
-		.v4 = { AF_INET, address.v6.sin6_port, { address.v6.sin6_addr.s6_addr32[3] } },
+		.v4.sin_family = AF_INET,
+		.v4.sin_port = address.v6.sin6_port,
+		.v4.sin_addr.s_addr = address.v6.sin6_addr.s6_addr32[3],
 		.size = sizeof address.v4,
 	};
 }

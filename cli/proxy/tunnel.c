@@ -39,6 +39,7 @@ static tlssep_status_t rehearse(tlssep_options_t options)
 	tlssep_desc_t desc;
 
 	options.flags |= TLSSEP_NO_SOCKET;
+	options.handshake_timeout = 0;
 	tlssep_status_t status = tlssep_start(&loop.context, -1, &options, &desc);
 	if (status != TLSSEP_STATUS_OK)
 		return status;

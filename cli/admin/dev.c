@@ -1,23 +1,17 @@
 /* tlssep dev: writes a throw-away CA, two identities and a configuration that uses them. */
-#include "cli/cli.h"
+#include "cli/admin/admin.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
 #include <openssl/rand.h>
 #include <openssl/x509v3.h>
-#include <stdbool.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #define LIFETIME_DAYS 365
 #define BACKDATING_SECONDS 3600 /* for a peer whose clock is behind */
 
-enum file { CA, SERVER_CERT, SERVER_KEY, CLIENT_CERT, CLIENT_KEY, CONFIG, FILE_COUNT };
+enum output { CA, SERVER_CERT, SERVER_KEY, CLIENT_CERT, CLIENT_KEY, CONFIG, FILE_COUNT };
 
 static const struct {
 	const char *name;
@@ -33,7 +27,7 @@ static const struct {
 
 static const struct {
 	const char *name;
-	enum file file;
+	enum output file;
 } settings[] = {
 	{ "capath", CA },
 	{ "certpath", SERVER_CERT },
@@ -43,18 +37,18 @@ static const struct {
 	{ "client_privkeypath", CLIENT_KEY },
 };
 
-struct identity {
+struct party {
 	EVP_PKEY *key;
 	X509 *certificate;
 };
 
-static void identity_done(struct identity *identity)
+static void party_done(struct party *party)
 {
-	EVP_PKEY_free(identity->key);
-	X509_free(identity->certificate);
+	EVP_PKEY_free(party->key);
+	X509_free(party->certificate);
 }
 
-#define AUTO_IDENTITY __attribute__((cleanup(identity_done))) struct identity
+#define AUTO_PARTY __attribute__((cleanup(party_done))) struct party
 
 static bool extend(X509 *certificate, X509 *issuer, int nid, const char *value)
 {
@@ -68,7 +62,7 @@ static bool extend(X509 *certificate, X509 *issuer, int nid, const char *value)
 }
 
 /* Makes a key and the part of its certificate that a CA and a leaf have in common. */
-static bool begin(struct identity *ret, const char *common_name)
+static bool begin(struct party *ret, const char *common_name)
 {
 	X509 *certificate = ret->certificate = X509_new();
 	X509_NAME *subject = X509_NAME_new();
@@ -90,14 +84,14 @@ static bool begin(struct identity *ret, const char *common_name)
 	return ok;
 }
 
-static bool sign(X509 *certificate, const struct identity *ca, FILE *out)
+static bool issue(X509 *certificate, const struct party *ca, FILE *out)
 {
 	return X509_set_issuer_name(certificate, X509_get_subject_name(ca->certificate)) &&
 	       X509_sign(certificate, ca->key, EVP_sha256()) > 0 &&
 	       PEM_write_X509(out, certificate);
 }
 
-static bool make_ca(struct identity *ret, FILE *out)
+static bool make_ca(struct party *ret, FILE *out)
 {
 	char name[64];
 	uint32_t tag;
@@ -110,13 +104,13 @@ static bool make_ca(struct identity *ret, FILE *out)
 	       extend(ret->certificate, NULL, NID_basic_constraints,
 	              "critical,CA:TRUE,pathlen:0") &&
 	       extend(ret->certificate, NULL, NID_key_usage, "critical,keyCertSign") &&
-	       sign(ret->certificate, ret, out);
+	       issue(ret->certificate, ret, out);
 }
 
-static bool make_leaf(const struct identity *ca, const char *common_name, const char *names,
+static bool make_leaf(const struct party *ca, const char *common_name, const char *names,
                       const char *purpose, FILE *certificate_out, FILE *key_out)
 {
-	AUTO_IDENTITY leaf = { 0 };
+	AUTO_PARTY leaf = { 0 };
 
 	return begin(&leaf, common_name) &&
 	       extend(leaf.certificate, NULL, NID_basic_constraints, "critical,CA:FALSE") &&
@@ -124,22 +118,22 @@ static bool make_leaf(const struct identity *ca, const char *common_name, const 
 	       extend(leaf.certificate, NULL, NID_ext_key_usage, purpose) &&
 	       extend(leaf.certificate, NULL, NID_subject_alt_name, names) &&
 	       extend(leaf.certificate, ca->certificate, NID_authority_key_identifier, "keyid") &&
-	       sign(leaf.certificate, ca, certificate_out) &&
+	       issue(leaf.certificate, ca, certificate_out) &&
 	       PEM_write_PrivateKey(key_out, leaf.key, NULL, NULL, 0, NULL, NULL);
 }
 
 /* The CA's key is never stored, so whoever trusts ca.pem trusts these two identities alone. */
 static enum exit_code write_identities(FILE *const out[FILE_COUNT])
 {
-	AUTO_IDENTITY ca = { 0 };
+	AUTO_PARTY ca = { 0 };
 
 	if (make_ca(&ca, out[CA]) &&
 	    make_leaf(&ca, "localhost", "DNS:localhost,IP:127.0.0.1,IP:::1", "serverAuth",
 	              out[SERVER_CERT], out[SERVER_KEY]) &&
 	    make_leaf(&ca, "client", "DNS:client", "clientAuth", out[CLIENT_CERT], out[CLIENT_KEY]))
 		return EXIT_OK;
-	return fail(EXIT_OTHER, "cannot make certificates: %s",
-	            ERR_error_string(ERR_get_error(), NULL));
+	return refuse(EXIT_OTHER, "cannot make certificates: %s",
+	              ERR_error_string(ERR_get_error(), NULL));
 }
 
 static void write_config(FILE *out, const char *directory)
@@ -148,14 +142,16 @@ static void write_config(FILE *out, const char *directory)
 	      "verification = ( \"ca\" );\n",
 	      out);
 	for (size_t i = 0; i < sizeof settings / sizeof *settings; i++) {
-		fprintf(out, "%s = \"", settings[i].name);
-		for (const char *c = directory; *c; c++)
-			fprintf(out, *c == '"' || *c == '\\' ? "\\%c" : "%c", *c);
-		fprintf(out, "/%s\";\n", files[settings[i].file].name);
+		char path[PATH_MAX + NAME_MAX];
+
+		snprintf(path, sizeof path, "%s/%s", directory, files[settings[i].file].name);
+		fprintf(out, "%s = ", settings[i].name);
+		print_quoted(out, path);
+		fputs(";\n", out);
 	}
 }
 
-static FILE *create(int directory, enum file file)
+static FILE *create(int directory, enum output file)
 {
 	int fd = openat(directory, files[file].name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
 	                files[file].mode);
@@ -168,16 +164,17 @@ static FILE *create(int directory, enum file file)
 	return stream;
 }
 
-static enum exit_code fail_on(const char *path, enum file file)
+static enum exit_code fail_on(const char *path, enum output file)
 {
-	return fail(EXIT_OTHER, "cannot create %s/%s: %s", path, files[file].name, strerror(errno));
+	return refuse(EXIT_OTHER, "cannot create %s/%s: %s", path, files[file].name,
+	              strerror(errno));
 }
 
 /* Writes all the files or none. */
 static enum exit_code populate(int directory, const char *path)
 {
 	FILE *out[FILE_COUNT];
-	enum file created = 0;
+	enum output created = 0;
 
 	while (created < FILE_COUNT && (out[created] = create(directory, created)))
 		created++;
@@ -185,12 +182,12 @@ static enum exit_code populate(int directory, const char *path)
 	if (created == FILE_COUNT)
 		write_config(out[CONFIG], path);
 
-	for (enum file file = 0; file < created; file++) {
+	for (enum output file = 0; file < created; file++) {
 		bool failed = ferror(out[file]);
 		if ((fclose(out[file]) != 0 || failed) && code == EXIT_OK)
 			code = fail_on(path, file);
 	}
-	for (enum file file = 0; file < created && code != EXIT_OK; file++)
+	for (enum output file = 0; file < created && code != EXIT_OK; file++)
 		unlinkat(directory, files[file].name, 0);
 	return code;
 }
@@ -207,15 +204,7 @@ static void print_use(const char *directory)
 	printf("/%s'\n", files[CONFIG].name);
 }
 
-static bool has_control_character(const char *text)
-{
-	for (const unsigned char *c = (const unsigned char *)text; *c; c++)
-		if (*c < ' ' || *c == 0x7f)
-			return true;
-	return false;
-}
-
-static enum exit_code run(int argc, char **argv)
+enum exit_code run_dev(int argc, char **argv)
 {
 	static const struct option known[] = { { "help", no_argument, NULL, 'h' }, { 0 } };
 	char path[PATH_MAX];
@@ -225,14 +214,14 @@ static enum exit_code run(int argc, char **argv)
 
 	bool made = mkdir(name, 0755) == 0;
 	if ((!made && errno != EEXIST) || !realpath(name, path))
-		return fail(EXIT_OTHER, "cannot create %s: %s", name, strerror(errno));
+		return refuse(EXIT_OTHER, "cannot create %s: %s", name, strerror(errno));
 
 	enum exit_code code;
 	int directory = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	if (directory < 0)
-		return fail(EXIT_OTHER, "cannot use %s: %s", path, strerror(errno));
-	if (has_control_character(path))
-		code = fail(EXIT_USAGE, "%s has a control character in it", path);
+		return refuse(EXIT_OTHER, "cannot use %s: %s", path, strerror(errno));
+	if (!is_plain_text(path))
+		code = refuse(EXIT_USAGE, "%s has a control character, or is not UTF-8", path);
 	else
 		code = populate(directory, path);
 	close(directory);
@@ -243,15 +232,3 @@ static enum exit_code run(int argc, char **argv)
 		rmdir(path);
 	return code;
 }
-
-const struct command dev_command = {
-	.name = "dev",
-	.arguments = "DIR",
-	.summary = "Write a throw-away CA, identities and a configuration",
-	.help = "Creates DIR if it is missing, and overwrites nothing in it.\n\n"
-		"  ca.pem                        the CA, whose key is not kept\n"
-		"  localhost.pem, localhost.key  a server: localhost, 127.0.0.1 and ::1\n"
-		"  client.pem, client.key        a client named \"client\"\n"
-		"  tlssep.cfg                    uses both identities, and trusts only that CA\n",
-	.run = run,
-};

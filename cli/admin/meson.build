@@ -1,0 +1,14 @@
+admin_path = prefix / get_option('libexecdir') / 'tlssep-admin'
+command_sources += files('commands.c')
+command_args += '-DADMIN_PATH="@0@"'.format(admin_path)
+
+tlssep_admin = executable(
+  'tlssep-admin',
+  '../main.c', 'account.c', 'check.c', 'check-keys.c', 'check-trust.c', 'commands.c', 'dev.c',
+  'explain.c', 'identity.c', 'pins.c', 'suggest.c', 'text.c',
+  link_with: decorator_parts,
+  dependencies: [tlssep_dep, decorator_deps],
+  install: true,
+  install_dir: get_option('libexecdir'),
+  install_rpath: prefix == '/usr' ? '' : prefix / get_option('libdir'),
+)

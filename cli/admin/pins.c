@@ -1,0 +1,160 @@
+/* tlssep pins: lists, shows and forgets the entries of the first-use stores. */
+#include "cli/admin/admin.h"
+
+#include "channel/host.h"
+
+#include <dirent.h>
+#include <string.h>
+
+#define STORE_PREFIX "pins-"
+
+struct visit {
+	const char *target; /* NULL for every entry */
+	struct entry_name wanted;
+	bool forget;
+	size_t found;
+	enum exit_code code;
+};
+
+typedef void entry_handler(struct visit *visit, int directory, const char *owner, const char *name);
+
+/* Calls handle for each name that is not hidden, in order. */
+static void each_name(struct visit *visit, int directory, const char *owner, entry_handler *handle)
+{
+	AUTO_FREE struct dirent **entries = NULL;
+	int count = scandirat(directory, ".", &entries, NULL, alphasort);
+
+	if (count < 0)
+		visit->code = refuse(EXIT_OTHER, "cannot list the store of %s: %m", owner);
+	for (int i = 0; i < count; i++) {
+		if (entries[i]->d_name[0] != '.')
+			handle(visit, directory, owner, entries[i]->d_name);
+		free(entries[i]);
+	}
+}
+
+/* A damaged entry can be forgotten too: its name is all that it takes. */
+static void visit_entry(struct visit *visit, int directory, const char *owner, const char *name)
+{
+	struct stored entry;
+	struct error text;
+	bool sound = store_read(directory, name, &entry, &text);
+
+	if (sound && !entry.pin.text[0])
+		return;
+	visit->found++;
+	if (visit->forget && (unlinkat(directory, name, 0) < 0 || fsync(directory) < 0)) {
+		visit->code = refuse(EXIT_OTHER, "cannot forget the entry of %s: %m", owner);
+	} else if (sound) {
+		bool v6 = strchr(entry.host, ':');
+
+		error_set(&text, TLSSEP_STATUS_OK, "%s%s%s:%u %s %s %s", v6 ? "[" : "", entry.host,
+		          v6 ? "]" : "", entry.port, entry.pin.text, date_of(entry.since).text,
+		          owner);
+		printf("%s%s\n", visit->forget ? "forgot " : "", text.text);
+	} else if (visit->forget) {
+		puts("forgot a damaged entry");
+	} else {
+		visit->code = refuse(EXIT_OTHER, "%s: %s", owner, text.text);
+	}
+}
+
+static void visit_store(struct visit *visit, int directory, const char *owner)
+{
+	if (visit->target)
+		visit_entry(visit, directory, owner, visit->wanted.text);
+	else
+		each_name(visit, directory, owner, visit_entry);
+}
+
+static void visit_if_store(struct visit *visit, int state, const char *unused, const char *name)
+{
+	id_t uid;
+
+	(void)unused;
+	if (strncmp(name, STORE_PREFIX, strlen(STORE_PREFIX)) != 0)
+		return;
+	const char *owner = name + strlen(STORE_PREFIX);
+	const struct passwd *user = parse_number(owner, &uid) ? getpwuid(uid) : NULL;
+	AUTO_CLOSE int directory =
+		openat(state, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	if (directory < 0)
+		visit->code = refuse(EXIT_OTHER, "cannot open the store %s: %m", name);
+	else
+		visit_store(visit, directory, user ? user->pw_name : owner);
+}
+
+/* owner is the user or the profile that served names, or NULL for every store. */
+static bool visit_stores(struct visit *visit, const char *owner, struct error *error)
+{
+	AUTO(config_s) config = become_decorator(error) ? state_read(NULL, NULL, error) : NULL;
+
+	if (!config)
+		return false;
+	const char *path = store_prepare(config);
+	AUTO_CLOSE int state = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (state < 0)
+		return errno == ENOENT ||
+		       fail(error, TLSSEP_STATUS_CONFIG, "cannot open %s: %m", path);
+	if (!owner) {
+		each_name(visit, state, "anyone", visit_if_store);
+		return true;
+	}
+	AUTO_CLOSE int directory = store_open(false, error);
+	if (directory >= 0)
+		visit_store(visit, directory, owner);
+	return directory >= 0 || errno == ENOENT;
+}
+
+/* Port 0, which stands for a socket that has none, is the one that host_parse() refuses. */
+static bool name_entry(struct visit *visit, struct error *error)
+{
+	const char *port = strrchr(visit->target, ':') ?: "";
+	bool portless = strcmp(port, ":0") == 0;
+	char text[4 * TLSSEP_MAX_NAME_SIZE];
+	struct host host;
+
+	snprintf(text, sizeof text, "%.*s", (int)strlen(visit->target) - (portless ? 2 : 0),
+	         visit->target);
+	if (!host_parse(text, &host, error))
+		return false;
+	visit->wanted = store_entry_name(host.name, host.port);
+	return host.port || portless ||
+	       fail(error, TLSSEP_STATUS_INVALID, "no port was given for %s", host.name);
+}
+
+enum exit_code run_pins(int argc, char **argv)
+{
+	static const struct option known[] = {
+		{ "profile", required_argument, NULL, 'p' },
+		{ "user", required_argument, NULL, 'u' },
+		{ "help", no_argument, NULL, 'h' },
+		{ 0 },
+	};
+	const char *user = NULL, **profile = &served.caller.bound_profile;
+	struct visit visit = { 0 };
+	struct error error;
+
+	for (int option; (option = next_option(argc, argv, known)) != -1;)
+		*(option == 'u' ? &user : profile) = text_argument();
+	const char *action = optind < argc ? argv[optind] : "";
+	visit.forget = strcmp(action, "forget") == 0;
+	bool takes_target = visit.forget || strcmp(action, "show") == 0;
+	optind = takes_target || strcmp(action, "list") == 0 ? optind + takes_target : argc;
+	const char *last = only_argument(argc, argv);
+	visit.target = takes_target ? last : NULL;
+
+	const struct passwd *account = user ? find_user(user) : NULL;
+	if (user && *profile)
+		return refuse(EXIT_USAGE, "a store is a user's or a profile's, not both");
+	if (user && !account)
+		return refuse(EXIT_USAGE, "there is no user \"%s\"", user);
+	if (account)
+		served.caller.uid = account->pw_uid;
+	if ((visit.target && !name_entry(&visit, &error)) ||
+	    !visit_stores(&visit, user ?: *profile, &error))
+		return refuse_with(&error);
+	if (visit.target && visit.found == 0 && visit.code == EXIT_OK)
+		return refuse(EXIT_OTHER, "no key is stored for %s", visit.target);
+	return visit.code;
+}

@@ -1,0 +1,71 @@
+/* Text on its way from the command line into a configuration. */
+#include "cli/admin/admin.h"
+
+#include <string.h>
+
+bool is_plain_text(const char *text)
+{
+	for (const unsigned char *c = (const unsigned char *)text; *c; c++)
+		if (*c < ' ' || *c == 0x7f || (*c == 0xc2 && c[1] < 0xa0))
+			return false;
+	return ASN1_mbstring_copy(NULL, (const unsigned char *)text, -1, MBSTRING_UTF8,
+	                          B_ASN1_UTF8STRING) > 0;
+}
+
+bool parse_number(const char *text, id_t *ret)
+{
+	char *end;
+	unsigned long long number = strtoull(text, &end, 10);
+
+	*ret = (id_t)number;
+	return *text >= '0' && *text <= '9' && !*end && number < (id_t)-1;
+}
+
+static const char *checked(const char *text)
+{
+	if (!*text || !is_plain_text(text))
+		exit((int)refuse(EXIT_USAGE,
+		                 "\"%s\" is empty, not UTF-8, or has a control character", text));
+	return text;
+}
+
+const char *text_argument(void)
+{
+	return checked(optarg);
+}
+
+const char *program_argument(void)
+{
+	static char path[PATH_MAX];
+
+	if (!realpath(optarg, path))
+		exit((int)refuse(EXIT_USAGE, "cannot find the program %s: %m", optarg));
+	return checked(path);
+}
+
+void print_quoted(FILE *out, const char *text)
+{
+	fputc('"', out);
+	for (const char *c = text; *c; c++)
+		fprintf(out, *c == '"' || *c == '\\' ? "\\%c" : "%c", *c);
+	fputc('"', out);
+}
+
+void print_setting(FILE *out, const char *name, const char *value)
+{
+	if (!value)
+		return;
+	fprintf(out, "    %s = ", name);
+	print_quoted(out, value);
+	fputs(";\n", out);
+}
+
+void print_list(FILE *out, const char *name, const struct strings *list)
+{
+	for (size_t i = 0; i < list->count; i++) {
+		fprintf(out, i ? ", " : "    %s = ( ", name);
+		print_quoted(out, list->item[i]);
+	}
+	if (list->count > 0)
+		fputs(" );\n", out);
+}

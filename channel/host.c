@@ -113,7 +113,7 @@ static const char *parse_authority(char *text, struct host *host)
 bool host_parse(const char *untrusted, struct host *ret, struct error *error)
 {
 	struct host host = { .name = "" };
-	char text[2 * TLSSEP_MAX_NAME_SIZE];
+	char text[2 * TLSSEP_MAX_NAME_SIZE] = "";
 
 	if (!untrusted)
 		return fail(error, TLSSEP_STATUS_NAME,

@@ -63,8 +63,8 @@ static struct ub_ctx *configure_or_die(void)
 
 static const char *distrust(int failure, const struct ub_result *result)
 {
-	if (failure)
-		return CALL(ub_strerror)(failure);
+	if (failure || !result)
+		return CALL(ub_strerror)(failure) ?: "the look-up failed";
 	if (result->bogus)
 		return "the DNSSEC answer is bogus";
 	if (result->rcode != ns_r_noerror && result->rcode != ns_r_nxdomain)

@@ -25,7 +25,8 @@ void *library_function(const char *name)
 	void *function = library ? dlsym(library, name) : NULL;
 
 	if (!function) {
-		complain("the program's TLS library is not %s, or lacks %s", library_of(name), name);
+		complain("the program's TLS library is not %s, or lacks %s", library_of(name),
+		         name);
 		_exit(EXIT_SETUP);
 	}
 	errno = saved;
@@ -43,8 +44,12 @@ bool same_library(const void *address, const void *function)
 bool is_system_store(const char *path)
 {
 	static const char *const stores[] = {
-		"/etc/ssl/certs/ca-certificates.crt", "/etc/ssl/certs",     "/etc/ssl/cert.pem",
-		"/etc/pki/tls/certs/ca-bundle.crt",   "/etc/pki/tls/certs", "/etc/ssl/ca-bundle.pem",
+		"/etc/ssl/certs/ca-certificates.crt",
+		"/etc/ssl/certs",
+		"/etc/ssl/cert.pem",
+		"/etc/pki/tls/certs/ca-bundle.crt",
+		"/etc/pki/tls/certs",
+		"/etc/ssl/ca-bundle.pem",
 	};
 	struct stat given, known;
 

@@ -9,16 +9,13 @@
 #include <string.h>
 
 #define HEADER_SIZE ((size_t)5)
-#define PLAINTEXT_MAX ((size_t)16384)
-#define RECORD_MAX (HEADER_SIZE + PLAINTEXT_MAX + 2048)
+#define RECORD_MAX (HEADER_SIZE + 16384 + 2048)
 #define BULK_RECORD_MIN ((size_t)1200) /* more than an alert with any usual padding */
 
 #define BATCH ((size_t)192 * 1024)      /* ciphertext to a feed; fits its socket's buffer */
 #define WRITE_BATCH ((size_t)64 * 1024) /* plaintext to a feed */
 #define IN_SIZE (BATCH + HEADER_SIZE)
 #define OUT_SIZE (2 * WRITE_BATCH)
-
-#define VERDICT_PAUSE 5 /* milliseconds between looks at a worker that is waiting for DNS */
 
 bool alpn_add(struct alpn *alpn, const uint8_t *protocol, size_t size)
 {
@@ -73,31 +70,34 @@ static tlssep_status_t transport_failure(struct tunnel *tunnel, bool writing)
 	return TLSSEP_STATUS_AGAIN;
 }
 
-/* Hands the worker size bytes, or TLSSEP_FEED_END, and queues what it has for the peer. */
-static tlssep_status_t feed(struct tunnel *tunnel, const uint8_t *in, int size)
+/*
+ * Hands the worker *size bytes, or TLSSEP_FEED_END, and queues what it has for the peer. AGAIN: it
+ * needs plaintext to be read first, and has not taken the last *size bytes.
+ */
+static tlssep_status_t feed(struct tunnel *tunnel, const uint8_t *in, int *size)
 {
 	tlssep_status_t status;
+	int consumed, produced;
 
 	pthread_mutex_lock(&tunnel->feed_lock);
 	do {
-		int consumed, produced;
-
-		status = tlssep_feed(&tunnel->desc, in, size, &consumed,
+		status = tlssep_feed(&tunnel->desc, in, *size, &consumed,
 		                     tunnel->out + tunnel->out_size,
 		                     (int)(OUT_SIZE - tunnel->out_size), &produced);
 		tunnel->out_size += (size_t)produced;
-		if (consumed > 0) {
-			in += consumed;
-			size -= consumed;
-		} else if (status == TLSSEP_STATUS_AGAIN && produced == 0) {
-			if (size <= 0 && tunnel->stage != STAGE_SHAKING)
-				status = TLSSEP_STATUS_OK;
-			else
-				tlssep_poll(&tunnel->desc, VERDICT_PAUSE);
-		}
-	} while (status == TLSSEP_STATUS_AGAIN);
+		in += consumed;
+		*size -= consumed;
+	} while (status == TLSSEP_STATUS_AGAIN && (consumed > 0 || produced > 0));
 	pthread_mutex_unlock(&tunnel->feed_lock);
 	return told(tunnel, status);
+}
+
+/* Queues what the worker has for the peer. */
+static tlssep_status_t collect(struct tunnel *tunnel)
+{
+	tlssep_status_t status = feed(tunnel, tunnel->in, &(int){ 0 });
+
+	return status == TLSSEP_STATUS_AGAIN ? TLSSEP_STATUS_OK : status;
 }
 
 /* Marks sent bytes of the queue as done, and gives the number left. */
@@ -147,46 +147,58 @@ static size_t record_size(const uint8_t *header)
 }
 
 /*
- * Feeds one record, and with it the bulk records that have already arrived, up to budget bytes. A
- * bulk record is not the last, so we read the next header with it, which tells whether more has
+ * Takes in one record, and with it the bulk records that have begun to arrive, up to budget bytes.
+ * A bulk record is not the last, so we read the next header with it, which tells whether more has
  * come. A small record may be the end, and must stay in the transport until it is asked for.
  */
-static tlssep_status_t pull(struct tunnel *tunnel, size_t budget)
+static tlssep_status_t gather(struct tunnel *tunnel, size_t budget)
 {
-	size_t whole = 0;
-	bool drained = false;
-
-	if (tunnel->ended)
-		return TLSSEP_STATUS_TRUNCATED;
-	for (;;) {
-		size_t held = tunnel->in_size - whole;
+	for (bool drained = false;;) {
+		size_t whole = tunnel->in_whole, held = tunnel->in_size - whole;
 		size_t size = held < HEADER_SIZE ? HEADER_SIZE : record_size(tunnel->in + whole);
 		bool bulk = size >= BULK_RECORD_MIN && tunnel->stage == STAGE_OPEN;
 
 		if (whole > 0 && (!bulk || whole + size > budget || (drained && held < size)))
-			break;
+			return TLSSEP_STATUS_OK;
 		if (held >= size) {
-			whole += size;
+			tunnel->in_whole += size;
 			continue;
 		}
 		size_t wanted = size - held + (bulk ? HEADER_SIZE : 0);
 		ssize_t got =
 			tunnel->adapter->pull(tunnel->owner, tunnel->in + tunnel->in_size, wanted);
 		if (got <= 0 && whole > 0)
-			break;
-		if (got < 0)
-			return transport_failure(tunnel, false);
-		if (got == 0) {
-			tunnel->ended = true;
-			return feed(tunnel, NULL, TLSSEP_FEED_END);
-		}
+			return TLSSEP_STATUS_OK;
+		if (got <= 0)
+			return got < 0 ? transport_failure(tunnel, false) : TLSSEP_STATUS_TRUNCATED;
 		tunnel->in_size += (size_t)got;
 		drained = (size_t)got < wanted;
 	}
-	tlssep_status_t status = feed(tunnel, tunnel->in, (int)whole);
-	tunnel->in_size -= whole;
-	memmove(tunnel->in, tunnel->in + whole, tunnel->in_size);
-	return status;
+}
+
+/* Gives the worker more to read: what it could not finish before, or else new records. */
+static tlssep_status_t pull(struct tunnel *tunnel, size_t budget)
+{
+	tlssep_status_t status = tunnel->unfinished ? TLSSEP_STATUS_OK : gather(tunnel, budget);
+
+	if (status == TLSSEP_STATUS_TRUNCATED) {
+		/* The worker must agree that the stream is over, or we would ask it for good. */
+		status = tunnel->ended ? status
+		                       : feed(tunnel, tunnel->in, &(int){ TLSSEP_FEED_END });
+		tunnel->ended = true;
+	} else if (status == TLSSEP_STATUS_OK) {
+		int left = (int)tunnel->in_whole;
+
+		status = feed(tunnel, tunnel->in, &left);
+		size_t consumed = tunnel->in_whole - (size_t)left;
+		tunnel->in_whole -= consumed;
+		tunnel->in_size -= consumed;
+		memmove(tunnel->in, tunnel->in + consumed, tunnel->in_size);
+	} else {
+		return status;
+	}
+	tunnel->unfinished = status == TLSSEP_STATUS_AGAIN;
+	return tunnel->unfinished ? TLSSEP_STATUS_OK : status;
 }
 
 static void give_up(struct tunnel *tunnel, tlssep_status_t status)
@@ -223,7 +235,7 @@ void tunnel_start(struct tunnel *tunnel, tlssep_options_t options, int fd)
 	tlssep_status_t status = tunnel->in && tunnel->out
 	                                 ? told(tunnel, process_start(&options, &tunnel->desc))
 	                                 : TLSSEP_STATUS_LIMIT;
-	status = status ?: feed(tunnel, NULL, 0);
+	status = status ?: collect(tunnel);
 	if (status != TLSSEP_STATUS_OK)
 		give_up(tunnel, status);
 }
@@ -291,17 +303,16 @@ tlssep_status_t tunnel_read(struct tunnel *tunnel, void *data, size_t size, unsi
 {
 	/* A program that asks what is pending will come back for more than its buffer holds. */
 	size_t budget = tunnel->asks_pending ? BATCH : MIN(size, BATCH);
+	__typeof__(&tlssep_read) take = flags & READ_PEEK ? tlssep_peek : tlssep_read;
+	int limit = (int)MIN(size, INT_MAX), got = 0;
 	tlssep_status_t status;
-	int got = 0;
 
 	for (bool pulled = false;; pulled = true) {
-		status = size == 0 ? TLSSEP_STATUS_AGAIN
-		                   : told(tunnel, (flags & READ_PEEK ? tlssep_peek : tlssep_read)(
-							  &tunnel->desc, data,
-							  (int)MIN(size, INT_MAX), &got));
+		status = size > 0 ? told(tunnel, take(&tunnel->desc, data, limit, &got))
+		                  : TLSSEP_STATUS_AGAIN;
 		if (status != TLSSEP_STATUS_AGAIN)
 			break;
-		if (size == 0 || (pulled && flags & READ_ONE_RECORD)) {
+		if (size == 0 || (pulled && !tunnel->unfinished && flags & READ_ONE_RECORD)) {
 			tunnel->wants_write = false;
 			errno = EAGAIN;
 			break;
@@ -313,21 +324,18 @@ tlssep_status_t tunnel_read(struct tunnel *tunnel, void *data, size_t size, unsi
 			(void)push_and_unlock(tunnel);
 	}
 	*ret_size = (size_t)got;
-	if (!(flags & READ_PEEK))
-		tunnel->pending -= MIN(tunnel->pending, *ret_size);
 	return status;
 }
 
 size_t tunnel_pending(struct tunnel *tunnel)
 {
-	uint8_t scratch[PLAINTEXT_MAX];
 	int size;
 
 	tunnel->asks_pending = true;
-	if (tunnel->pending == 0 &&
-	    tlssep_peek(&tunnel->desc, scratch, sizeof scratch, &size) == TLSSEP_STATUS_OK)
-		tunnel->pending = (size_t)size;
-	return tunnel->pending;
+	while (tlssep_peek(&tunnel->desc, NULL, INT_MAX, &size) == TLSSEP_STATUS_AGAIN &&
+	       tunnel->unfinished && pull(tunnel, 0) == TLSSEP_STATUS_OK)
+		continue;
+	return (size_t)size;
 }
 
 tlssep_status_t tunnel_write(struct tunnel *tunnel, const void *data, size_t size, bool partial,
@@ -350,7 +358,7 @@ tlssep_status_t tunnel_write(struct tunnel *tunnel, const void *data, size_t siz
 		                           (int)MIN(size - tunnel->accepted, WRITE_BATCH), &taken));
 		tunnel->accepted += (size_t)taken;
 		if (status == TLSSEP_STATUS_OK || status == TLSSEP_STATUS_AGAIN)
-			status = feed(tunnel, NULL, 0);
+			status = collect(tunnel);
 		if (status != TLSSEP_STATUS_OK)
 			break;
 	}
@@ -367,7 +375,7 @@ tlssep_status_t tunnel_shutdown(struct tunnel *tunnel)
 	tlssep_status_t status = TLSSEP_STATUS_OK;
 
 	if (!tunnel->shut)
-		status = told(tunnel, tlssep_shutdown(&tunnel->desc)) ?: feed(tunnel, NULL, 0);
+		status = told(tunnel, tlssep_shutdown(&tunnel->desc)) ?: collect(tunnel);
 	tunnel->shut = status == TLSSEP_STATUS_OK;
 	return status ?: push(tunnel);
 }

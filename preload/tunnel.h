@@ -43,10 +43,9 @@ struct tunnel {
 	size_t chain_size;
 
 	/* The reader's. */
-	uint8_t *in; /* begins with a record that has not all arrived */
-	size_t in_size;
-	size_t pending; /* at least this much plaintext is waiting */
-	bool asks_pending, ended;
+	uint8_t *in;
+	size_t in_size, in_whole; /* in all, and in complete records */
+	bool asks_pending, unfinished, ended;
 
 	/* The writer's. */
 	size_t accepted; /* plaintext that is on its way, though the program was told AGAIN */

@@ -68,6 +68,11 @@ def test_a_verdict_that_needs_no_ca_stands_too(client, version, launcher, site, 
     assert launcher(verification="self-signed")(*fetch(client, port)).stdout == PAGE
 
 
+def test_openssl_s_client(under, site, leaf):
+    command = ["openssl", "s_client", "-quiet", "-verify_return_error", f"127.0.0.1:{site(leaf).port}"]
+    assert under(*command, input=b"GET /page HTTP/1.0\r\n\r\n").stdout.endswith(PAGE)
+
+
 @pytest.mark.parametrize("trusted", [True, False])
 def test_irssi(trusted, under, site, leaf, other_ca, tmp_path):
     def chat(tls):

@@ -124,8 +124,9 @@ enum exit_code inspect_program(const char *path)
 			const char *obstacle =
 				privilege_obstacle(fd, file.st_mode) ?: elf_obstacle(fd);
 
-			return obstacle ? fail(EXIT_SETUP, "cannot intercept %s: %s", path, obstacle)
-			                : EXIT_OK;
+			return obstacle
+			               ? fail(EXIT_SETUP, "cannot intercept %s: %s", path, obstacle)
+			               : EXIT_OK;
 		}
 		const char *word = line + 2 + strspn(line + 2, " \t");
 		*(char *)mempcpy(interpreter, word, strcspn(word, " \t\n")) = '\0';

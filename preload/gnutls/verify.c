@@ -118,12 +118,12 @@ HOOK int gnutls_certificate_verify_peers(gnutls_session_t real, gnutls_typed_vda
 		                                      GNUTLS_X509_FMT_DER);
 		length++;
 	}
-	unsigned flags =
-		REAL(gnutls_certificate_get_verify_flags)(credentials->real) | session->verify_flags;
+	unsigned flags = REAL(gnutls_certificate_get_verify_flags)(credentials->real) |
+	                 session->verify_flags;
 	if (result >= 0)
-		result = REAL(gnutls_x509_trust_list_verify_crt2)(
-			trust_of(credentials), chain, length, demands, demand_count, flags, status,
-			NULL);
+		result = REAL(gnutls_x509_trust_list_verify_crt2)(trust_of(credentials), chain,
+		                                                  length, demands, demand_count,
+		                                                  flags, status, NULL);
 	free_certificates(chain, length);
 
 	if (result >= 0 && *status == (GNUTLS_CERT_INVALID | GNUTLS_CERT_SIGNER_NOT_FOUND) &&

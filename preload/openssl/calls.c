@@ -129,7 +129,8 @@ static int receive(SSL *ssl, void *data, size_t size, unsigned flags, size_t *re
 	if (result <= 0)
 		return result;
 	flags |= has_mode(ssl, SSL_MODE_AUTO_RETRY) ? 0 : READ_ONE_RECORD;
-	result = translate(connection, tunnel_read(&connection->tunnel, data, size, flags, ret_size));
+	result = translate(connection,
+	                   tunnel_read(&connection->tunnel, data, size, flags, ret_size));
 	return result > 0 && *ret_size == 0 ? end_cleanly(connection) : result;
 }
 
@@ -187,7 +188,8 @@ static int transmit(SSL *ssl, const void *data, size_t size, size_t *ret_size)
 	if (size == 0 && connection->tunnel.accepted > 0)
 		return fail(connection, SSL_R_BAD_LENGTH);
 	if (size == 0)
-		connection->error = SSL_ERROR_SYSCALL; /* SSL_write() gives 0, which looks like one. */
+		connection->error =
+			SSL_ERROR_SYSCALL; /* SSL_write() gives 0, which looks like one. */
 	bool partial = has_mode(ssl, SSL_MODE_ENABLE_PARTIAL_WRITE);
 	return translate(connection,
 	                 tunnel_write(&connection->tunnel, data, size, partial, ret_size));

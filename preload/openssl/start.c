@@ -110,7 +110,8 @@ static bool export_identity(SSL *ssl, BIO *certificates, BIO *key)
 	bool written = REAL(PEM_write_bio_X509)(certificates, leaf);
 	for (int i = 0; written && i < STACK_SIZE(chain); i++)
 		written = REAL(PEM_write_bio_X509)(certificates, STACK_ITEM(chain, i));
-	return written && REAL(PEM_write_bio_PrivateKey)(key, private_key, NULL, NULL, 0, NULL, NULL);
+	return written &&
+	       REAL(PEM_write_bio_PrivateKey)(key, private_key, NULL, NULL, 0, NULL, NULL);
 }
 
 static BIO *new_buffer(void)

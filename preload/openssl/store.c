@@ -1,7 +1,7 @@
 /*
  * The program's stores of CAs. A request for the system's is only noted, since the policy's verdict
- * stands in for them; that also saves the program the slowest part of its start. libssl's calls
- * for loading CAs all come through these.
+ * stands in for them; that also saves the program the slowest part of its start. libssl's other
+ * calls for loading CAs come through the ones on stores.
  */
 #include "preload/openssl/adapter.h"
 
@@ -86,6 +86,26 @@ HOOK int X509_STORE_set_default_paths_ex(X509_STORE *store, OSSL_LIB_CTX *librar
 HOOK int X509_STORE_set_default_paths(X509_STORE *store)
 {
 	return X509_STORE_set_default_paths_ex(store, NULL, NULL);
+}
+
+static int set_defaults(const SSL_CTX *context)
+{
+	return X509_STORE_set_default_paths(REAL(SSL_CTX_get_cert_store)(context));
+}
+
+HOOK int SSL_CTX_set_default_verify_file(SSL_CTX *context)
+{
+	return set_defaults(context);
+}
+
+HOOK int SSL_CTX_set_default_verify_dir(SSL_CTX *context)
+{
+	return set_defaults(context);
+}
+
+HOOK int SSL_CTX_set_default_verify_store(SSL_CTX *context)
+{
+	return set_defaults(context);
 }
 
 /* The program verifies something by itself, a signed file perhaps, and needs the CAs after all. */

@@ -17,12 +17,17 @@ static const char *library_of(const char *function)
 	return "libcrypto.so." OPENSSL_MSTR(OPENSSL_SHLIB_VERSION);
 }
 
-void *library_function(const char *name)
+void *library_function(const char *name, void *_Atomic *cache)
 {
+	void *function = *cache;
+
+	if (function)
+		return function;
+
 	int saved = errno;
 	/* The handle is never closed, so that what we have found stays valid. */
 	void *library = dlopen(library_of(name), RTLD_LAZY | RTLD_NOLOAD);
-	void *function = library ? dlsym(library, name) : NULL;
+	function = library ? dlsym(library, name) : NULL;
 
 	if (!function) {
 		complain("the program's TLS library is not %s, or lacks %s", library_of(name),
@@ -30,6 +35,7 @@ void *library_function(const char *name)
 		_exit(EXIT_SETUP);
 	}
 	errno = saved;
+	*cache = function;
 	return function;
 }
 

@@ -1,7 +1,6 @@
 /* Whom the program is talking to. It tells its TLS library no port, and often no address. */
 #include "preload/preload.h"
 
-#include <dlfcn.h>
 #include <netdb.h>
 #include <stdio.h>
 #include <string.h>
@@ -11,15 +10,11 @@ static _Thread_local int *sought_socket;
 
 HOOK ssize_t send(int fd, const void *data, size_t size, int flags)
 {
-	static __typeof__(&send) _Atomic next;
-
 	if (sought_socket && size == 0) {
 		*sought_socket = fd;
 		return 0;
 	}
-	if (!next)
-		next = dlsym(RTLD_NEXT, "send");
-	return next(fd, data, size, flags);
+	return sendto(fd, data, size, flags, NULL, 0);
 }
 
 int peer_find_socket(ssize_t (*push)(void *owner, const void *data, size_t size), void *owner)

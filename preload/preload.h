@@ -20,11 +20,11 @@
 #define REAL(name) \
 	__extension__({ \
 		static void *_Atomic cached_; \
-		(__typeof__(&(name)))(cached_ ?: (cached_ = library_function(#name))); \
+		(__typeof__(&(name)))library_function(#name, &cached_); \
 	})
 
 /* Ends the process if the program has not loaded the version that we were built for. */
-void *library_function(const char *name);
+void *library_function(const char *name, void *_Atomic *cache);
 
 /* Whether an address lies in the same shared object as a function. */
 bool same_library(const void *address, const void *function);

@@ -15,8 +15,9 @@ import sys
 import threading
 from pathlib import Path
 
-import peers
 import pytest
+
+import peers
 from support import PATIENCE, run
 
 PAGE = b"the page\n"
@@ -89,7 +90,7 @@ def web(root):
 
 def script(name, *arguments, path=SCRIPTS):
     """The command for one function of intercepted_scripts.py."""
-    return [sys.executable, "-I", "-B", path, name, *arguments]
+    return [sys.executable, "-I", "-S", "-B", path, name, *arguments]
 
 
 def fetch(client, port, host="localhost", lax=False, ca=None, identity=None, scripts=SCRIPTS):
@@ -101,14 +102,13 @@ def fetch(client, port, host="localhost", lax=False, ca=None, identity=None, scr
     files = [ca and ca.certpath, identity and identity.certpath, identity and identity.keypath]
 
     def options(off, *names):
-        return [off] * lax + [f"{name}{file}" for name, file in zip(names, files) if file]
+        pairs = zip(names, files, strict=True)
+        return [off] * lax + [f"{name}{file}" for name, file in pairs if file]
 
     if client == "curl":
-        return ["curl", "-qsS", f"{url}/page"] + [
-            word
-            for option in options("-k", "--cacert\0", "--cert\0", "--key\0")
-            for word in option.split("\0")
-        ]
+        chosen = options("-k", "--cacert ", "--cert ", "--key ")
+        words = [word for option in chosen for word in option.split(" ", 1)]
+        return ["curl", "-qsS", *words, f"{url}/page"]
     if client == "wget":
         names = ["--ca-certificate=", "--certificate=", "--private-key="]
         chosen = options("--no-check-certificate", *names)

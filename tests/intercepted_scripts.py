@@ -200,11 +200,16 @@ def libssl_callback(port, kind, verdict):
         depths.append("all")
         return signed(libssl.X509_verify_cert(verifier)) and int(verdict)
 
+    staple = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: int(verdict))
+
     with socket.create_connection(("127.0.0.1", int(port))) as plain:
         made, tls = libssl_client(libssl, plain.fileno())
         libssl.SSL_set_verify(tls, 1, each if kind == "each" else None)
         if kind == "whole":
             libssl.SSL_CTX_set_cert_verify_callback(made, whole, None)
+        if kind == "staple":
+            libssl.SSL_CTX_callback_ctrl(made, 63, staple)  # SSL_CTX_set_tlsext_status_cb
+            libssl.SSL_ctrl(tls, 65, 1, None)  # SSL_set_tlsext_status_type
         result = signed(libssl.SSL_connect(tls))
         print(*depths, result)
 
@@ -241,11 +246,19 @@ def libssl_refusals():
         "old": after(lambda tls: libssl.SSL_ctrl(tls, 124, 0x302, None)),  # the newest version
         "transparency": after(lambda tls: libssl.SSL_enable_ct(tls, 1)),
         "security": after(lambda tls: libssl.SSL_set_security_callback(tls, agree)),
+        "alpn": libssl.SSL_set_alpn_protos(fresh(), b"\3a,b", 4) == 0,
         "bio": through_bio(),
         "dlsym": libssl.direct.SSL_write(ctypes.c_long(fresh()), b"secret", 6),
     }
     print(*(name for name, result in results.items() if signed(result) > 0), end="")
     print("sent" if select.select([theirs], [], [], 0)[0] else "silent")
+
+
+def libssl_copy(path):
+    libssl = Library("libssl.so.3")
+    method = ctypes.CDLL(path).TLS_client_method
+    method.restype = ctypes.c_long
+    print(libssl.SSL_CTX_new(method()))
 
 
 def libssl_write_behind_the_hooks(port):

@@ -14,13 +14,14 @@ import tempfile
 import threading
 from pathlib import Path
 
-import memory
-import peers
 import pytest
-import scratch
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+
+import memory
+import peers
+import scratch
 from intercepted import PAGE, SCRIPTS, fetch, script
 from pki import Certificate, hashed_directory
 from support import PATIENCE, decorator_processes, wait_until
@@ -69,7 +70,8 @@ def test_a_verdict_that_needs_no_ca_stands_too(client, version, launcher, site, 
 
 
 def test_openssl_s_client(under, site, leaf):
-    command = ["openssl", "s_client", "-quiet", "-verify_return_error", f"127.0.0.1:{site(leaf).port}"]
+    target = f"127.0.0.1:{site(leaf).port}"
+    command = ["openssl", "s_client", "-quiet", "-verify_return_error", target]
     assert under(*command, input=b"GET /page HTTP/1.0\r\n\r\n").stdout.endswith(PAGE)
 
 
@@ -311,6 +313,12 @@ def test_the_verdict_replaces_the_system_store(client, install, site, leaf, ca, 
         assert installed(install, *private, env=env).stdout == PAGE
     finally:
         install.put(bundle, before)
+
+
+def test_a_launch_with_mixed_ids_is_refused(install):
+    mixed = ["setpriv", "--egid=alice", "--keep-groups"]
+    result = install.run(*mixed, scratch.COMMAND, "run", "true", check=False)
+    assert result.returncode == 3 and b"real and effective IDs differ" in result.stderr
 
 
 def test_curl_presents_a_certificate_whose_key_its_user_cannot_read(install, site, leaf, ca):

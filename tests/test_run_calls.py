@@ -3,11 +3,15 @@
 import contextlib
 import hashlib
 import os
+import re
+import shutil
 import socket
 import subprocess
 import threading
+from pathlib import Path
 
 import pytest
+
 from intercepted import fetch, script
 from pki import SERVER_AUTH
 from support import PATIENCE
@@ -50,7 +54,14 @@ def test_the_programs_minimum_version_and_ciphers_hold(under, site, leaf):
 
 @pytest.mark.parametrize(
     ("kind", "verdict", "expected"),
-    [("each", 1, "1 0 1"), ("each", 0, "1 -1"), ("whole", 1, "all 1"), ("whole", 0, "all -1")],
+    [
+        ("each", 1, "1 0 1"),
+        ("each", 0, "1 -1"),
+        ("whole", 1, "all 1"),
+        ("whole", 0, "all -1"),
+        ("staple", 1, "1"),
+        ("staple", 0, "-1"),
+    ],
 )
 def test_libssl_callbacks_must_pass(kind, verdict, expected, under, site, ca):
     port = site(ca.intermediate().issue("127.0.0.1"), greet).port
@@ -92,6 +103,12 @@ def test_unsupported_calls_fail_and_send_nothing(library, complaints, under):
     result = under(*script(f"{library}_refusals"))
     assert result.stdout == b"silent\n"
     assert result.stderr.count(b"is not supported under tlssep run\n") == complaints
+
+
+def test_a_second_copy_of_libssl_is_refused(under, tmp_path):
+    loaded = re.search(r"/\S*/libssl\.so\.3", Path("/proc/self/maps").read_text())[0]
+    result = under(*script("libssl_copy", shutil.copy(loaded, tmp_path / "libssl-copy.so")))
+    assert result.stdout == b"0\n" and b"a second copy of libssl" in result.stderr
 
 
 def test_a_server_is_refused(under, leaf):

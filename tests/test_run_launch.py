@@ -7,6 +7,7 @@ import struct
 from pathlib import Path
 
 import pytest
+
 from intercepted import fetch
 from support import run
 

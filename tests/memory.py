@@ -5,6 +5,7 @@ A decorator is undumpable, so reading one needs root. Show that a scan can succe
 secret where it belongs, before believing that it is absent anywhere else.
 """
 
+import re
 from pathlib import Path
 
 from cryptography.hazmat.primitives import hashes
@@ -48,23 +49,25 @@ def traffic_secrets(keylog):
     return found
 
 
-def scan(pid, secrets):
+def scan(pid, secrets, unlocked_only=False):
     """The names, as in /proc/PID/maps, of the mappings that hold any of the secrets."""
     assert secrets and min(map(len, secrets)) >= 16
-    return {name for name, data in mappings(pid) if any(secret in data for secret in secrets)}
+    searched = mappings(pid, unlocked_only)
+    return {name for name, data in searched if any(secret in data for secret in secrets)}
 
 
-def mappings(pid):
+def mappings(pid, unlocked_only=False):
     """Gives (name, bytes) for each readable mapping, but for files that it cannot have changed."""
     with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
-        for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
+        table = Path(f"/proc/{pid}/smaps").read_text()
+        for line, flags in re.findall(r"^([0-9a-f]+-.*)\n(?:.*\n)*?VmFlags:(.*)", table, re.M):
             span, rights, _, _, inode, *name = line.split(maxsplit=5)
             start, end = (int(address, 16) for address in span.split("-"))
             name = name[0] if name else "[anonymous]"
             constant = inode != "0" and rights.startswith("r-") and rights.endswith("p")
             if rights[0] != "r" or constant or name.startswith(KERNEL_PAGES):
                 continue
-            if end - start < SHADOW:
+            if end - start < SHADOW and not (unlocked_only and "lo" in flags.split()):
                 memory.seek(start)
                 yield name, memory.read(end - start)
 

@@ -1,6 +1,7 @@
 """Where the secrets are during a live connection, and who can get at those processes."""
 
 import contextlib
+import resource
 import sys
 import types
 
@@ -10,9 +11,9 @@ import memory
 import service
 from peers import Client
 from scratch import DECORATOR, USERS
-from support import PATIENCE
+from support import PATIENCE, wait_until
 from talk import GREETING
-from tlssep import Mode
+from tlssep import Error, Mode
 
 # Each attempt on each process, as "ATTEMPT ERRNO". Signal 0 and PTRACE_SEIZE disturb nothing.
 INSPECT = """
@@ -117,6 +118,35 @@ def test_each_secret_is_in_one_process(live, ca, tmp_path, mode, key, tls):
     shared = [data for name, data in memory.mappings(pids.worker) if "memfd:tlssep" in name]
     assert any(GREETING in data for data in shared)
     assert not any(secret in data for secret in traffic for data in shared)
+
+
+def test_key_is_locked_in_memory_and_wiped_when_withdrawn(install, ca):
+    identity = ca.issue("a.test", key="rsa")
+    secrets, settings = memory.key_secrets(identity), install.identity(identity)
+    service.await_none(install)
+    install.configure(users="alice", **settings)
+    party = install.party("alice")
+    party.check_identity()
+    (keeper,) = service.processes(install, "keeper")
+    assert memory.scan(keeper, secrets)
+    if resource.getrlimit(resource.RLIMIT_MEMLOCK)[1] not in range(8 << 20):
+        assert not memory.scan(keeper, secrets, unlocked_only=True)
+
+    def withdrawn():
+        with contextlib.suppress(Error):
+            return party.check_identity()
+        return True
+
+    install.configure(**settings)
+    wait_until(withdrawn, "the reload")
+    assert not memory.scan(keeper, secrets)
+
+
+def test_tlssep_user_cannot_write_or_replace_the_binary(install):
+    """It owns the file, so chmod would work: tests/boundary/sandbox.c shows that refused."""
+    for command in (f": >>{DECORATOR}", f"mv {DECORATOR} {DECORATOR}.old"):
+        result = install.run("sh", "-c", command, user="tlssep", check=False)
+        assert (result.returncode != 0, b"Permission denied" in result.stderr) == (True, True)
 
 
 def test_a_users_own_process_is_open_to_every_attempt(install):

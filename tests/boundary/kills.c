@@ -8,14 +8,17 @@
 #include "support.h"
 
 enum target { APPLICATION, WORKER, KEEPER, STARTING_APPLICATION, TARGETS };
+enum phase { HANDSHAKE, RECEIVING, SENDING, PHASES };
 enum { EXIT_DELIVERED = 10, EXIT_CUT };
 
 struct round {
 	enum target target;
 	unsigned int flags; /* the victim's side */
 	int size;           /* each way */
-	int delay;          /* in microseconds */
+	enum phase phase;   /* the victim's */
+	int delay;          /* from the start of that phase, in microseconds */
 	pid_t pid;
+	pthread_t killer;
 };
 
 /* Reads to the end, which may be clean only if nothing is missing. Tells whether it was. */
@@ -64,6 +67,12 @@ static void *kill_later(void *argument)
 	return NULL;
 }
 
+static void begin_phase(struct round *round, enum phase phase)
+{
+	if (round->phase == phase)
+		round->killer = start_thread(kill_later, round);
+}
+
 /* The test's own context is the peer. Tells whether the stream was cut. */
 static bool play(tlssep_context_t *context, struct round *round)
 {
@@ -84,15 +93,19 @@ static bool play(tlssep_context_t *context, struct round *round)
 	if (round->target == WORKER || round->target == KEEPER)
 		round->pid =
 			own_process(round->target == WORKER ? "tlssep-worker" : "tlssep-keeper");
-	pthread_t killer = start_thread(kill_later, round);
+	begin_phase(round, HANDSHAKE);
 	must(send(gate[0], "", 1, 0));
 
 	start(context, network[0], round->flags ^ TLSSEP_SERVER, &peer);
+	tlssep_handshake(&peer);
+	begin_phase(round, RECEIVING);
 	sends(&peer, round->size);
+	tlssep_poll(&peer, PATIENCE);
+	begin_phase(round, SENDING);
 	bool received = receives(&peer, round->size);
 	tlssep_close(&peer);
 
-	join_thread(killer);
+	join_thread(round->killer);
 	must(close(gate[0]));
 	must(close(gate[1]));
 	must(waitpid(victim, &status, 0));
@@ -129,7 +142,9 @@ static void kills_leave_no_hang_orphan_or_false_end(void **state)
 
 		round.flags = random_below(&random, 2) ? TLSSEP_SERVER : 0;
 		round.size = 1 + random_below(&random, random_below(&random, 4) ? 2 * MIB : KIB);
-		round.delay = random_below(&random, 250 << random_below(&random, 8));
+		if (round.target != STARTING_APPLICATION)
+			round.phase = (enum phase)random_below(&random, PHASES);
+		round.delay = random_below(&random, 250 << random_below(&random, 6));
 		alarm(WATCHDOG);
 		cuts[round.target] += play(*state, &round);
 	}

@@ -20,7 +20,8 @@ static void ring_bell(const struct liar *liar)
 
 static void wild_positions_end_the_lane(void **state)
 {
-	static const uint64_t wild[] = { RING_SIZE + 1, (uint64_t)1 << 32, (uint64_t)1 << 61,
+	static const uint64_t wild[] = { RING_SIZE + 1, (uint64_t)1 << 32,
+		                         (uint64_t)1 << (63 - RING_FLAG_BITS),
 		                         UINT64_MAX >> RING_FLAG_BITS };
 	struct liar liar;
 

@@ -37,6 +37,7 @@ REQUEST = enumeration("channel/protocol.h", "request")
 ASK = enumeration("decorator/questions.h", "question")
 STEP = enumeration("tests/fuzz/worker.c", "step")
 KIND = enumeration("tests/fuzz/files.c", "kind")
+FLAG_BITS = int(re.search(r"FLAG_BITS = (\d+)", (SOURCE / "channel/ring.h").read_text())[1])
 SERVER, CLIENT_CERT, EXPLAIN = 1, 4, 64
 
 
@@ -230,7 +231,7 @@ def worker_inputs(home, dane):
     yield "good-supplied", pair("own.a.test", CLIENT_CERT, pins=home.pin, supplied=own)
     ending = request("SHUTDOWN", 0) + request("SYNC", 1) + request("CLOSE", 0, 1000)
     file = step("REQUEST", message(REQUEST["FILE"], 0) + struct.pack("=QQ", 1, 70000))
-    data = step("HEADERS", out_tail + struct.pack("=Q", 100 << 2))
+    data = step("HEADERS", out_tail + struct.pack("=Q", 100 << FLAG_BITS))
     yield "good-data", usual + data + file + ending + step("TIME", b"\x40")
     yield "good-relay", usual + data + request("RELAY", 0, 0) + request("RELAY", 1, 1)
     if dane:
@@ -243,6 +244,7 @@ def worker_inputs(home, dane):
     yield "explained", opening(0, flags=SERVER) + opening(1, "b.test", EXPLAIN)
     yield "hello", opening(0, flags=SERVER) + step("PEER", client_hello()) + step("TIME", b"\x40")
     yield "wild-tail", usual + step("HEADERS", out_tail + struct.pack("=Q", 1 << 40))
+    yield "oversupplied", request("OPEN", 0, 0, 1, "a.test", *[None] * 4, 1, 500000, 0, 0)
     yield "wrong-state", usual + opening(0, "a.test")
 
 

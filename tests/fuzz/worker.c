@@ -30,6 +30,7 @@ enum step {
 noreturn void __wrap_die_lied_to(const char *how);
 bool __real_message_receive(int socket, struct message *message, struct fds *ret_fds, int flags);
 bool __wrap_message_receive(int socket, struct message *message, struct fds *ret_fds, int flags);
+const char *__lsan_default_suppressions(void);
 
 static jmp_buf lied_to;
 static int application, file, unpaired = -1;
@@ -39,6 +40,12 @@ static struct fds *in_hand; /* the descriptors of the request being served */
 static struct message spoil;
 static unsigned spared;
 static bool established;
+
+/* A real worker exits where we jump, so this one place does not free what it holds. */
+const char *__lsan_default_suppressions(void)
+{
+	return "leak:copy_parts";
+}
 
 void __wrap_die_lied_to(const char *how)
 {

@@ -25,6 +25,7 @@ PAGE_OF_DOCUMENT = {
     "configuration": "tlssep.cfg(5)",
     "trust": "tlssep.cfg(5)",
     "decorator": "tlssep-decorator(8)",
+    "service": "tlssep-decorator(8)",
 }
 COMMENT = re.compile(r"^/\*(.*?)\*/\n", re.M | re.S)
 CODE_BLOCK = re.compile(r"(^```.*?^```\n)", re.M | re.S)

@@ -9,7 +9,7 @@ pages = {
   'tlssep.1': files('../docs/command.md'),
   'libtlssep.3': [],
   'tlssep.cfg.5': files('../docs/configuration.md', '../docs/trust.md'),
-  'tlssep-decorator.8': files('../docs/decorator.md'),
+  'tlssep-decorator.8': files('../docs/decorator.md', '../docs/service.md'),
 }
 
 # Each section of the header is a page, under the names of all its calls.

@@ -59,7 +59,7 @@ def test_no_word_of_the_header_is_lost(installed):
     [
         ("tlssep.1", ["command"]),
         ("tlssep.cfg.5", ["configuration", "trust"]),
-        ("tlssep-decorator.8", ["decorator"]),
+        ("tlssep-decorator.8", ["decorator", "service"]),
     ],
 )
 def test_no_word_of_a_document_is_lost(installed, page, documents):

@@ -6,8 +6,9 @@ set -eu
 
 if [ "${1:-}" = prepare ]; then
 	quietly apt-get update
-	apt_install linux-image-cloud-amd64 systemd-sysv udev dbus procps socat ca-certificates \
-		libconfig9 libunbound8 adduser
+	apt_install linux-image-cloud-amd64 systemd-sysv udev dbus procps socat /srv/debs/old/*.deb \
+		gcc libc6-dev pkgconf curl certbot pebble
+	quietly dpkg --purge tlssep libtlssep-dev libtlssep1 # Their dependencies stay.
 	cat >/etc/systemd/system/test.service <<-END
 		[Unit]
 		SuccessAction=poweroff-immediate

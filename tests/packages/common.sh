@@ -35,12 +35,22 @@ refused() {
 	printf '%s\n' "$output" | grep -q -e "$pattern" || fail "$*: $output"
 }
 
+# Whether a shell command, whatever its status, prints a whole line for each Perl pattern.
+shows() {
+	output=$(timeout 60 sh -c "$1" 2>&1 | tr -d '\r')
+	shift
+	for pattern; do
+		printf '%s\n' "$output" | grep -qxP -e "$pattern" || return 1
+	done
+}
+
 eventually() {
-	for _ in $(seq 300); do
-		! "$@" || return 0
+	output=
+	deadline=$(($(date +%s) + 120))
+	until "$@"; do
+		[ "$(date +%s)" -lt $deadline ] || fail "gave up waiting for $*: $output"
 		sleep 0.2
 	done
-	fail "gave up waiting for $*: ${output:-}"
 }
 
 as() {

@@ -58,7 +58,7 @@ prints '+1$' dpkg-query -W tlssep || fail "not upgraded: $output"
 check_modes
 prints '200 OK' as alice ./client "$address" / || fail "$output"
 same "$before" "$(state)"
-refused 'version' as alice env LD_LIBRARY_PATH=old-library ./client "$address" /
+refused 'speaks protocol.*restart the program' as alice env LD_LIBRARY_PATH=old-library ./client "$address" /
 
 step "removal keeps the pins, and a purge leaves only the administrator's files"
 quietly apt-get -y remove tlssep

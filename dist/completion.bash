@@ -1,19 +1,8 @@
 # shellcheck shell=bash
 # Completion for tlssep(1). It takes its words from --help, so it knows no command by name.
 
-# Prints what may follow the words given, which are the command and perhaps a subcommand.
-_tlssep_words() {
-	if (($# == 1)); then
-		"$1" --help | sed -n 's/^  \([a-z]\+\)  .*/\1/p'
-		printf '%s\n' --help --version
-	else
-		"$@" --help | grep -o -e '--[a-z][a-z-]*'
-		echo --help
-	fi
-}
-
 _tlssep() {
-	local current=${COMP_WORDS[COMP_CWORD]} command=${COMP_WORDS[0]/#\~\//$HOME/} i
+	local current=${COMP_WORDS[COMP_CWORD]} command=${COMP_WORDS[0]/#\~\//$HOME/} words='' i
 	COMPREPLY=()
 
 	# After "--" comes another program's command line.
@@ -24,12 +13,15 @@ _tlssep() {
 		fi
 	done
 
-	local words=
 	if ((COMP_CWORD == 1)); then
-		words=$(_tlssep_words "$command" 2>/dev/null)
+		words="--help --version $("$command" --help | sed -n 's/^  \([a-z]\+\)  .*/\1/p')"
 	elif [[ $current == -* ]]; then
-		words=$(_tlssep_words "$command" "${COMP_WORDS[1]}" 2>/dev/null | sort -u)
-	fi
+		words="--help $("$command" "${COMP_WORDS[1]}" --help | grep -o -e '--[a-z][a-z-]*')"
+	elif ((COMP_CWORD == 2)); then
+		# The verbs are the lower-case words of the usage line, after the command's name.
+		words=$("$command" "${COMP_WORDS[1]}" --help |
+			sed -E '2,$d; s/^(\S+ ){3}//; s/--\S+//g; s/[^a-z]+/ /g')
+	fi 2>/dev/null
 	mapfile -t COMPREPLY < <(compgen -W "$words" -- "$current")
 }
 

@@ -6,7 +6,7 @@ endif
 generate = find_program('generate.py')
 header = files('../include/tlssep.h')
 pages = {
-  'tlssep.1': files('../docs/command.md'),
+  'tlssep.1': files('../docs/command.md', '../docs/run.md'),
   'libtlssep.3': [],
   'tlssep.cfg.5': files('../docs/configuration.md', '../docs/trust.md'),
   'tlssep-decorator.8': files('../docs/decorator.md', '../docs/service.md'),

@@ -8,10 +8,11 @@ import pytest
 
 import service
 from peers import Client
-from scratch import ENVIRONMENT, PREFIX
+from scratch import COMMAND, ENVIRONMENT, PREFIX, SYSCONFDIR
 from support import PATIENCE, SOURCE, run, wait_until
 
 UNITS = PREFIX / "lib/systemd/system"
+HOOK = PREFIX / "share/tlssep/certbot-deploy-hook"
 EXAMPLE = PREFIX / "share/doc/tlssep/examples/tlssep-example.service"
 
 
@@ -45,6 +46,29 @@ def test_unit_serves_its_socket_and_a_stop_cuts_nothing(install, cleanup, link, 
     assert link.succeeds(Client(ca), alice.server())[1].mode == "service"
 
 
+def test_certbot_hook_renews_only_what_was_added(install, link, ca):
+    def issue(name):
+        certificate, lineage = ca.issue("a.test"), SYSCONFDIR / "live" / name
+        install.put(lineage / "fullchain.pem", certificate.chain_pem)
+        install.put(lineage / "privkey.pem", certificate.key_pem, 0o600)
+        return certificate, lineage
+
+    def deploy(name):
+        certificate, lineage = issue(name)
+        install.run(HOOK, env={"RENEWED_LINEAGE": lineage})
+        return certificate
+
+    lineage = issue("a.test")[1]
+    pair = ["--cert", lineage / "fullchain.pem", "--key", lineage / "privkey.pem"]
+    install.run(COMMAND, "identity", "add", "a.test", "--user", "alice", *pair)
+    renewed = deploy("a.test")
+    deploy("--other name")
+    assert len([*install.outside(SYSCONFDIR / "tlssep/identities").glob("*.pem")]) == 1
+    server = install.party("alice", profile="a.test").server()
+    assert link.succeeds(Client(ca), server)[0].certificate == renewed.der
+    assert b"RENEWED_LINEAGE" in install.run(HOOK, check=False).stderr
+
+
 class TestCompletion:
     @pytest.fixture
     def complete(self, build):
@@ -58,8 +82,13 @@ class TestCompletion:
         return lambda *words: set(run(*command, *words).stdout.decode().split())
 
     def test_commands(self, complete):
-        assert complete("") >= {"connect", "dev", "--help", "--version"}
+        commands = {"connect", "serve", "run", "explain", "check", "identity", "pins", "dev"}
+        assert complete("") == commands | {"--help", "--version"}
         assert complete("con") == {"connect"}
+
+    def test_verbs(self, complete):
+        assert complete("identity", "") == {"add"}
+        assert complete("pins", "") == {"list", "show", "forget"}
 
     def test_options(self, complete):
         assert complete("connect", "--al") == {"--alpn"}
@@ -67,5 +96,5 @@ class TestCompletion:
         assert complete("dev", "-") == {"--help"}
 
     def test_arguments_and_other_programs_are_left_to_the_shell(self, complete):
-        assert complete("dev", "") == set()
+        assert complete("dev", "") == complete("identity", "add", "") == set()
         assert complete("serve", "1", "--", "cat", "--") == set()

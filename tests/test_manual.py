@@ -57,7 +57,7 @@ def test_no_word_of_the_header_is_lost(installed):
 @pytest.mark.parametrize(
     ("page", "documents"),
     [
-        ("tlssep.1", ["command"]),
+        ("tlssep.1", ["command", "run"]),
         ("tlssep.cfg.5", ["configuration", "trust"]),
         ("tlssep-decorator.8", ["decorator", "service"]),
     ],

@@ -28,6 +28,8 @@ step 'installing starts the socket'
 quietly dpkg -i /srv/debs/old/*.deb
 same active "$(systemctl is-active tlssep.socket)"
 
+/opt/guides.sh
+
 tlssep dev /root/keys >/dev/null
 install -m 0644 /root/keys/ca.pem /root/keys/localhost.pem /etc/tlssep
 install -m 0640 -g tlssep /root/keys/localhost.key /etc/tlssep

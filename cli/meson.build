@@ -1,11 +1,9 @@
 command_sources = files('main.c')
 command_deps = [tlssep_dep]
 command_args = []
-foreach part : ['proxy', 'run', 'admin']
-  if fs.exists(part / 'meson.build')
-    subdir(part)
-  endif
-endforeach
+subdir('proxy')
+subdir('run')
+subdir('admin')
 
 tlssep_command = executable(
   'tlssep', command_sources,

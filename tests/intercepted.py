@@ -33,8 +33,9 @@ class Site(socketserver.ThreadingTCPServer):
 
     daemon_threads = True
 
-    def __init__(self, identity, converse, **arguments):
-        super().__init__(("127.0.0.1", 0), None)
+    def __init__(self, identity, converse, address="127.0.0.1", **arguments):
+        self.address_family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        super().__init__((address, 0), None)
         self.port = self.server_address[1]
         self.url = f"https://localhost:{self.port}"
         self.peer = peers.Server(identity, **arguments)

@@ -70,17 +70,19 @@ def facts(port, minimum="TLSv1_2", ciphers=None):
             print(*agreed, leaf, tls.session_reused)
 
 
-def poll_then_read(port, size):
+def poll_then_read(port, size, half):
     """Never asks what is pending, and trusts the socket to announce every record and the end."""
-    digest = hashlib.sha256()
+    received = b""
     with connect(port) as tls:
         tls.setblocking(False)
         while select.select([tls], [], []):
             with contextlib.suppress(ssl.SSLWantReadError):
                 if not (data := tls.recv(int(size))):
                     break
-                digest.update(data)
-    print(digest.hexdigest())
+                received += data
+                if len(received) == int(half):
+                    tls.send(b"!")
+    emit(received)
 
 
 def leave_tls(port, size):

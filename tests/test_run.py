@@ -63,6 +63,15 @@ def test_an_address_is_verified_though_no_name_is_sent(client, under, site, ca):
     assert_refused(attempt("localhost"), b"127.0.0.1")
 
 
+@pytest.mark.parametrize(("client", "host"), [("curl", "[::1]"), ("asyncio", "::1")])
+def test_an_ipv6_address(client, host, under, site, ca):
+    try:
+        server = site(ca.issue("::1"), address="::1")
+    except OSError as error:
+        pytest.skip(f"no IPv6 loopback: {error}")
+    assert under(*fetch(client, server.port, host=host)).stdout.endswith(PAGE)
+
+
 @pytest.mark.parametrize("client", ONE_OF_EACH)
 def test_a_verdict_that_needs_no_ca_stands_too(client, version, launcher, site, tmp_path):
     port = site(Certificate(tmp_path, "localhost"), version=version).port

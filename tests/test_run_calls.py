@@ -134,14 +134,17 @@ def test_libssl_itself_writes_nothing_after_our_handshake(under, site, leaf):
 
 @pytest.mark.parametrize("size", [RECORD, 5 * RECORD])
 def test_the_socket_announces_all_data_and_the_end(size, under, site, leaf):
-    data = os.urandom(64 * RECORD)
+    half = os.urandom(3 * RECORD)
 
     def converse(tls):
-        tls.sendall(data)
+        tls.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)  # so that records arrive together
+        tls.sendall(half)
+        tls.recv(1)
+        tls.sendall(half)
         tls.unwrap()  # keeps the socket open until the client has left
 
-    result = under(*script("poll_then_read", site(leaf, converse).port, size))
-    assert result.stdout.decode().strip() == hashlib.sha256(data).hexdigest()
+    result = under(*script("poll_then_read", site(leaf, converse).port, size, len(half)))
+    assert result.stdout == half + half
 
 
 def test_clear_text_after_close_notify_is_left_alone(version, under, site, leaf):

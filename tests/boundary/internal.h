@@ -18,7 +18,8 @@
 	                   .size = sizeof((uint32_t[]){ __VA_ARGS__ }), \
 	                   .at = sizeof((uint32_t[]){ __VA_ARGS__ }) })
 
-#define assert_has(string, words) assert_string_equal(strstr(string, words) ? words : string, words)
+#define assert_has(string, words) \
+	assert_string_equal(strstr(string, words) ? (words) : (string), words)
 
 /* Listens where the fixture's decorators log. */
 static inline int open_log(void)

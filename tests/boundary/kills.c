@@ -122,19 +122,21 @@ static uint64_t seed;
 
 static void show_seed(int signal)
 {
-	(void)signal;
 	print_error("in the round with seed %llu\n", (unsigned long long)seed);
+	raise(signal);
 }
 
 static void kills_leave_no_hang_orphan_or_false_end(void **state)
 {
+	struct sigaction once = { .sa_handler = show_seed, .sa_flags = (int)SA_RESETHAND };
 	int rounds = long_run() ? 1000 : 32, cuts[TARGETS] = { 0 };
 
 	assert_context_works(*state);
 	payload();
 	configure(""); /* the victims' */
 	abort_on_failure();
-	must(sigaction(SIGABRT, &(struct sigaction){ .sa_handler = show_seed }, NULL));
+	must(sigaction(SIGABRT, &once, NULL));
+	must(sigaction(SIGALRM, &once, NULL));
 	seed = strtoull(getenv("TLSSEP_TEST_SEED") ?: "1", NULL, 10);
 	for (int i = 0; i < rounds; i++, seed++) {
 		uint64_t random = seed;

@@ -16,7 +16,12 @@ from pathlib import Path
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat, pkcs7
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    PrivateFormat,
+    PublicFormat,
+    pkcs7,
+)
 from cryptography.x509 import ocsp
 
 SOURCE = Path(__file__).resolve().parents[2]
@@ -26,16 +31,16 @@ from config import render  # noqa: E402
 from pki import Certificate  # noqa: E402
 
 
-def enumeration(path, name):
+def enumeration(path, name, prefix=""):
     """The values of a C enum that counts from 0."""
     text = re.sub(r"/\*.*?\*/", "", (SOURCE / path).read_text(), flags=re.S)
     members = re.findall(r"\w+", re.search(rf"enum {name} {{(.*?)}}", text, re.S)[1])
-    return {member.removeprefix(members[0].split("_")[0] + "_"): n for n, member in enumerate(members)}
+    return {member.removeprefix(f"{prefix}_"): value for value, member in enumerate(members)}
 
 
-REQUEST = enumeration("channel/protocol.h", "request")
-ASK = enumeration("decorator/questions.h", "question")
-STEP = enumeration("tests/fuzz/worker.c", "step")
+REQUEST = enumeration("channel/protocol.h", "request", "REQUEST")
+ASK = enumeration("decorator/questions.h", "question", "ASK")
+STEP = enumeration("tests/fuzz/worker.c", "step", "STEP")
 KIND = enumeration("tests/fuzz/files.c", "kind")
 FLAG_BITS = int(re.search(r"FLAG_BITS = (\d+)", (SOURCE / "channel/ring.h").read_text())[1])
 SERVER, CLIENT_CERT, EXPLAIN = 1, 4, 64

@@ -1,4 +1,4 @@
-"""The other ends: Python's ssl, nginx, gnutls-serv, and a syslog."""
+"""The other ends: Python's ssl, nginx, gnutls-serv, s_server, and a syslog."""
 
 import contextlib
 import re
@@ -182,6 +182,16 @@ def gnutls_serv(identity, *arguments, version=None, client_ca=None, priority=Non
         command += ["--disable-client-cert"]
     with reserved_port() as port, daemon([*command, "--port", port], port, **popen):
         yield port
+
+
+@contextlib.contextmanager
+def s_server(identity, *arguments):
+    """openssl s_server, which sends each line back reversed. Gives the port."""
+    command = ["openssl", "s_server", "-rev", "-cert", identity.certpath, "-key", identity.keypath]
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with reserved_port() as port:
+        with daemon([*command, *arguments, "-accept", f"127.0.0.1:{port}"], port, **quiet):
+            yield port
 
 
 class Syslog:

@@ -1,7 +1,9 @@
 """Waiting, running programs, and finding a decorator's processes."""
 
 import contextlib
+import ctypes
 import os
+import struct
 import subprocess
 import sys
 import time
@@ -20,6 +22,23 @@ def wait_until(condition, what, patience=PATIENCE):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.02)
     return value
+
+
+def outlive(prepare):
+    """
+    Calls prepare(life), which uses things that last that many seconds, and waits until they have
+    run out. Gives its result. If they ran out under it, as on a busy machine, it gets longer.
+    """
+    for life in (2, 8, PATIENCE):
+        began = time.time()
+        try:
+            result = prepare(life)
+        except Exception:
+            if time.time() < began + life - 1 or life == PATIENCE:
+                raise
+        else:
+            time.sleep(life + 1)
+            return result
 
 
 def run(*command, env=None, input=b"", check=True, timeout=4 * PATIENCE, cwd=None):
@@ -45,6 +64,25 @@ def replace(path, data):
     fresh = path.with_name(path.name + ".new")
     fresh.write_bytes(data.encode() if isinstance(data, str) else data)
     fresh.replace(path)
+
+
+class Watch:
+    """The names of the files in a directory that any process opens or creates, from inotify."""
+
+    OPEN, CREATE = 0x20, 0x100
+
+    def __init__(self, directory, events):
+        libc = ctypes.CDLL(None)
+        self.events = open(libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC), "rb", buffering=0)
+        assert libc.inotify_add_watch(self.events.fileno(), bytes(directory), events) >= 0
+
+    def take(self):
+        data, names = self.events.read() or b"", set()
+        while data:
+            end = 16 + struct.unpack_from("iIII", data)[3]
+            names.add(data[16:end].rstrip(b"\0").decode())
+            data = data[end:]
+        return names - {""}
 
 
 def decorator_processes(marker, role=""):

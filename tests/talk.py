@@ -61,6 +61,26 @@ def converse(connection, outcome):
         outcome.received += data
 
 
+def explain(link, context, server, expected_name="a.test", **options):
+    """A TLSSEP_EXPLAIN handshake: its error, chain, lines (as lists) and votes (by method)."""
+    served = link.serve(server)
+    outcome = Outcome()
+    options |= {"expected_name": expected_name, "flags": tlssep.EXPLAIN}
+    with context.start(link.connect(), **options) as trial:
+        try:
+            trial.handshake()
+        except tlssep.Error as error:
+            outcome.error = error
+        outcome.chain = trial.info(tlssep.Info.PEER_CHAIN)
+        text = trial.info(tlssep.Info.EXPLANATION).decode("ascii")
+        with contextlib.suppress(tlssep.Error):
+            trial.close()
+    assert served.result().received == b""
+    outcome.lines = [line.split("\t") for line in text.splitlines()]
+    outcome.votes = {line[1]: line[2] for line in outcome.lines if line[0] == "vote"}
+    return outcome
+
+
 class Link:
     """A loopback port on which two sides meet."""
 

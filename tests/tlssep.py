@@ -23,7 +23,7 @@ Mode = enum.IntEnum("Mode", "SETUID SERVICE SAME_USER")
 Info = enum.IntEnum(
     "Info",
     "VERSION CIPHER GROUP ALPN SERVER_NAME PEER_NAME METHODS RESUMED LOCAL_ADDRESS PEER_ADDRESS "
-    "MODE PEER_CHAIN CHANNEL_BINDING EXPLANATION",
+    "MODE PEER_CHAIN CHANNEL_BINDING EXPLANATION PEER_SUBJECT PEER_COMMON_NAME PEER_SERIAL",
     start=0,
 )
 
@@ -263,7 +263,7 @@ class Connection:
         if status == Status.ABSENT:
             return None
         value = buffer[: length.value]
-        return value if fact >= Info.PEER_CHAIN else value.decode()
+        return value if Info.PEER_CHAIN <= fact <= Info.EXPLANATION else value.decode()
 
     def facts(self):
         return {fact.name.lower(): self.info(fact) for fact in Info if fact != Info.EXPLANATION}

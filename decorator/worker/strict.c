@@ -61,12 +61,18 @@ static const char *check_constraints(const NAME_CONSTRAINTS *constraints, const 
 
 static const char *check_issuer(X509 *issuer, const X509 *leaf)
 {
-	const EVP_PKEY *key = X509_get0_pubkey(issuer);
+	uint32_t flags = X509_get_extension_flags(issuer);
+	EVP_PKEY *key = X509_get0_pubkey(issuer);
 	AUTO(NAME_CONSTRAINTS)
 	constraints = X509_get_ext_d2i(issuer, NID_name_constraints, NULL, NULL);
 
-	if (!(X509_get_extension_flags(issuer) & (EXFLAG_CA | EXFLAG_V1)))
+	if (!(flags & (EXFLAG_CA | EXFLAG_V1)))
 		return "signs certificates, but has no basic constraints that make it a CA";
+	/* OpenSSL refuses these two only while it looks for a root, and any anchor does for us. */
+	if (X509_NAME_entry_count(X509_get_subject_name(issuer)) == 0)
+		return "has no name";
+	if (flags & EXFLAG_SI && !(flags & EXFLAG_SS) && X509_verify(issuer, key) == 1)
+		return "is self-signed, but its authority key identifier names another certificate";
 	if (EVP_PKEY_get_base_id(key) == EVP_PKEY_DSA)
 		return "signs with DSA, which is withdrawn";
 	if (EVP_PKEY_get_base_id(key) == EVP_PKEY_RSA && EVP_PKEY_get_bits(key) % 8 != 0)

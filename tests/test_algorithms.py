@@ -82,7 +82,7 @@ def test_key_exchange_is_best_first(link, init, ca, leaf):
 
 
 def test_floor_is_forward_secrecy_and_aead(against, ca):
-    meet = against(ca.issue("a.test", key="rsa"))
+    meet = against(ca.issue("a.test", key="same rsa"))
     assert meet(version="1.2", ciphers="ECDHE-RSA-AES128-GCM-SHA256").ok
     for weak in ("AES128-GCM-SHA256", "ECDHE-RSA-AES128-SHA256", "ECDHE-RSA-AES256-SHA"):
         assert nothing_in_common(meet(version="1.2", ciphers=weak))
@@ -135,6 +135,17 @@ class TestStricterSystem:
             server = Server(leaf, "1.3")
             server.context.options &= ~ssl.OP_CIPHER_SERVER_PREFERENCE
             assert link.succeeds(client, server)[0].cipher == "TLS_AES_256_GCM_SHA384"
+
+    def test_nothing_left_is_an_error(self, link, install, restrict, ca, leaf):
+        restrict()
+        for policy, message in [
+            ({"ciphers": AES128}, "suite"),
+            ({"key_exchange": "P-521"}, "group"),
+        ]:
+            client = self.client(install, ca, **policy)
+            link.client_refuses(
+                client, Server(leaf), Status.CONFIG, f"no {message} that the system"
+            )
 
     def test_group_is_not_brought_back(self, link, install, restrict, ca, leaf):
         restrict()

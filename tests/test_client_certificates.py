@@ -152,7 +152,7 @@ def test_empty_expected_name_does_not_switch_the_check_off(link, context, ca, al
     link.server_refuses(Client(ca, identity=alice), accepting(context, ""), Status.NAME, "empty")
 
 
-@pytest.mark.parametrize("key", ["p256", "rsa", "ed25519"])
+@pytest.mark.parametrize("key", ["p256", "same rsa", "ed25519"])
 def test_client_presents_its_chain(link, init, ca, leaf, staff, version, key):
     identity = staff.intermediate().issue("alice.test", key=key)
     client = ours(init(capath=ca.certpath, **identity.as_client), "a.test")

@@ -11,6 +11,7 @@ from talk import fails, ours
 from tlssep import Status
 
 PAIR = 'certpath = "/c.pem"; privkeypath = "/k.pem";'
+PIN = "sha256//" + "A" * 43 + "="
 
 # The text, in which the faulty line ends with "#!", and the cause.
 FAULTS = {
@@ -66,6 +67,38 @@ FAULTS = {
     "certificate without a key": ('certpath = "/c.pem"; #!', "privkeypath"),
     "key without a certificate": ('client_privkeypath = "/k.pem"; #!', "client_certpath"),
     "public roots for clients": ('client_capath = "system"; #!', "client_capath.*system"),
+    "number for text": ("capath = 1; #!", "capath takes text"),
+    "empty text": ('programs = ({ profile = ""; }); #!', "profile is empty"),
+    "space before a path": ('capath = " /a.pem"; #!', "space"),
+    "space after a user": (PAIR + '\nusers = "alice "; #!', "space"),
+    "leading zero": ("enough = 01; #!", "leading zero"),
+    "single quotes": ("capath = '/a.pem'; #!", "syntax"),
+    "no quotes": ("verification = ( ca ); #!", "syntax"),
+    "host with a port": ('programs = ({ host = "a.test:443"; }); #!', "no port"),
+    "host with a zone": ('programs = ({ host = "fe80::1%eth0"; }); #!', "no zone"),
+    "wildcard on an address": ('programs = ({ host = "*.127.0.0.1"; }); #!', "no wildcard"),
+    "identity without files": ('identities = ({ name = "a"; }); #!', "certpath and privkeypath"),
+    "policy in an identity": ("identities = ({" + PAIR + "enough = 1; }); #!", "in an identity"),
+    "demand without anchors": (
+        'programs = ({ profile = "a"; require_client_cert = true; }); #!',
+        "needs client_capath",
+    ),
+    "required but not listed": ('required = "pin"; #!', "required names a method"),
+    "inherited enough of too many": ('programs = ({ host = "a";\nenough = 2; #!\n});', "enough"),
+    "pins without the method": (f'pins = "{PIN}"; #!', "pins would be ignored"),
+    "method without pins": ('programs = ({ host = "a"; verification = "pin"; }); #!', "no pins"),
+    "pin without its prefix": (f'pins = "{PIN[8:]}"; #!', "a pin is"),
+    "pin in hex": (f'pins = "sha256//{"ab" * 32}"; #!', "a pin is"),
+    "pin without padding": (f'pins = "{PIN[:-1]}"; #!', "a pin is"),
+    "pin with spare bits": (f'pins = "{PIN[:-2]}B="; #!', "a pin is"),
+    "pins joined as for curl": (f'pins = "{PIN};{PIN}"; #!', "a pin is"),
+    "resolver by name": ('dane_resolvers = "ns.test"; #!', "ADDRESS@PORT"),
+    "resolver with a colon": ('dane_resolvers = "127.0.0.1:53"; #!', "ADDRESS@PORT"),
+    "resolver with a bad port": ('dane_resolvers = "127.0.0.1@65536"; #!', "ADDRESS@PORT"),
+    "relative CRL": ('crlpath = ( "/a.crl", "b.crl" ); #!', "absolute"),
+    "staple without an identity": ('identities = ({ ocsppath = "/o"; }); #!', "certpath"),
+    "PIN for a file": ("identities = ({" + PAIR + 'pinpath = "/p"; }); #!', "hardware key"),
+    "user at the top": ('user = "alice"; #!', "user is not allowed"),
     "grant without keys": (
         PAIR + '\nprograms = ({ profile = "a"; users = "alice"; }); #!',
         "users|key",
@@ -157,6 +190,11 @@ EDITORS = {
     "trailing commas": lambda text: text.replace(" );", ", );").encode(),
     "arrays": lambda text: text.replace('( "ca", "self-signed" )', '["ca","self-signed"]').encode(),
     "Latin-1": lambda text: text.encode("latin-1", "ignore"),
+    "colons, no semicolons": lambda text: text.replace(" = ", ": ").replace(";", "").encode(),
+    "indented, with blank lines at the end": lambda text: (
+        text.replace("\n", "  \n    ") + "\n\n"
+    ).encode(),
+    "mixed line ends": lambda text: text.replace(";\n", ";\r\n").encode(),
     "tabs": lambda text: text.replace(" = ", "\t=\t").encode(),
 }
 

@@ -1,5 +1,6 @@
 """Certificate and key files as they are met in the field."""
 
+import itertools
 import os
 import pty
 import re
@@ -7,7 +8,8 @@ import select
 import textwrap
 
 import pytest
-from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
+from cryptography.hazmat.primitives.asymmetric import x25519
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from party import Party, party_command
 from peers import Client, Server
@@ -82,6 +84,12 @@ DAMAGE_THAT_DOES_NOT_MATTER = {
     "trailing spaces": lambda pem: pem.replace(b"\n", b"  \n"),
     "blank lines": lambda pem: pem.replace(b"\n", b"\n\n"),
     "one long line": lambda pem: rewrap(pem, 100_000),
+    "lines of 76": lambda pem: rewrap(pem, 76),
+    "newlines turned into spaces": lambda pem: pem.replace(b"\n", b" "),
+    "CRLF twice over": lambda pem: pem.replace(b"\n", b"\r\r\n"),
+    "in a Markdown fence": lambda pem: b"```pem\n" + pem + b"```\n",
+    "in quotes": lambda pem: b'"' + pem.rstrip() + b'"',
+    "end-of-file marks": lambda pem: pem + b"\x1a\0",
     "text around": lambda pem: pem.replace(b"-----BEGIN", b"# caf\xe9 --\n-----BEGIN") + b"end\n",
 }
 
@@ -106,9 +114,31 @@ def test_key_and_chain_in_one_file(presented, www, tmp_path, key_first):
     assert presented({"certpath": both, "privkeypath": both}) == www.chain_der
 
 
-def test_chain_in_reverse_order(presented, pair, www):
-    reverse = b"".join(link.pem for link in reversed(www.chain))
-    assert presented(pair(reverse, www.key_pem)) == www.chain_der
+def test_chain_in_any_order_and_with_repeats(presented, pair, www):
+    for order in [*itertools.permutations(www.chain), www.chain + www.chain[1:]]:
+        assert presented(pair(b"".join(link.pem for link in order), www.key_pem)) == www.chain_der
+
+
+def test_renewal_appended_to_the_old_certificate(presented, pair, ca):
+    old = ca.issue("a.test", end=-60)
+    new = ca.issue("a.test", key=old.key)
+    assert presented(pair(old.pem + new.pem, old.key_pem)).startswith(new.der)
+
+
+def test_anchor_that_is_commented_out(link, init, ca, other_ca, leaf, tmp_path):
+    commented = b"".join(b"# " + line for line in ca.pem.splitlines(True))
+    (tmp_path / "ca.pem").write_bytes(commented + other_ca.pem)
+    client = ours(init(capath=tmp_path / "ca.pem"), "a.test")
+    link.succeeds(client, Server(other_ca.issue("a.test")))
+    link.client_refuses(client, Server(leaf), Status.UNTRUSTED, "unknown CA")
+
+
+def test_anchor_with_trust_settings(link, init, ca, leaf, tmp_path):
+    for option in ("-addtrust", "-addreject"):
+        run("openssl", "x509", option, "serverAuth", "-out", tmp_path / option, input=ca.pem)
+    link.succeeds(ours(init(capath=tmp_path / "-addtrust"), "a.test"), Server(leaf))
+    client = ours(init(capath=tmp_path / "-addreject"), "a.test")
+    link.client_refuses(client, Server(leaf), Status.UNTRUSTED, "rejected")
 
 
 def test_only_the_configured_chain_is_sent(link, init, ca, www, pair):
@@ -116,7 +146,7 @@ def test_only_the_configured_chain_is_sent(link, init, ca, www, pair):
     assert link.succeeds(ours(context, "a.test"), serving(context))[0].peer_chain == www.der
 
 
-@pytest.mark.parametrize("key", ["p256", "rsa"])
+@pytest.mark.parametrize("key", ["p256", "same rsa"])
 @pytest.mark.parametrize("encoding", [Encoding.PEM, Encoding.DER], ids=["PEM", "DER"])
 def test_key_formats(presented, pair, ca, key, encoding):
     leaf = ca.issue("a.test", key=key)
@@ -213,6 +243,37 @@ def test_wrong_contents(unusable, pair, ca, www):
     unusable(pair(www.chain_pem.decode().encode("utf-16"), www.key_pem), r"www\.crt.*UTF-16")
 
 
+def test_each_wrong_file_is_named_with_its_cause(unusable, pair, ca, www):
+    request = run("openssl", "req", "-new", "-key", www.keypath, "-subj", "/CN=a.test").stdout
+    key_lines = www.key_pem.splitlines(True)
+    for certificate, cause in [
+        (request, " holds a certificate request"),
+        (www.chain_der + b"junk", " has something else after"),
+        (www.chain_pem[1:], r":\d+: .*BEGIN line is missing or damaged"),
+        (www.chain_pem.replace(b"-----", "\u2014\u2013".encode()), ":1: .*BEGIN line"),
+        (www.pem.replace(b"CERTIFICATE-----", b"CERTIFICATE", 1), ":1: the BEGIN line is damaged"),
+        (www.key_pem.replace(b"PRIVATE KEY", b"CERTIFICATE"), ":1: .*not a valid certificate"),
+        (www.chain_pem.replace(b"\n", b"\\n"), ":1: .*base64"),
+        (www.chain_pem.replace(b"\n", b"\n> "), ":1: .*base64"),
+        (b"".join(www.pem.splitlines(True)[1:-1]), " holds no certificate"),
+        (b"<html>404</html>", " holds no certificate"),
+    ]:
+        unusable(pair(certificate, www.key_pem), rf"www\.crt{cause}")
+    exchange_key = x25519.X25519PrivateKey.generate()
+    for key, cause in [
+        (www.key_bytes(form=PrivateFormat.OpenSSH), " is an OpenSSH key.*ssh-keygen"),
+        (www.key_pem + ca.key_pem, rf":{len(key_lines) + 1}: a second private key"),
+        (b"".join(key_lines[:2] + key_lines[3:]), " holds a private key that is damaged"),
+        (run("openssl", "pkey", "-pubout", input=www.key_pem).stdout, " holds no private key"),
+        (
+            exchange_key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()),
+            " is not RSA",
+        ),
+    ]:
+        unusable(pair(www.chain_pem, key), rf"www\.key{cause}")
+    unusable(ca.issue("a.test", key="rsa1024").as_server, "too weak, with 1024 bits")
+
+
 def test_own_certificate_out_of_its_dates_is_reported_and_left_to_the_peer(link, init, ca, syslog):
     expired, early = ca.issue("a.test", end=-60), ca.issue("a.test", start=3600)
     for identity, message in [
@@ -259,11 +320,14 @@ def test_unusable_client_identity_is_no_reason_to_go_without(link, init, ca, lea
 
 def test_unusable_anchors_fail_only_their_handshakes(link, init, ca, leaf, tmp_path):
     (tmp_path / "empty.pem").touch()
+    (tmp_path / "unhashed").mkdir()
+    (tmp_path / "unhashed/ca.pem").write_bytes(ca.pem)
     (tmp_path / "cut.pem").write_bytes(ca.pem + ca.pem[:200])
     for name, cause in [
         ("absent", "No such file"),
         ("empty.pem", "empty|no cert"),
-        ("cut.pem", ""),
+        ("cut.pem", "END"),
+        ("unhashed", "openssl rehash"),
     ]:
         stanza = {"host": "a.test", "capath": tmp_path / name}
         context = init(capath=ca.certpath, programs=[stanza])

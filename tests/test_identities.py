@@ -1,13 +1,9 @@
 """Choosing among identities: by SNI, by name and by key type."""
 
-import ctypes
-import os
-import struct
-
 import pytest
 
 from peers import Client, Server
-from support import run
+from support import Watch, run
 from talk import GREETING, fails, ours, serving
 from tlssep import Status
 
@@ -80,7 +76,7 @@ def test_broken_identity_has_no_fallback_and_harms_no_other(link, init, shown, c
 def test_rsa_and_ecdsa_side_by_side(link, init, ca, version, selectors):
     by_algorithm = {
         "ecdsa_secp256r1_sha256": ca.intermediate().issue("a.test.test"),
-        "rsa_pss_rsae_sha256": ca.intermediate().issue("a.test.test", key="rsa"),
+        "rsa_pss_rsae_sha256": ca.intermediate().issue("a.test.test", key="same rsa"),
         "ed25519": ca.issue("a.test.test", key="ed25519"),
     }
     context = init(identities=[entry(leaf, **selectors) for leaf in by_algorithm.values()])
@@ -99,6 +95,11 @@ def test_rsa_and_ecdsa_side_by_side(link, init, ca, version, selectors):
 def test_two_keys_of_one_type_are_ambiguous(link, init, ca, leaf):
     context = init(identities=[entry(leaf), entry(ca.issue("a.test"))])
     link.server_refuses(Client(ca), serving(context), Status.CONFIG, "same type of key")
+
+
+def test_no_more_than_four_apply(link, init, ca, leaf):
+    context = init(identities=[entry(leaf)] * 5)
+    link.server_refuses(Client(ca), serving(context), Status.CONFIG, "more than 4 identities")
 
 
 def test_client_identity_by_host_and_by_name(link, init, ca):
@@ -127,25 +128,6 @@ def test_client_identity_is_kept_from_other_hosts(link, init, ca, leaf):
     assert "PEER_DID_NOT_RETURN_A_CERTIFICATE" in str(server.error)
 
 
-class Opens:
-    """The names of the files in a directory that any process opens, from inotify."""
-
-    IN_OPEN = 0x20
-
-    def __init__(self, directory):
-        libc = ctypes.CDLL(None)
-        self.events = open(libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC), "rb", buffering=0)
-        assert libc.inotify_add_watch(self.events.fileno(), bytes(directory), self.IN_OPEN) >= 0
-
-    def take(self):
-        data, names = self.events.read() or b"", set()
-        while data:
-            end = 16 + struct.unpack_from("iIII", data)[3]
-            names.add(data[16:end].rstrip(b"\0").decode())
-            data = data[end:]
-        return names - {""}
-
-
 def test_thousand_identities_are_read_only_when_needed(init, shown, cleanup, ca, leaf, tmp_path):
     directory = tmp_path / "sites"
     directory.mkdir()
@@ -156,7 +138,7 @@ def test_thousand_identities_are_read_only_when_needed(init, shown, cleanup, ca,
         path = directory / f"{number}.pem"
         path.write_bytes(certificate.pem + certificate.key_pem)
         identities.append({"hosts": f"site{number}.test", "certpath": path, "privkeypath": path})
-    opens = Opens(directory)
+    opens = Watch(directory, Watch.OPEN)
     cleanup.callback(opens.events.close)
 
     context = init(identities=identities)
@@ -166,7 +148,7 @@ def test_thousand_identities_are_read_only_when_needed(init, shown, cleanup, ca,
 
 
 def test_check_identity(init, ca, leaf):
-    rsa = ca.issue("a.test", key="rsa", end=-60)
+    rsa = ca.issue("a.test", key="same rsa", end=-60)
     identities = [entry(leaf, name="good"), entry(leaf, name="half"), entry(rsa, name="half")]
     context = init(identities=identities, **leaf.as_server)
     context.check_identity()

@@ -234,7 +234,6 @@ class TestUnsafe:
         ("alice:tlssep", 0o640, "belong|own"),
         ("root:root", 0o600, "tlssep"),
         ("root:bob", 0o640, "tlssep"),
-        ("root:carol", 0o640, "tlssep"),  # the decorator has left the caller's own group
     ],
 )
 def test_unsafe_or_unreadable_key(install, www, leaf, cannot_serve, owner, mode, cause):
@@ -265,7 +264,7 @@ def test_links(install, www, serves, cannot_serve):
 def test_certbot_layout_names_each_obstacle(install, leaf, serves, cannot_serve):
     live, archive = SYSCONFDIR / "letsencrypt/live", SYSCONFDIR / "letsencrypt/archive"
     install.put(archive / "x/fullchain1.pem", leaf.chain_pem)
-    key = install.put(archive / "x/privkey1.pem", leaf.key_pem, 0o600)
+    install.put(archive / "x/privkey1.pem", leaf.key_pem, 0o600)
     install.mkdir(live / "x")
     for name in ("fullchain", "privkey"):
         install.run("ln", "-s", f"../../archive/x/{name}1.pem", live / f"x/{name}.pem")
@@ -273,7 +272,7 @@ def test_certbot_layout_names_each_obstacle(install, leaf, serves, cannot_serve)
     paths = {"certpath": live / "x/fullchain.pem", "privkeypath": live / "x/privkey.pem"}
     install.configure(users="alice", **paths)
 
-    for obstacle, mode in [(live, "710"), (archive, "710"), (key, "640")]:
+    for obstacle, mode in [(live, "710"), (archive, "710"), (paths["privkeypath"], "640")]:
         message = f"/{obstacle.name} denies access to the tlssep user"
         cannot_serve(install.party("alice"), Status.IDENTITY, message)
         install.run("chgrp", "tlssep", obstacle)

@@ -83,6 +83,20 @@ def test_unknown_flag_is_refused(link, context, leaf):
     link.client_refuses(client, Server(leaf), Status.INVALID, "flag")
 
 
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"flags": tlssep.SERVER, "server_name": "a.test"}, "server_name is for clients"),
+        ({"flags": tlssep.SERVER | tlssep.CLIENT_CERT | tlssep.OPTIONAL_CERT}, "both optional"),
+        ({"flags": tlssep.SERVER | tlssep.OPTIONAL_CERT, "expected_name": "a"}, "both optional"),
+        ({"flags": tlssep.SERVER | tlssep.EXPLAIN}, "TLSSEP_EXPLAIN is for clients"),
+        ({"flags": tlssep.CLIENT_CERT, "expected_name": "a.test"}, "only a server"),
+    ],
+)
+def test_options_that_contradict(link, context, leaf, options, message):
+    link.client_refuses(ours(context, **options), Server(leaf), Status.INVALID, message)
+
+
 def test_client_facts(link, context, ca, version):
     leaf = ca.intermediate().issue("*.a.test")
     server = Server(leaf, version, ciphers=":".join(IANA_NAMES), group="prime256v1")
@@ -99,6 +113,20 @@ def test_server_facts(link, context, ca, version):
     check_shared_facts(server, seen)
     assert (server.server_name, server.peer_name) == ("a.test", "alice.test")
     assert (server.peer_chain, server.methods) == (alice.chain_der, "ca")
+
+
+def test_subject_of_a_client(link, context, ca, leaf, version):
+    alice = ca.issue("alice.test", cn="Zo\u00eb, admin")
+    client, server = Client(ca, version, alice), serving(context, tlssep.CLIENT_CERT)
+    command = ["openssl", "x509", "-noout", "-subject", "-serial", "-nameopt", "RFC2253"]
+    seen, full = link.succeeds(client, server)
+    _, resumed = link.succeeds(client.asking(session=seen.session), server)
+    assert resumed.resumed == "yes"
+    for facts in (full, resumed):
+        expected = f"subject={facts.peer_subject}\nserial={facts.peer_serial}\n"
+        assert run(*command, input=alice.pem).stdout.decode() == expected
+        assert facts.peer_common_name == "Zo\u00eb, admin"
+    assert link.succeeds(Client(ca, version), serving(context))[1].peer_subject is None
 
 
 def check_shared_facts(facts, seen):

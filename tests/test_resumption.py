@@ -1,7 +1,6 @@
 """Sessions resume with no help from the program, and never across a boundary."""
 
 import contextlib
-import datetime
 import itertools
 import random
 import struct
@@ -10,7 +9,7 @@ import time
 import pytest
 
 from peers import VERSIONS, Client, Server
-from support import RELOAD_TIME, replace
+from support import RELOAD_TIME, outlive, replace
 from talk import Link, ours, serving
 from tlssep import CLIENT_CERT, OPTIONAL_CERT, SERVER, Status
 
@@ -223,25 +222,24 @@ def test_no_session_outlives_a_certificate(link, init, ca, leaf):
     contexts = [
         init(capath=ca.certpath, client_capath=ca.certpath, **leaf.as_server) for _ in range(4)
     ]
-    life = 4
-    fleeting = [ca.issue("a.test", end=life), ca.intermediate(end=life).issue("a.test")]
-    own = serving(init(**fleeting[0].as_server))
-    trials = []
-    for context, (identity, version) in zip(
-        contexts, itertools.product(fleeting, VERSIONS), strict=True
-    ):
-        client, server = ours(context, "a.test"), Server(identity, version)
-        primed(link, client, server)
-        visitor = Visitor(link, Client(ca, version, identity), serving(context, CLIENT_CERT))
-        trials.append((client, server, visitor, Visitor(link, Client(ca, version), own)))
 
-    left = fleeting[1].issuer.not_after - datetime.datetime.now(datetime.timezone.utc)
-    time.sleep(max(left.total_seconds() + 1.1, 0))
+    def prepare(life):
+        fleeting = [ca.issue("a.test", end=life), ca.intermediate(end=life).issue("a.test")]
+        own = serving(init(**fleeting[0].as_server))
+        trials = []
+        for context, (identity, version) in zip(
+            contexts, itertools.product(fleeting, VERSIONS), strict=True
+        ):
+            client, server = ours(context, "a.test"), Server(identity, version)
+            primed(link, client, server)
+            visitor = Visitor(link, Client(ca, version, identity), serving(context, CLIENT_CERT))
+            trials.append((client, server, visitor, Visitor(link, Client(ca, version), own)))
+        return trials
 
-    for client, server, visitor, own_visitor in trials:
+    for client, server, visitor, own_visitor in outlive(prepare):
         link.client_refuses(client, server, Status.UNTRUSTED, "expired")
         link.server_refuses(visitor.side(), visitor.server, Status.UNTRUSTED, "expired")
-        link.server_refuses(own_visitor.side(), own, Status.REFUSED, "expired")
+        link.server_refuses(own_visitor.side(), own_visitor.server, Status.REFUSED, "expired")
 
 
 def test_ticket_keys_rotate(link, init, ca, leaf):

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import pwd
 from pathlib import Path
 
 import pytest
@@ -77,6 +78,7 @@ def chosen(link, init, ca):
 PATH = {"path": THIS_PROGRAM}
 PROFILE = {"profile": "p"}
 EXACT = {"host": "x.a.test"}
+USER = {"user": str(os.getuid())}
 WILDCARD = {"host": "*.a.test"}
 
 
@@ -86,8 +88,10 @@ WILDCARD = {"host": "*.a.test"}
         [PATH, PROFILE, PROFILE | PATH],
         [WILDCARD, EXACT, PATH | EXACT],
         [PROFILE, PROFILE | WILDCARD, PROFILE | EXACT, PROFILE | PATH | EXACT],
+        [EXACT, USER | EXACT, USER | PATH | EXACT],
+        [USER, USER | WILDCARD],
     ],
-    ids=["program", "host", "both"],
+    ids=["program", "host", "both", "user", "user and host"],
 )
 def test_more_specific_stanza_wins_in_either_order(chosen, ladder):
     for weaker, stronger in itertools.pairwise(ladder):
@@ -117,6 +121,11 @@ def test_conflict_fails_only_the_connections_that_it_concerns(chosen):
         ({"path": "/no/such/program"}, "a.test", False),
         (PATH | {"host": "b.test"}, "a.test", False),
         (PATH | PROFILE, "a.test", False),
+        (USER, "a.test", True),
+        ({"user": pwd.getpwuid(os.getuid()).pw_name}, "a.test", True),
+        ({"user": str(os.getuid() + 1)}, "a.test", False),
+        ({"user": str(os.getuid() + 2**32)}, "a.test", False),
+        ({"user": "nobody-here"}, "a.test", False),
     ],
     ids=str,
 )
@@ -124,9 +133,42 @@ def test_selector(chosen, selector, name, applies):
     assert chosen([selector], name) == (0 if applies else "top level")
 
 
+@pytest.mark.parametrize("rival", [EXACT, PATH, {"user": pwd.getpwuid(os.getuid()).pw_name}])
+def test_user_outranks_nothing_else(chosen, rival):
+    with fails(Status.CONFIG, "both apply"):
+        chosen([USER, rival])
+
+
+def test_user_selects_and_grants_nothing(link, install, ca, leaf):
+    stanza = {"user": "alice", "verification": "self-signed", **install.identity(leaf)}
+    install.configure(programs=[stanza])
+    alice, server = install.party("alice"), Server(Certificate(ca.directory, "a.test"))
+    link.succeeds(alice.client("a.test"), server)
+    link.server_refuses(Client(ca), alice.server(), Status.DENIED, "may not use")
+    for other in ("bob", "root"):
+        client = install.party(other).client("a.test")
+        link.client_refuses(client, server, Status.UNTRUSTED, "self-signed")
+
+
+def test_program_may_name_another(link, init, configure, ca, tmp_path):
+    (tmp_path / "other").touch()
+    config = configure(programs=[{"path": tmp_path / "other", "verification": "self-signed"}])
+    server = Server(Certificate(ca.directory, "a.test"))
+    link.succeeds(ours(init(config, program=tmp_path / "other"), "a.test"), server)
+    link.client_refuses(ours(init(config), "a.test"), server, Status.UNTRUSTED, "self-signed")
+    with fails(Status.INVALID, "absolute"):
+        init(config, program="other")
+
+
 def test_path_is_matched_through_links(chosen, tmp_path):
     (tmp_path / "alias").symlink_to(THIS_PROGRAM)
     assert chosen([{"path": tmp_path / "alias"}]) == 0
+
+
+def test_path_that_cannot_be_resolved_is_a_fault(init, tmp_path):
+    (tmp_path / "loop").symlink_to("loop")
+    with fails(Status.CONFIG, r"\.cfg:2: cannot resolve the path"):
+        init(programs=[{"path": tmp_path / "loop"}])
 
 
 def test_host_is_the_expected_name_and_not_the_sni(link, init, ca):
@@ -181,6 +223,14 @@ class TestInheritance:
         client = ours(init(profile="p", **config), "a.test")
         link.client_refuses(client, server, Status.UNTRUSTED, "self-signed")
 
+    def test_own_methods_do_not_inherit_required(self, link, init, ca):
+        lax = {"verification": ["ca", "self-signed"], "enough": 1}
+        config = {"required": "ca", "programs": [PROFILE | lax, {"profile": "q"}], **lax}
+        server = Server(Certificate(ca.directory, "a.test"))
+        link.succeeds(ours(init(profile="p", **config), "a.test"), server)
+        client = ours(init(profile="q", **config), "a.test")
+        link.client_refuses(client, server, Status.UNTRUSTED, "self-signed")
+
     def test_own_identity_inherits_no_other(self, init, leaf):
         stanza = PROFILE | {"identities": [{"name": "own", **leaf.as_server}]}
         top = {"identities": [{"name": "top", **leaf.as_server}], **leaf.as_server}
@@ -218,6 +268,11 @@ class TestDropIns:
     def test_only_stanzas(self, install):
         install.put(scratch.DROP_INS / "top.cfg", '\nverification = "self-signed";')
         with fails(Status.CONFIG, r"tlssep\.d/top\.cfg:2: .*(programs|verification)"):
+            install.party("alice")
+
+    def test_directory_that_is_a_file(self, install):
+        install.put(scratch.DROP_INS, self.LAX)
+        with fails(Status.CONFIG, r"cannot list .*tlssep\.d"):
             install.party("alice")
 
     def test_same_selectors_in_two_files(self, install):

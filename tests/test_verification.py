@@ -1,5 +1,6 @@
 """A client accepts a server only if chain, dates, purpose and name satisfy the policy."""
 
+import contextlib
 import socket
 import subprocess
 
@@ -8,10 +9,10 @@ from cryptography import x509
 
 import peers
 import pki
-from peers import Server
+from peers import Client, Server
 from pki import DAY, Certificate
-from talk import GREETING, fails, ours, serving
-from tlssep import Status
+from talk import GREETING, check_error, fails, ours, serving
+from tlssep import CLIENT_CERT, Status
 
 
 def self_signed(ca, name="a.test", **shape):
@@ -61,7 +62,7 @@ def client(init, ca):
     return ours(init(capath=ca.certpath), "a.test")
 
 
-@pytest.mark.parametrize("key", ["p256", "p384", "rsa", "ed25519"])
+@pytest.mark.parametrize("key", ["p256", "p384", "same rsa", "ed25519"])
 def test_good_server_is_accepted(link, client, ca, version, key):
     leaf = ca.intermediate().issue("a.test", key=key, purposes=[pki.SERVER_AUTH])
     outcome, _ = link.succeeds(client, Server(leaf, version))
@@ -130,6 +131,49 @@ def test_old_client_is_refused(link, init, ca, leaf, old):
     assert served.result().received == b""
     assert client.returncode != 0
     assert GREETING not in client.stdout
+
+
+def test_chain_limits(link, init, client, ca, leaf):
+    extra = [ca.issue() for _ in range(16)]
+    link.succeeds(client, Server(ca.issue("a.test").sending(*extra[1:])))
+    server = Server(ca.issue("a.test").sending(*extra))
+    link.client_refuses(client, server, Status.UNTRUSTED, "more than 16")
+
+    def of_size(kib):
+        return ca.issue("a.test", *(f"{n:057}.test" for n in range(kib * 16)))
+
+    link.succeeds(client, Server(of_size(95)))
+    link.client_refuses(client, Server(of_size(101)), Status.PROTOCOL, "too large")
+    gate = serving(init(client_capath=ca.certpath, **leaf.as_server), CLIENT_CERT)
+    link.succeeds(Client(ca, identity=of_size(29)), gate)
+    link.server_refuses(Client(ca, identity=of_size(31)), gate, Status.PROTOCOL, "too large")
+
+
+def test_malformed_names_are_refused(link, client, ca):
+    for der, message in [(b"0\5\x87\3abc", "address.*malformed"), (b"0\2\x82\0", "empty")]:
+        names = x509.UnrecognizedExtension(x509.SubjectAlternativeName.oid, der)
+        server = Server(ca.issue(extensions=[(names, False)]))
+        link.client_refuses(client, server, Status.UNTRUSTED, message)
+
+
+def test_plain_text_client_is_refused(link, init, leaf):
+    def plain(sock):
+        sock.sendall(b"GET / HTTP/1.1\r\n\r\n")
+        with contextlib.suppress(ConnectionResetError):
+            return sock.recv(65536)
+
+    heard, outcome = link.meet(plain, serving(init(**leaf.as_server)))
+    check_error(outcome.error, Status.PROTOCOL, "does not speak TLS")
+    assert GREETING not in (heard or b"")
+
+
+def test_server_that_closes_tls_at_once(link, client):
+    def closing(sock):
+        sock.sendall(b"\x15\3\3\0\2\1\0")
+        while sock.recv(65536):
+            pass
+
+    check_error(link.meet(client, closing)[0].error, Status.REFUSED, "closed TLS|close notify")
 
 
 def test_plain_text_server_is_refused(link, client):

@@ -74,6 +74,9 @@ def poll_then_read(port, size, half):
     """Never asks what is pending, and trusts the socket to announce every record and the end."""
     received = b""
     with connect(port) as tls:
+        tls.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, int(half))
+        select.select([tls], [], [])  # until several records are there
+        tls.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 1)
         tls.setblocking(False)
         while select.select([tls], [], []):
             with contextlib.suppress(ssl.SSLWantReadError):

@@ -137,9 +137,9 @@ def test_the_socket_announces_all_data_and_the_end(size, under, site, leaf):
     half = os.urandom(3 * RECORD)
 
     def converse(tls):
-        tls.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)  # so that records arrive together
         tls.sendall(half)
         tls.recv(1)
+        tls.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)  # so that records arrive together
         tls.sendall(half)
         tls.unwrap()  # keeps the socket open until the client has left
 

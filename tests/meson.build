@@ -27,7 +27,7 @@ foreach name : [
   test(
     name, program,
     env: { 'TLSSEP_CLI': tlssep_command.full_path(), 'TLSSEP_DECORATOR': decorator.full_path() },
-    depends: [tlssep_command, decorator],
+    depends: [tlssep_command, tlssep_admin, decorator],
     suite: name == 'threads' ? ['api', 'thread'] : 'api',
     priority: name in ['plain', 'waiting'] ? 1 : 0,
     timeout: 0,

@@ -7,8 +7,9 @@ import pytest
 from support import SOURCE, run
 
 SAFEGUARDS = {
-    "incoming": ["sleep", "doze", "stall", "token"],
+    "incoming": ["sleep", "doze", "stall", "token", "appetite"],
     "outgoing": ["sleep", "doze", "stall", "written", "flush", "failure"],
+    "holding": ["hold", "empty"],
 }
 
 

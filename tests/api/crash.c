@@ -152,6 +152,20 @@ static void a_worker_that_garbles_the_rings_counts_as_dead(void **state)
 	peer_close(&peer);
 }
 
+static void a_worker_that_dies_holding_the_ring_blocks_no_write(void **state)
+{
+	tlssep_desc_t desc;
+	struct peer peer;
+
+	peer_open(*state, TLS1_3_VERSION, &desc, &peer);
+	only_slot()->out.held = true;
+	pid_t killer = kill_worker_soon();
+	assert_fails(write_byte(&desc), DIED, "worker died");
+	assert_child_passes(killer);
+	tlssep_close(&desc);
+	peer_close(&peer);
+}
+
 static void the_next_connection_works_though_nobody_saw_the_death(void **state)
 {
 	for (int round = 0; round < 3; round++) {
@@ -302,6 +316,7 @@ int main(void)
 		TEST(a_dying_worker_wakes_every_blocked_call),
 		TEST(a_writer_that_never_waits_learns_of_the_death),
 		TEST(a_worker_that_garbles_the_rings_counts_as_dead),
+		TEST(a_worker_that_dies_holding_the_ring_blocks_no_write),
 		TEST(the_next_connection_works_though_nobody_saw_the_death),
 		TEST(a_dead_worker_is_replaced_inside_a_chroot),
 		TEST(a_dead_worker_takes_only_its_own_lane),

@@ -1,5 +1,7 @@
 /* Connections in a row leave descriptors, mappings and memory flat in every process. */
+#include <fcntl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "support.h"
@@ -99,6 +101,48 @@ static void connections_in_a_row_leave_nothing_behind(void **state)
 	must(close(file));
 }
 
+/* The size of the pages that the only lane's memory holds. */
+static long shared_kib(void)
+{
+	for (int fd = 0; fd < 64; fd++) {
+		struct stat file;
+
+		if (fcntl(fd, F_GET_SEALS) > F_SEAL_SEAL && fstat(fd, &file) == 0)
+			return file.st_blocks / 2;
+	}
+	return must(-1);
+}
+
+static void idle_connections_give_back_their_pages_but_never_their_data(void **state)
+{
+	struct pair unread, idle;
+	tlssep_desc_t unsent;
+	struct peer peer;
+
+	/* One holds bytes only in its incoming ring, and one only in its outgoing ring. */
+	pair_open(*state, &unread);
+	assert_ok(tlssep_write(&unread.client, payload(), 40 * KIB, NULL));
+	assert_ok(tlssep_flush(&unread.client));
+	peer_open(*state, TLS1_3_VERSION, &unsent, &peer);
+	assert_ok(tlssep_setnonblock(&unsent));
+	int taken = write_until_full(&unsent);
+
+	pair_open(*state, &idle);
+	long before = shared_kib();
+	assert_ok(tlssep_write(&idle.client, payload(), 400 * KIB, NULL));
+	assert_true(shared_kib() > before);
+	expect_bytes(&idle.server, payload(), 400 * KIB);
+	assert_soon(shared_kib() <= before);
+
+	pair_talk(&idle);
+	expect_bytes(&unread.server, payload(), 40 * KIB);
+	peer_expect(&peer, payload(), taken);
+	pair_close(&idle);
+	pair_close(&unread);
+	peer_close(&peer);
+	tlssep_close(&unsent);
+}
+
 static void connect_in_children(tlssep_context_t *context, int count)
 {
 	for (int i = 0; i < count; i++) {
@@ -145,6 +189,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		TEST(connections_in_a_row_leave_nothing_behind),
+		TEST(idle_connections_give_back_their_pages_but_never_their_data),
 		TEST(lanes_in_a_row_leave_nothing_behind),
 		TEST(contexts_in_a_row_leave_nothing_behind),
 	};

@@ -4,6 +4,7 @@
 byte waiting; /* in the socket */
 bool closed;  /* the peer's end follows them */
 byte tokens;  /* notificationfd is readable while it holds one */
+byte watched; /* in the tail's word: what a watching reader can take */
 
 #define READ_RETURNS (filled > 0 || ended)
 
@@ -16,8 +17,16 @@ active proctype peer() {
 }
 
 inline connection_publish(size, end) {
-	ring_publish(size, end, wake);
-	tokens = tokens + wake
+	if
+	:: atomic { /* ring_publish_watched() */
+		!end && watched > 0 && (size <= watched || OMITTED("appetite")) ->
+			filled = filled + size;
+			watched = 0
+	   }
+	:: else ->
+		atomic { ring_publish(size, end, wake); watched = 0 };
+		tokens = tokens + wake
+	fi
 }
 
 inline transfer_in() {
@@ -64,29 +73,31 @@ inline notify_settle() {
 
 active proctype reader() {
 	bool flag;
-	byte used, size;
+	byte appetite, used;
 
 	!dozing -> notify_settle(); /* connection_establish() */
 	do
 	:: assert(tokens <= READ_RETURNS); /* never readable in vain, even while the worker runs */
 		if
 		:: break
-		:: used = filled
+		:: appetite = 1
+		:: appetite = SIZE
 		fi;
+		if /* watch_briefly(), in a blocking read */
+		:: atomic { dozing && filled == 0 -> watched = appetite }; watched = 0
+		:: skip
+		fi;
+		used = filled;
 		if
 		:: used > 0 ->
-			if
-			:: size = 1
-			:: size = used
-			fi;
-			filled = filled - size;
+			filled = filled - (used < appetite -> used : appetite);
 			ring_unstall(flag);
 			if
 			:: flag -> lane_ring()
 			:: else
 			fi;
 			if
-			:: size == used -> notify_settle()
+			:: used <= appetite -> notify_settle()
 			:: else
 			fi
 		:: else -> end_poll: tokens > 0

@@ -1,5 +1,5 @@
 /*
- * What both directions share: one ring (channel/ring.c), the doorbell (lib/lane.c) and the worker's
+ * What the models share: one ring (channel/ring.c), the doorbell (lib/lane.c) and the worker's
  * loop (decorator/worker/worker.c). Each inline bears the name of its function. A statement touches
  * shared memory once, and statements interleave as sequentially consistent atomics do.
  *
@@ -67,7 +67,8 @@ inline lane_ring() {
 inline await_events() {
 	if
 	:: scheduled || called_word
-	:: else ->
+	:: bell || edge /* seen while spinning */
+	:: !scheduled && !called_word ->
 		asleep = true;
 		if
 		:: called_word && !OMITTED("sleep")

@@ -113,6 +113,54 @@ static void each_doze_is_ended_by_exactly_one_publish(void **state)
 	assert_false(ring_doze(&both->consumer));
 }
 
+/* Tells whether bytes of that size reach a watching consumer with no signal. */
+static bool produce_watched(struct ring *ring, size_t size)
+{
+	ring->position += size;
+	bool published = ring_publish_watched(ring);
+	ring->position -= published ? 0 : size;
+	return published;
+}
+
+static void a_watcher_gets_one_publish_that_it_can_take_whole(void **state)
+{
+	const size_t appetites[] = { 1, 2, 3, 1000, 1024, RING_SIZE, INT32_MAX };
+
+	for (size_t i = 0; i < COUNT(appetites); i++) {
+		reset(state);
+		struct both *both = *state;
+		size_t most = MIN(appetites[i], RING_SIZE);
+
+		assert_false(produce_watched(&both->producer, 1));
+		ring_watch(&both->consumer, appetites[i]);
+		ring_unwatch(&both->consumer);
+		assert_false(produce_watched(&both->producer, 1));
+
+		ring_watch(&both->consumer, appetites[i]);
+		assert_false(produce_watched(&both->producer, most + 1));
+		assert_true(produce_watched(&both->producer, most / 2 + most % 2));
+		assert_int_equal(ring_used(&both->consumer), most / 2 + most % 2);
+		assert_true(ring_dozing(&both->consumer));
+
+		/* With bytes waiting, the watch is over and cannot begin again. */
+		ring_watch(&both->consumer, appetites[i]);
+		assert_false(produce_watched(&both->producer, 1));
+		assert_true(produce(&both->producer, 1));
+	}
+}
+
+static void one_side_at_a_time_holds_a_ring(void **state)
+{
+	struct both *both = *state;
+
+	assert_true(ring_hold(&both->producer));
+	assert_false(ring_hold(&both->consumer));
+	ring_let_go(&both->producer);
+	assert_true(ring_hold(&both->consumer));
+	ring_reset(&both->shared);
+	assert_true(ring_hold(&both->producer));
+}
+
 static void a_stall_ends_once_when_half_is_free(void **state)
 {
 	struct both *both = *state;
@@ -129,8 +177,8 @@ static void a_stall_ends_once_when_half_is_free(void **state)
 
 static void an_index_out_of_range_breaks_the_ring_for_good(void **state)
 {
-	const uint64_t distances[] = { RING_SIZE + 1, (uint64_t)1 << 32, (uint64_t)1 << 61,
-		                       UINT64_MAX };
+	const uint64_t distances[] = { RING_SIZE + 1, (uint64_t)1 << 32,
+		                       (uint64_t)1 << (63 - RING_FLAG_BITS), UINT64_MAX };
 
 	for (size_t i = 0; i < COUNT(distances); i++) {
 		reset(state);
@@ -176,7 +224,8 @@ static void wild_indices_never_lead_out_of_bounds(void **state)
 		uint64_t distance = (uint64_t)random_size(&dice, 22) - 16;
 		both->producer.position = both->consumer.position = position;
 		both->shared.base = base;
-		both->shared.tail = (position + distance) << RING_FLAG_BITS | base % 4;
+		both->shared.tail =
+			(position + distance) << RING_FLAG_BITS | base % (1 << RING_FLAG_BITS);
 		both->shared.head = position - distance;
 		assert_in_bounds(&both->consumer, ring_used(&both->consumer));
 		assert_in_bounds(&both->producer, ring_room(&both->producer));
@@ -191,6 +240,8 @@ int main(void)
 		cmocka_unit_test_setup(random_traffic_agrees_with_a_byte_queue, reset),
 		cmocka_unit_test_setup(an_empty_ring_starts_again_at_its_first_byte, reset),
 		cmocka_unit_test_setup(each_doze_is_ended_by_exactly_one_publish, reset),
+		cmocka_unit_test_setup(a_watcher_gets_one_publish_that_it_can_take_whole, reset),
+		cmocka_unit_test_setup(one_side_at_a_time_holds_a_ring, reset),
 		cmocka_unit_test_setup(a_stall_ends_once_when_half_is_free, reset),
 		cmocka_unit_test_setup(an_index_out_of_range_breaks_the_ring_for_good, reset),
 		cmocka_unit_test_setup(wild_indices_never_lead_out_of_bounds, reset),

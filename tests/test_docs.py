@@ -11,7 +11,8 @@ import pytest
 
 from support import SOURCE, run
 
-DOCUMENTS = sorted([*SOURCE.glob("*.md"), *SOURCE.glob("*/README.md"), *SOURCE.glob("docs/**/*.md")])
+PLACES = ("*.md", "*/README.md", "docs/**/*.md")
+DOCUMENTS = sorted(document for place in PLACES for document in SOURCE.glob(place))
 FENCED = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.M | re.S)
 
 # What a block of statements may take for granted.

@@ -110,6 +110,24 @@ class Client(_Python):
         return lambda sock: self._converse(sock, server_hostname=server_name, session=session)
 
 
+def first_flight(identity, change):
+    """A TLS 1.2 server's side that sends change(its first flight), and leaves at the reply."""
+
+    def side(sock):
+        incoming, outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        tls = Server(identity, "1.2").context.wrap_bio(incoming, outgoing, server_side=True)
+        sock.settimeout(PATIENCE)
+        while not outgoing.pending and (data := sock.recv(65536)):
+            incoming.write(data)
+            with contextlib.suppress(ssl.SSLWantReadError):
+                tls.do_handshake()
+        sock.sendall(change(outgoing.read()))
+        with contextlib.suppress(ConnectionResetError):
+            sock.recv(65536)
+
+    return side
+
+
 @contextlib.contextmanager
 def reserved_port():
     """A port that only a server that sets SO_REUSEADDR and asks for it by number can take."""

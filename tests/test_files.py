@@ -300,6 +300,7 @@ def test_what_is_no_file(unusable, www, tmp_path):
         ("fifo", "regular"),
     ]:
         unusable(www.as_server | {"privkeypath": tmp_path / name}, f"{name}.*({cause})")
+    unusable(www.as_server | {"privkeypath": "/x" * 3000}, "cannot read /x/x")
 
 
 def test_chain_limit(presented, unusable, ca):
@@ -310,6 +311,11 @@ def test_chain_limit(presented, unusable, ca):
     assert presented(longest.as_server) == longest.chain_der
     unusable(issuer.intermediate().issue("a.test").as_server, r"\b16\b")
     unusable(ca.issue(*(f"{'x' * 50}{n}.test" for n in range(1200))).as_server, "64 KiB|large")
+
+
+def test_chain_with_a_weak_issuer_is_not_sent(link, init, ca):
+    server = serving(init(**ca.intermediate(key="rsa1024").issue("a.test").as_server))
+    link.server_refuses(Client(ca), server, Status.IDENTITY, "cannot use our certificate.*small")
 
 
 def test_unusable_client_identity_is_no_reason_to_go_without(link, init, ca, leaf, pair):

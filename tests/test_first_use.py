@@ -11,7 +11,6 @@ import select
 import shutil
 import signal
 import socket
-import ssl
 import time
 from pathlib import Path
 
@@ -20,7 +19,7 @@ from cryptography.hazmat.primitives.asymmetric import ed25519
 
 import pki
 import scratch
-from peers import VERSIONS, Server
+from peers import VERSIONS, Server, first_flight
 from pki import DAY, Certificate
 from support import LONG, PATIENCE, RELOAD_TIME, Watch, decorator_processes, wait_until
 from talk import GREETING, Link, explain, ours
@@ -139,19 +138,12 @@ def test_key_that_the_rest_of_the_policy_refuses_is_not_stored(link, init, ca, l
 
 @pytest.mark.parametrize("fault", ["bad signature", "no finish"])
 def test_key_is_stored_only_once_it_is_proved(link, init, config, store, first, fault):
-    def unproved(sock):
-        incoming, outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
-        tls = Server(first, "1.2").context.wrap_bio(incoming, outgoing, server_side=True)
-        while not outgoing.pending:
-            incoming.write(sock.recv(65536))
-            with contextlib.suppress(ssl.SSLWantReadError):
-                tls.do_handshake()
-        flight = bytearray(outgoing.read())
+    def change(flight):
+        flight = bytearray(flight)
         flight[-10] ^= fault == "bad signature"  # before the nine bytes of ServerHelloDone
-        sock.sendall(flight)
-        sock.recv(65536)
+        return flight
 
-    outcome, _ = link.meet(ours(init(config), "a.test"), unproved)
+    outcome, _ = link.meet(ours(init(config), "a.test"), first_flight(first, change))
     assert outcome.error.status == Status["PROTOCOL" if fault == "bad signature" else "TRUNCATED"]
     assert entries(store) == {}
 

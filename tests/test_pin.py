@@ -104,6 +104,14 @@ def test_pins_by_host_in_any_spelling(link, init, ca, leaf):
         link.client_refuses(ours(context, name), other, Status.UNTRUSTED, "pin")
 
 
+def test_more_pins_than_fit(link, init, leaf):
+    pins = [f"sha256//{number:042}A=" for number in range(20_000)]
+    client = ours(init(verification="pin", pins=[*pins[:1000], leaf.pin]), "a.test")
+    link.succeeds(client, Server(leaf))
+    client = ours(init(verification="pin", pins=[*pins, leaf.pin]), "a.test")
+    link.client_refuses(client, Server(leaf), Status.LIMIT, "policy .* exceeds")
+
+
 def test_pin_with_no_pins_admits_nobody(link, init, leaf):
     client = ours(init(verification="pin"), "a.test")
     link.client_refuses(client, Server(leaf), Status.UNTRUSTED, "pin")

@@ -314,5 +314,7 @@ class TestStapling:
         context = init(capath=ca.certpath, ocsppath=path, **leaf.as_server)
         client, server = ours(context, "a.test"), serving(context)
         link.client_refuses(client, server, Status.UNTRUSTED, "staple")
+        assert explain(link, context, server).votes == {"ca": "pass", "revocation": "veto"}
         replace(path, leaf.staple())
         wait_until(lambda: link.meet(client, server)[0].ok, "the new response")
+        assert explain(link, context, server).votes == {"ca": "pass", "revocation": "pass"}

@@ -9,6 +9,7 @@ import pytest
 
 import scratch
 from config import render
+from party import Party, party_command
 from peers import Client, Server
 from pki import Certificate
 from talk import fails, ours, serving
@@ -169,6 +170,15 @@ def test_path_that_cannot_be_resolved_is_a_fault(init, tmp_path):
     (tmp_path / "loop").symlink_to("loop")
     with fails(Status.CONFIG, r"\.cfg:2: cannot resolve the path"):
         init(programs=[{"path": tmp_path / "loop"}])
+
+
+def test_program_without_proc_cannot_slip_past_its_stanza(install):
+    hidden = ["unshare", "--mount", "sh", "-ec", 'mount -t tmpfs tmpfs /proc; exec "$@"', "sh"]
+    command = install.command(*hidden, *party_command(scratch.LIBRARY))
+    Party(command, scratch.ENVIRONMENT).close()
+    install.configure(programs=[PATH])
+    with fails(Status.CONFIG, "selects by path.*/proc/self/exe"):
+        Party(command, scratch.ENVIRONMENT)
 
 
 def test_host_is_the_expected_name_and_not_the_sni(link, init, ca):

@@ -150,10 +150,23 @@ def test_chain_limits(link, init, client, ca, leaf):
 
 
 def test_malformed_names_are_refused(link, client, ca):
-    for der, message in [(b"0\5\x87\3abc", "address.*malformed"), (b"0\2\x82\0", "empty")]:
+    for der, message in [
+        (b"0\5\x87\3abc", "an address .* is malformed"),
+        (b"0\2\x82\0", "empty"),
+        (b"0\x08\x81\6a.test", "wrong kind of name"),
+    ]:
         names = x509.UnrecognizedExtension(x509.SubjectAlternativeName.oid, der)
         server = Server(ca.issue(extensions=[(names, False)]))
         link.client_refuses(client, server, Status.UNTRUSTED, message)
+
+
+def test_names_that_cannot_be_decoded_are_refused(link, client, ca):
+    """No server will load these, so they are spoiled on the way."""
+    server = peers.first_flight(
+        ca.issue("a.test"), lambda flight: flight.replace(b"\x82\6a.test", b"\x16\6a.test")
+    )
+    error = link.meet(client, server)[0].error
+    check_error(error, Status.UNTRUSTED, "alternative names .* are malformed")
 
 
 def test_plain_text_client_is_refused(link, init, leaf):

@@ -10,7 +10,7 @@ const char *__lsan_default_suppressions(void);
 /* libconfig 1.5 loses a string that it meets where its grammar has none. */
 const char *__lsan_default_suppressions(void)
 {
-	return "leak:strbuf_append";
+	return "leak:strbuf_append\nleak:libconfig_yylex";
 }
 
 void fuzz_prepare(void)

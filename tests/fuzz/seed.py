@@ -134,6 +134,7 @@ def config_inputs(home):
     yield "nested", b"programs = " + b"(" * 100
     yield "no-votes", b"verification = ( ); enough = 4294967297L;"
     yield "stray-string", b'devices "/a";'
+    yield "stray-empty-string", b'devices "";'
     yield "nul", b'capath = "/a\0b";'
 
 

@@ -6,8 +6,11 @@
 
 #include "support.h"
 
-/* What a heap may gain by chance. A leak of 1 KiB a connection exceeds it in the short run. */
-enum { SLACK_KIB = 512, SLACK_MAPPINGS = 4 };
+/*
+ * What a heap may gain by chance, and the stacks and arenas of the keeper's threads when they
+ * overlap. A leak of 1 KiB a connection, or of one mapping a lane, exceeds it in the short run.
+ */
+enum { SLACK_KIB = 512, SLACK_MAPPINGS = 12 };
 
 struct usage {
 	const char *name;

@@ -11,6 +11,19 @@
 #include <unistd.h>
 
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
+/* These evaluate each argument once, which those of <sys/param.h> do not. */
+#undef MIN
+#undef MAX
+#define MIN(a, b) PICK(a, <, b, __COUNTER__)
+#define MAX(a, b) PICK(a, >, b, __COUNTER__)
+#define PICK(a, order, b, unique) PICK_AS(a, order, b, unique)
+#define PICK_AS(a, order, b, unique) \
+	__extension__({ \
+		__typeof__((a) + (b)) first##unique = (a), second##unique = (b); \
+		first##unique order second##unique ? first##unique : second##unique; \
+	})
+
 #define MUST_CHECK __attribute__((warn_unused_result))
 #define PRINTF(string, first) __attribute__((format(printf, string, first)))
 

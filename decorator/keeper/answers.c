@@ -264,7 +264,7 @@ static bool answer_resolver(struct exchange *exchange)
 	    !file_read(anchors, FILE_POLICY, &file, error))
 		return false;
 	/* With no anchor, every zone would look unsigned. */
-	if (!strstr(file.data, "DNSKEY") && !strstr(file.data, "DS"))
+	if (!has_trust_anchor(file.data))
 		return fail(error, TLSSEP_STATUS_CONFIG, "%s holds no DNSKEY or DS record",
 		            anchors);
 	put_string(&settings, anchors);

@@ -155,6 +155,11 @@ static bool check_path(const char *path, enum file_kind kind, struct error *erro
 			return false;
 		if (here)
 			reached[0] = '\0';
+		/* What we have reached holds no link, so its parent is what it seems. */
+		if (strcmp(reached + parent, "/..") == 0) {
+			reached[parent] = '\0';
+			*(strrchr(reached, '/') ?: reached) = '\0';
+		}
 		if (!S_ISLNK(node.st_mode))
 			continue;
 

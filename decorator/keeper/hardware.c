@@ -53,13 +53,19 @@ static bool load_providers(struct error *error)
 	return true;
 }
 
+struct pin_file {
+	struct file file;
+	bool wanted;
+};
+
 /* The PIN is its file's first line. With no file we refuse, where OpenSSL would prompt. */
 static int give_pin(char *to, int capacity, int verify, void *argument)
 {
-	const struct file *file = argument;
-	const char *pin = file->data;
+	struct pin_file *source = argument;
+	const char *pin = source->file.data;
 
 	(void)verify;
+	source->wanted = true;
 	if (pin && strncmp(pin, BOM, strlen(BOM)) == 0)
 		pin += strlen(BOM);
 	size_t size = pin ? strcspn(pin, "\r\n") : 0;
@@ -69,7 +75,7 @@ static int give_pin(char *to, int capacity, int verify, void *argument)
 	return (int)size;
 }
 
-static EVP_PKEY *load_key(const char *uri, struct file *pin)
+static EVP_PKEY *load_key(const char *uri, struct pin_file *pin)
 {
 	AUTO(UI_METHOD) prompt = UI_UTIL_wrap_read_pem_callback(give_pin, 0);
 	OSSL_STORE_CTX *store =
@@ -91,16 +97,19 @@ static EVP_PKEY *load_key(const char *uri, struct file *pin)
 
 EVP_PKEY *hardware_open(const struct identity *identity, struct error *error)
 {
-	AUTO_FILE pin = { 0 };
+	AUTO_FILE file = { 0 };
 	EVP_PKEY *key = NULL;
 
-	if (identity->pinpath && !file_read(identity->pinpath, FILE_SECRET, &pin, error))
+	if (identity->pinpath && !file_read(identity->pinpath, FILE_SECRET, &file, error))
 		return NULL;
+	struct pin_file pin = { file, false };
+
 	pthread_mutex_lock(&lock);
 	if (load_providers(error) && !(key = load_key(identity->privkeypath, &pin)))
 		error_set(error, TLSSEP_STATUS_IDENTITY,
 		          "no provider could open the hardware key of %s: %s", identity->certpath,
-		          openssl_cause());
+		          pin.wanted && !file.data ? "it needs a PIN; set pinpath"
+		                                   : openssl_cause());
 	pthread_mutex_unlock(&lock);
 	return key;
 }

@@ -84,6 +84,9 @@ MUST_CHECK bool source_crls(struct message *answer, uint32_t number, uint32_t of
                             struct error *error);
 void sources_forget(void);
 
+/* Whether a zone file has a DNSSEC anchor outside its comments. Cuts the text up. */
+MUST_CHECK bool has_trust_anchor(char *zone);
+
 /* store.c: first-use keys, in the format that docs/trust.md fixes */
 
 struct stored {

@@ -178,3 +178,14 @@ bool source_crls(struct message *answer, uint32_t number, uint32_t offset, struc
 	put_raw(answer, der + from, MIN(size - from, CRL_CHUNK));
 	return true;
 }
+
+bool has_trust_anchor(char *zone)
+{
+	for (char *line; (line = strsep(&zone, "\n"));) {
+		line = strsep(&line, ";");
+		for (const char *word; (word = strsep(&line, " \t"));)
+			if (strcasecmp(word, "DNSKEY") == 0 || strcasecmp(word, "DS") == 0)
+				return true;
+	}
+	return false;
+}

@@ -265,10 +265,15 @@ bool config_add(struct config *config, const char *file, const char *text, size_
 	config_init(&tree);
 	if (!prepared || !keep(&parser, file, &parser.file))
 		return false;
-	if (!config_read_string(&tree, prepared))
-		return fail(error, TLSSEP_STATUS_CONFIG, "%s:%d: %s", file,
-		            config_error_line(&tree), config_error_text(&tree));
-	return read_file(&parser, config_root_setting(&tree), drop_in);
+	if (config_read_string(&tree, prepared))
+		return read_file(&parser, config_root_setting(&tree), drop_in);
+
+	/* libconfig puts a fault at the end of the text on the line after it. */
+	int lines = 0;
+	for (const char *c = prepared; *c; c++)
+		lines += *c == '\n' && (c[1] || c == prepared || c[-1] != '\n');
+	return fail(error, TLSSEP_STATUS_CONFIG, "%s:%d: %s", file,
+	            MIN(config_error_line(&tree), lines), config_error_text(&tree));
 }
 
 static int compare_selectors(const struct stanza *a, const struct stanza *b)

@@ -172,9 +172,11 @@ static bool begin_server(SSL *ssl, struct handshake *handshake, struct error *er
 	rule->quorum = (struct quorum){ methods, 1, 0 };
 	if (rule->require_client_cert)
 		handshake->verify_mode = SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT;
-	if (brings_trust && !handshake->verify_mode)
+	if (!handshake->verify_mode &&
+	    (brings_trust || (handshake->supplied && handshake->supplied->crls)))
 		return fail(error, TLSSEP_STATUS_INVALID,
-		            "a server that brings a CA or pins must ask for a client certificate");
+		            "a server that brings a CA, a CRL or pins must ask for a client "
+		            "certificate");
 	if (handshake->verify_mode && !methods)
 		return fail(error, brings_trust ? TLSSEP_STATUS_DENIED : TLSSEP_STATUS_CONFIG,
 		            "a client certificate is wanted, but the policy has no client_capath%s",
@@ -190,6 +192,9 @@ static bool begin_client(struct connection *connection, struct error *error)
 	SSL *ssl = connection->ssl;
 
 	explain_rule(handshake);
+	if (!first_use_look_up(handshake, error))
+		return false;
+
 	SSL_set_connect_state(ssl);
 	/* SSL_set_alpn_protos() alone returns 0 for success. */
 	if ((handshake->server_name[0] && !SSL_set_tlsext_host_name(ssl, handshake->server_name)) ||

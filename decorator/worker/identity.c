@@ -126,8 +126,8 @@ int identity_send_staple(SSL *ssl, struct handshake *handshake)
 	put_u32(&question, offer->staple_source);
 	if (!ask_cached(&question, &answer, &handshake->error))
 		return SSL_TLSEXT_ERR_ALERT_FATAL;
-	cache_limit(&question,
-	            deadline_in(MAX((int64_t)get_u64(&answer) - time(NULL) - 1, 0) * 1000));
+	int64_t seconds = (int64_t)MIN(get_u64(&answer), (uint64_t)time(NULL) + 3600) - time(NULL);
+	cache_limit(&question, seconds > 1 ? deadline_in((seconds - 1) * 1000) : 0);
 
 	struct message staple = get_bytes(&answer);
 	uint8_t *copy = staple.size ? OPENSSL_memdup(staple.data, staple.size) : NULL;

@@ -108,48 +108,61 @@ static enum vote vote_application(const struct trial *trial, struct error *reaso
 	               : VOTE_VETO;
 }
 
-/* Fails if the host has another key. With store, it has this one from now on if it had none. */
-static bool consult_store(const struct handshake *handshake, const X509 *leaf, bool store,
-                          bool *ret_known, struct error *reason)
+/* Given a pin, the keeper stores it unless the host has one. */
+static bool ask_store(struct handshake *handshake, const char *pin, struct error *error)
 {
 	struct message question = ask_begin(ASK_PIN), answer;
-	struct pin seen = pin_of(leaf);
 
 	put_string(&question, handshake->host.name);
 	put_u32(&question, handshake->server_port);
-	put_string(&question, store ? seen.text : NULL);
-	if (!(store ? ask : ask_cached)(&question, &answer, reason))
+	put_string(&question, pin);
+	if (!(pin ? ask : ask_cached)(&question, &answer, error))
 		return false;
-	const char *stored = get_string(&answer) ?: "";
+	OPENSSL_strlcpy(handshake->stored.text, get_string(&answer) ?: "",
+	                sizeof handshake->stored.text);
+	handshake->first_use = !handshake->stored.text[0];
+	cache_limit(&question, handshake->first_use ? 0 : deadline_in(KNOWN_KEY_MS));
+	return true;
+}
 
-	*ret_known = *stored;
-	bool same = *ret_known && strcmp(stored, seen.text) == 0;
-	cache_limit(&question, same ? deadline_in(KNOWN_KEY_MS) : 0);
-	return same || (!*ret_known && !store) ||
+static bool check_unchanged(const struct handshake *handshake, const X509 *leaf,
+                            struct error *reason)
+{
+	struct pin seen = pin_of(leaf);
+
+	return (seen.text[0] && strcmp(handshake->stored.text, seen.text) == 0) ||
 	       fail_untrusted(
 		       reason,
 		       "the key of %s port %u has changed since its first use, from %s to %s",
-		       handshake->host.name, handshake->server_port, stored, seen.text);
+		       handshake->host.name, handshake->server_port, handshake->stored.text,
+		       seen.text);
+}
+
+bool first_use_look_up(struct handshake *handshake, struct error *error)
+{
+	return !(handshake->rule.quorum.methods & METHOD(METHOD_FIRST_USE)) ||
+	       ask_store(handshake, NULL, error);
 }
 
 static enum vote vote_first_use(const struct trial *trial, struct error *reason)
 {
-	bool known = false;
-
-	if (!consult_store(trial->handshake, trial->leaf, false, &known, reason))
+	if (!trial->handshake->first_use && !check_unchanged(trial->handshake, trial->leaf, reason))
 		return VOTE_VETO;
-	trial->handshake->first_use = !known;
 	return check_leaf(trial, reason) ? VOTE_PASS : VOTE_FAIL;
 }
 
+/* Another connection may have stored a key since we looked, and that counts whatever our vote was.
+ */
 bool first_use_commit(struct connection *connection, struct error *error)
 {
-	const struct handshake *handshake = connection->handshake;
+	struct handshake *handshake = connection->handshake;
+	const X509 *leaf = SSL_get0_peer_certificate(connection->ssl);
+	bool passed = handshake->methods & METHOD(METHOD_FIRST_USE);
 
-	return !handshake->first_use || !(handshake->methods & METHOD(METHOD_FIRST_USE)) ||
-	       handshake->explanation ||
-	       consult_store(handshake, SSL_get0_peer_certificate(connection->ssl), true,
-	                     &(bool){ 0 }, error);
+	if (!handshake->first_use || handshake->explanation)
+		return true;
+	return ask_store(handshake, passed ? pin_of(leaf).text : NULL, error) &&
+	       ((!passed && handshake->first_use) || check_unchanged(handshake, leaf, error));
 }
 
 voter *const voters[METHOD_COUNT] = {

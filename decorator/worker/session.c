@@ -122,6 +122,7 @@ bool session_bind(struct connection *connection)
 	put_string(&bound, handshake->server_name);
 	put_string(&bound, handshake->identity);
 	put_u32(&bound, handshake->tls13_only);
+	put_string(&bound, handshake->stored.text);
 	if (handshake->supplied)
 		put_raw(&bound, handshake->supplied->hash, sizeof handshake->supplied->hash);
 	if (bound.bad || !SHA256(buffer, bound.at, connection->binding) ||
@@ -131,7 +132,7 @@ bool session_bind(struct connection *connection)
 
 	/* With no port, a client cannot tell one server of a name from another. */
 	connection->resumable = handshake->role == ROLE_CLIENT && handshake->server_port != 0 &&
-	                        !handshake->explanation;
+	                        !handshake->explanation && !handshake->first_use;
 	return !connection->resumable || offer_session(connection);
 }
 
@@ -143,9 +144,7 @@ static int keep_session(SSL *ssl, SSL_SESSION *session)
 
 	/* A server issues tickets only once it has accepted us. */
 	connection->unconfirmed = false;
-	/* TLS 1.2 has a session before a first use is stored, and that may yet fail. */
-	if (!connection->resumable || (connection->handshake && connection->handshake->first_use) ||
-	    !attach_proof(connection, session))
+	if (!connection->resumable || !attach_proof(connection, session))
 		return 0;
 	while (vacant < WAYS - 1 && bucket[vacant])
 		vacant++;

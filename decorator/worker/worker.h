@@ -89,7 +89,8 @@ struct handshake {
 		uint32_t key, staple_source;
 	} offers[IDENTITIES_MAX];
 	certificates *chain; /* the peer's, as far as it has been verified */
-	bool first_use;      /* the peer's key is to be stored */
+	struct pin stored;   /* the host's first-use key, or empty */
+	bool first_use;      /* that method is listed, and the host is new to it */
 
 	/* What the handshake has proved, which a session carries over. */
 	char peer_name[TLSSEP_MAX_NAME_SIZE];
@@ -283,6 +284,8 @@ void debug_choice(const struct connection *connection);
 int verify_peer(X509_STORE_CTX *presented, void *unused);
 
 /* methods.c */
+
+MUST_CHECK bool first_use_look_up(struct handshake *handshake, struct error *error);
 
 /* Stores a new host's key, now that it has proved to hold it. */
 MUST_CHECK bool first_use_commit(struct connection *connection, struct error *error);

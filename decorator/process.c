@@ -96,6 +96,7 @@ void reset_inherited_state_or_die(void)
 		die_errno("cannot forbid core dumps");
 	raise_limit_or_die(RLIMIT_FSIZE);
 	raise_limit_or_die(RLIMIT_MEMLOCK);
+	raise_limit_or_die(RLIMIT_NPROC);
 	if (raise_limit_or_die(RLIMIT_NOFILE) < DESCRIPTORS_NEEDED)
 		die(TLSSEP_STATUS_LIMIT, "the decorator needs RLIMIT_NOFILE of %d or more",
 		    DESCRIPTORS_NEEDED);

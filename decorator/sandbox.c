@@ -111,6 +111,7 @@ static const struct rule {
 	ALLOW(SPAWNER, dup2, ANY),
 	ALLOW(SPAWNER, dup3, ANY),
 	ALLOW(SPAWNER, close_range, ANY),
+	ALLOW(SPAWNER, getdents64, ANY), /* closefrom(3) before Linux 5.9 */
 	ALLOW(SPAWNER, capset, ANY),
 	ALLOW(SPAWNER, seccomp, ANY),
 	ALLOW(SPAWNER, openat, WITHOUT(2, O_ACCMODE | O_CREAT | O_TRUNC)),

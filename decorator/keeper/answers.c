@@ -180,7 +180,7 @@ static bool answer_staple(struct exchange *exchange)
 		return false;
 	bool usable = identity_staple(path, key, &file, &expires, error);
 	if (!usable)
-		log_line(LOG_ERR, "not stapling: %s", error->text);
+		log_line(LOG_WARNING, "not stapling: %s", error->text);
 	put_u64(&exchange->answer,
 	        (uint64_t)(usable ? expires : time(NULL) + STAPLE_RETRY_SECONDS));
 	put_bytes(&exchange->answer, file.data, usable ? file.size : 0);
@@ -278,13 +278,15 @@ static bool answer_resolver(struct exchange *exchange)
 	       fail_errno(error, "cannot start a resolver");
 }
 
-/* A liar can write escaped lines to the log under its caller's uid, at a limited rate. */
+/* A liar can write escaped lines to the log under its caller's uid, at a limited rate, and
+ * not at the priorities whose budgets record the use of keys and failed reloads. */
 static bool answer_log(struct exchange *exchange)
 {
 	uint32_t priority = get_u32(&exchange->untrusted);
 	const char *text = get_string(&exchange->untrusted);
 
-	if (well_formed(exchange, text && priority >= LOG_WARNING && priority <= LOG_DEBUG))
+	if (well_formed(exchange, text && (priority == LOG_WARNING || priority == LOG_INFO ||
+	                                   priority == LOG_DEBUG)))
 		log_line((int)priority, "worker: %s", text);
 	return true;
 }

@@ -2,6 +2,7 @@
 #include "decorator/keeper/keeper.h"
 
 #include <fcntl.h>
+#include <libgen.h>
 #include <limits.h>
 #include <search.h>
 #include <stdio.h>
@@ -10,17 +11,19 @@
 
 #define FILE_MAX ((off_t)16 * 1024 * 1024)
 #define LINKS_MAX 40
+#define REWRITE_MS 200
 
 struct watch {
 	struct watch *next;
 	struct stat seen; /* zeros if it could not be reached */
+	bool excused;
 	char path[];
 };
 
 static struct watch *watches;
 static void *watch_index;
 
-static int compare_paths(const void *a, const void *b)
+int compare_paths(const void *a, const void *b)
 {
 	return strcmp(a, b);
 }
@@ -46,26 +49,43 @@ static bool watch(const char *path)
 	return tsearch(added->path, &watch_index, compare_paths);
 }
 
-static bool has_changed(const struct watch *watched)
+static bool just_changed(const struct stat *node)
+{
+	struct timespec clock;
+
+	clock_gettime(CLOCK_REALTIME, &clock);
+	int64_t age = (clock.tv_sec - node->st_ctim.tv_sec) * 1000 +
+	              (clock.tv_nsec - node->st_ctim.tv_nsec) / 1000000;
+	return age >= 0 && age < REWRITE_MS;
+}
+
+/* An editor empties a file, or moves it away, just before it writes the new one. */
+static bool being_rewritten(const char *path, const struct stat *now)
+{
+	char copy[PATH_MAX];
+
+	if (now->st_ino)
+		return S_ISREG(now->st_mode) && now->st_size == 0 && just_changed(now);
+	(void)snprintf(copy, sizeof copy, "%s", path);
+	struct stat parent = look_at(dirname(copy));
+	return just_changed(&parent);
+}
+
+static bool has_changed(struct watch *watched)
 {
 	const struct stat *seen = &watched->seen;
 	struct stat now = look_at(watched->path);
-	struct timespec clock;
+	bool changed = now.st_dev != seen->st_dev || now.st_ino != seen->st_ino ||
+	               now.st_size != seen->st_size || now.st_ctim.tv_sec != seen->st_ctim.tv_sec ||
+	               now.st_ctim.tv_nsec != seen->st_ctim.tv_nsec;
 
-	/* A file that has only just become empty is being rewritten. */
-	clock_gettime(CLOCK_REALTIME, &clock);
-	int64_t age = (clock.tv_sec - now.st_ctim.tv_sec) * 1000 +
-	              (clock.tv_nsec - now.st_ctim.tv_nsec) / 1000000;
-	if (S_ISREG(now.st_mode) && now.st_size == 0 && age >= 0 && age < 200)
-		return false;
-	return now.st_dev != seen->st_dev || now.st_ino != seen->st_ino ||
-	       now.st_size != seen->st_size || now.st_ctim.tv_sec != seen->st_ctim.tv_sec ||
-	       now.st_ctim.tv_nsec != seen->st_ctim.tv_nsec;
+	watched->excused = changed && !watched->excused && being_rewritten(watched->path, &now);
+	return changed && !watched->excused;
 }
 
 bool files_changed(void)
 {
-	const struct watch *watched = watches;
+	struct watch *watched = watches;
 
 	while (watched && !has_changed(watched))
 		watched = watched->next;
@@ -129,7 +149,7 @@ static bool check_owner(const char *path, const char *part, const struct stat *n
  * Resolves a path as the kernel would, and checks each directory and link on the way, since
  * whoever can change one of them chooses the file. What has passed, only root can change.
  */
-static bool check_path(const char *path, enum file_kind kind, struct error *error)
+bool check_path(const char *path, enum file_kind kind, struct error *error)
 {
 	char reached[PATH_MAX] = "", rest[PATH_MAX], target[PATH_MAX];
 	struct stat node;

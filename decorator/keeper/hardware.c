@@ -95,11 +95,21 @@ static EVP_PKEY *load_key(const char *uri, struct pin_file *pin)
 	return key;
 }
 
+/* A provider may keep a wrapped key in a file, which must be as safe as any other key's. */
+static bool check_key_file(const char *uri, struct error *error)
+{
+	AUTO_FILE file = { 0 };
+
+	return strncmp(uri, "file:", 5) != 0 || file_read(uri + 5, FILE_SECRET, &file, error);
+}
+
 EVP_PKEY *hardware_open(const struct identity *identity, struct error *error)
 {
 	AUTO_FILE file = { 0 };
 	EVP_PKEY *key = NULL;
 
+	if (!check_key_file(identity->privkeypath, error))
+		return NULL;
 	if (identity->pinpath && !file_read(identity->pinpath, FILE_SECRET, &file, error))
 		return NULL;
 	struct pin_file pin = { file, false };

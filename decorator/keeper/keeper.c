@@ -49,17 +49,13 @@ static void answer_greeting_or_die(void)
 	close(CONTEXT_FD);
 }
 
-static pthread_mutex_t threads_lock = PTHREAD_MUTEX_INITIALIZER;
-static unsigned threads = 1;
+static _Atomic int threads = 1;
 
 /* The last thread takes the process with it, without running any library's exit handlers. */
 static void count_threads(int change)
 {
-	pthread_mutex_lock(&threads_lock);
-	threads += (unsigned)change;
-	if (threads == 0)
+	if ((threads += change) == 0)
 		_exit(0);
-	pthread_mutex_unlock(&threads_lock);
 }
 
 static void *run_thread(void *argument)
@@ -97,6 +93,7 @@ void keeper_run(const struct caller *caller)
 	served.caller = *caller;
 	enter_sandbox_or_die(SANDBOX_KEEPER);
 	CRYPTO_secure_malloc_init(SECURE_HEAP, 64);
+	log_prepare();
 	read_greeting_or_die();
 	if (!state_load(&error))
 		die(error.status, "%s", error.text);

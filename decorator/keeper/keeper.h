@@ -46,6 +46,9 @@ void state_refresh(void);
 
 const struct config *state_config(void);
 
+/* Whether the policy, as it is now, serves this caller at all. */
+MUST_CHECK bool state_serves(struct error *error);
+
 /* Counts changes. Sessions, and all that a worker caches, belong to one generation. */
 uint64_t state_generation(void);
 
@@ -68,6 +71,10 @@ enum file_kind {
 int file_open(const char *path, enum file_kind kind, struct error *error);
 MUST_CHECK bool file_read(const char *path, enum file_kind kind, struct file *ret,
                           struct error *error);
+
+/* The check alone, which needs no lock. */
+MUST_CHECK bool check_path(const char *path, enum file_kind kind, struct error *error);
+int compare_paths(const void *a, const void *b);
 
 /* Whether a watched file has changed. If so, all are forgotten until they are opened again. */
 bool files_changed(void);
@@ -131,9 +138,11 @@ const struct key *keys_load(const struct keyring *keyring, const struct identity
 /* A key that has been loaded, and is still granted. */
 const struct key *keys_find(uint32_t number, struct error *error);
 
-/* Wipes the keys that this configuration no longer grants, and replaced ones past their time. */
+/* Wipes the keys that this configuration no longer grants. */
 void keys_review(const struct config *config);
-void keys_expire(void);
+
+/* Wipes replaced keys past their time. Returns whether a renewal that was put off is now due. */
+bool keys_expire(void);
 
 /* identity.c */
 
@@ -174,6 +183,8 @@ MUST_CHECK bool sign(const struct key *key, const char *digest, bool pss, struct
 
 /* log.c */
 
+/* Makes the socket while the caller cannot yet have used up our descriptors. */
+void log_prepare(void);
 void log_line(int priority, const char *format, ...) PRINTF(2, 3);
 
 #endif

@@ -7,6 +7,8 @@
 
 /* A handshake that has sent the old certificate still needs the old key. */
 #define REPLACED_KEY_MS 30000
+#define RETRY_MS 500
+#define DEVICE_RETRY_MS 60000
 
 struct held {
 	struct key key;
@@ -21,7 +23,7 @@ struct pair {
 	const char *certpath, *privkeypath;
 	struct held *current;
 	uint64_t read_in, granted_in; /* generations */
-	struct error fault;           /* why current is not what the files hold, unless OK */
+	struct error fault;           /* why there is no current key */
 	int64_t retry;                /* when to read faulty files again, changed or not */
 	char paths[];
 };
@@ -94,6 +96,11 @@ static bool renew(struct pair *pair, const struct identity *identity, struct err
 	if (old && same_chain(old->key.chain, fresh->key.chain))
 		return true;
 	if (!identity_current(identity, &fresh->key, error)) {
+		int64_t wait =
+			certificate_time(X509_get0_notBefore(sk_X509_value(fresh->key.chain, 0))) -
+			time(NULL);
+
+		pair->retry = wait > 0 ? deadline_in(wait * 1000) : NEVER;
 		if (old && identity_current(identity, &old->key, &dates))
 			return false;
 		log_line(LOG_ERR, "%s", error->text);
@@ -111,21 +118,23 @@ static bool renew(struct pair *pair, const struct identity *identity, struct err
 	return true;
 }
 
+/* Workers remember a key until the next generation, so only that may replace one. */
 static void refresh(struct pair *pair, const struct identity *identity)
 {
-	bool changed = pair->read_in != state_generation();
 	struct error fault;
 
-	if (!changed && (pair->fault.status == TLSSEP_STATUS_OK || now_ms() < pair->retry))
+	if (pair->read_in == state_generation() && (pair->current || now_ms() < pair->retry))
 		return;
 	pair->read_in = state_generation();
-	pair->retry = deadline_in(500);
+	pair->retry = identity->privkeypath[0] == '/' ? NEVER : deadline_in(DEVICE_RETRY_MS);
 	if (renew(pair, identity, &fault)) {
-		pair->fault.status = TLSSEP_STATUS_OK;
+		pair->retry = NEVER;
 		return;
 	}
-	if (changed && pair->current)
+	if (pair->current)
 		log_line(LOG_ERR, "keeping the last good certificate and key: %s", fault.text);
+	if (!pair->current || fault.status == TLSSEP_STATUS_LIMIT)
+		pair->retry = deadline_in(RETRY_MS);
 	pair->fault = fault;
 }
 
@@ -161,6 +170,8 @@ const struct key *keys_find(uint32_t number, struct error *error)
 {
 	const struct held *held;
 
+	if (!state_serves(error))
+		return NULL;
 	LIST_FOREACH(held, &keys, link)
 	if (held->key.number == number)
 		return &held->key;
@@ -169,12 +180,17 @@ const struct key *keys_find(uint32_t number, struct error *error)
 	return NULL;
 }
 
-void keys_expire(void)
+bool keys_expire(void)
 {
 	int64_t now = now_ms();
+	bool due = false;
 
 	for (struct held *held = LIST_FIRST(&keys), *next; held; held = next) {
 		next = LIST_NEXT(held, link);
+		if (held->pair->current == held && held->pair->retry <= now) {
+			held->pair->retry = NEVER;
+			due = true;
+		}
 		if (held->expires > now)
 			continue;
 		if (held->pair->current == held) {
@@ -184,6 +200,7 @@ void keys_expire(void)
 		LIST_REMOVE(held, link);
 		held_free(held);
 	}
+	return due;
 }
 
 static void confirm(const struct keyring *keyring, enum role role)

@@ -15,6 +15,13 @@ static struct budget {
 	unsigned dropped;
 } budgets[LOG_DEBUG + 1];
 
+static int sender = -1;
+
+void log_prepare(void)
+{
+	sender = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+}
+
 static bool within_budget(struct budget *budget)
 {
 	int64_t now = now_ms(), cost = 1000 / LINES_PER_SECOND;
@@ -52,8 +59,6 @@ void log_line(int priority, const char *format, ...)
 
 	int size = snprintf(line, sizeof line, "<%d>tlssep[%d]: %s: %s%s", LOG_AUTHPRIV | priority,
 	                    getpid(), who.text, what.text, note);
-	AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	if (fd >= 0)
-		sendto(fd, line, (size_t)size, MSG_DONTWAIT, (struct sockaddr *)&address,
-		       sizeof address);
+	sendto(sender, line, (size_t)size, MSG_DONTWAIT, (struct sockaddr *)&address,
+	       sizeof address);
 }

@@ -18,6 +18,7 @@ static struct source {
 	char *path;
 	const char *directory; /* if it is a hashed one */
 	certificates *bundle;  /* if it is a file of CAs */
+	struct error *fault;   /* so that no handshake decodes a damaged file again */
 	BIO *crls;             /* in DER, end to end, if it is a file of those */
 } * sources;
 
@@ -52,6 +53,7 @@ void sources_forget(void)
 		sources[i].directory = NULL;
 		certificates_free(TAKE(sources[i].bundle));
 		BIO_free(TAKE(sources[i].crls));
+		free(TAKE(sources[i].fault));
 	}
 }
 
@@ -114,6 +116,20 @@ static bool open_source(struct source *source, struct error *error)
 	return source->directory || source->bundle;
 }
 
+static bool load(struct source *source, bool (*reader)(struct source *, struct error *),
+                 struct error *error)
+{
+	if (source->fault) {
+		*error = *source->fault;
+		return false;
+	}
+	if (reader(source, error))
+		return true;
+	if (error->status != TLSSEP_STATUS_LIMIT && (source->fault = malloc(sizeof *error)))
+		*source->fault = *error;
+	return false;
+}
+
 static void put_matching(struct message *answer, const certificates *stack, uint32_t hash)
 {
 	for (int i = 0; i < sk_X509_num(stack); i++) {
@@ -129,7 +145,7 @@ bool source_anchors(struct message *answer, uint32_t number, uint32_t hash, stru
 	if (!source_path(number, error))
 		return false;
 	struct source *source = &sources[number];
-	if (!source->directory && !source->bundle && !open_source(source, error))
+	if (!source->directory && !source->bundle && !load(source, open_source, error))
 		return false;
 	put_matching(answer, source->bundle, hash);
 
@@ -170,7 +186,7 @@ bool source_crls(struct message *answer, uint32_t number, uint32_t offset, struc
 	char *der;
 
 	if (!source_path(number, error) ||
-	    (!sources[number].crls && !read_crls(&sources[number], error)))
+	    (!sources[number].crls && !load(&sources[number], read_crls, error)))
 		return false;
 	size_t size = (size_t)BIO_get_mem_data(sources[number].crls, &der),
 	       from = MIN(offset, size);

@@ -6,6 +6,7 @@
 
 #include <dirent.h>
 #include <limits.h>
+#include <search.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -16,6 +17,7 @@
 static struct config *current;
 static bool profile_found;
 static uint64_t generation = 1;
+static struct error outage; /* unless OK, why we cannot tell what the policy is */
 
 static bool add_file(struct config *config, const char *path, bool drop_in, bool may_be_absent,
                      struct error *error)
@@ -45,7 +47,7 @@ static bool add_drop_ins(struct config *config, const char *left_out, struct err
 		return errno == ENOENT;
 	int count = scandirat(directory, ".", &entries, is_drop_in, alphasort);
 	if (count < 0)
-		return fail(error, TLSSEP_STATUS_CONFIG, "cannot list %s: %m", DROP_INS);
+		return fail_errno(error, "cannot list " DROP_INS);
 	for (int i = 0; i < count; i++) {
 		char path[sizeof DROP_INS + sizeof entries[i]->d_name];
 
@@ -60,8 +62,13 @@ static bool add_drop_ins(struct config *config, const char *left_out, struct err
 /* Resolves only the administrator's path. The caller's is text that we never look up. */
 static bool is_program(const struct stanza *stanza, bool *ret, struct error *error)
 {
+	static void
+		*matched; /* A program keeps its stanza when a link is turned to its successor. */
 	char resolved[PATH_MAX];
 
+	*ret = tfind(stanza->path, &matched, compare_paths);
+	if (*ret)
+		return true;
 	if (!served.program)
 		return fail_at(
 			error, stanza->place,
@@ -74,7 +81,9 @@ static bool is_program(const struct stanza *stanza, bool *ret, struct error *err
 		*ret = false;
 	else
 		return fail_at(error, stanza->place, "cannot resolve the path: %m");
-	return true;
+
+	char *copy = *ret ? strdup(stanza->path) : NULL;
+	return !*ret || (copy && tsearch(copy, &matched, compare_paths)) || fail_memory(error);
 }
 
 /* A socket that is bound to a profile serves that profile's stanzas and the common ones alone. */
@@ -129,23 +138,23 @@ struct config *state_read(const struct file *main_file, const struct file *drop_
 	                                                                           : NULL;
 }
 
-static bool load(struct error *error)
+/* Takes the config. */
+static bool adopt(struct config *config, struct error *error)
 {
-	AUTO(config_s) config = state_read(NULL, NULL, error);
-	bool found;
-
-	if (!config || !keep_callers_stanzas(config, &found, error))
+	if (!keep_callers_stanzas(config, &profile_found, error)) {
+		config_free(config);
 		return false;
+	}
 	config_free(current);
-	current = TAKE(config);
+	current = config;
 	hardware_prepare(current);
-	profile_found = found;
 	return true;
 }
 
-/* Kept apart from load(), so that taking a profile away is a change and not a fault. */
-static bool check_caller(struct error *error)
+bool state_serves(struct error *error)
 {
+	if (outage.status != TLSSEP_STATUS_OK)
+		return fail(error, outage.status, "cannot reload the policy: %s", outage.text);
 	if (!profile_found)
 		return fail(error, TLSSEP_STATUS_CONFIG,
 		            "the configuration has no profile \"%s\" for this program",
@@ -158,31 +167,47 @@ static bool check_caller(struct error *error)
 
 bool state_load(struct error *error)
 {
-	return load(error) && check_caller(error);
+	struct config *config = state_read(NULL, NULL, error);
+
+	return config && adopt(config, error) && state_serves(error);
+}
+
+/*
+ * Only the administrator's own mistake leaves the last policy in force. The caller can arrange any
+ * other failure, by its limits or its greeting, and would so keep a grant that has been withdrawn.
+ */
+static void reload(void)
+{
+	struct error error;
+
+	errno = 0;
+	struct config *config = state_read(NULL, NULL, &error);
+	bool mistaken = !config && error.status != TLSSEP_STATUS_LIMIT && errno != ENOMEM;
+
+	if (config && adopt(config, &error)) {
+		outage.status = TLSSEP_STATUS_OK;
+		keys_review(current);
+		log_line(LOG_NOTICE, "reloaded after a change to the configuration or its files");
+	} else if (mistaken && outage.status == TLSSEP_STATUS_OK) {
+		log_line(LOG_ERR, "keeping the last good configuration: %s", error.text);
+	} else {
+		outage = error;
+		log_line(LOG_ERR, "refusing handshakes until the policy reloads: %s", error.text);
+	}
 }
 
 void state_refresh(void)
 {
 	static int64_t next;
-	static bool retry;
-	struct error error;
 
 	if (now_ms() < next)
 		return;
 	next = now_ms() + REFRESH_MS;
-	keys_expire();
-	if (!files_changed() && !retry)
-		return;
-
-	generation++;
-	sources_forget();
-	bool loaded = load(&error);
-	retry = !loaded && error.status == TLSSEP_STATUS_LIMIT;
-	if (loaded) {
-		keys_review(current);
-		log_line(LOG_NOTICE, "reloaded after a change to the configuration or its files");
-	} else {
-		log_line(LOG_ERR, "keeping the last good configuration: %s", error.text);
+	bool due = keys_expire();
+	if (files_changed() || due || outage.status != TLSSEP_STATUS_OK) {
+		generation++;
+		sources_forget();
+		reload();
 	}
 }
 
@@ -198,5 +223,5 @@ uint64_t state_generation(void)
 
 const struct stanza *state_stanza(const char *host, struct error *error)
 {
-	return check_caller(error) ? select_stanza(current, host, error) : NULL;
+	return state_serves(error) ? select_stanza(current, host, error) : NULL;
 }

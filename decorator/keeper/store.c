@@ -91,10 +91,10 @@ static bool check_state_directory(int fd, struct error *error)
 		            state_directory);
 	if (!seen)
 		return fail_store(error, "cannot open it");
-	return served.caller.mode == TLSSEP_MODE_SAME_USER ||
-	       (node.st_uid == geteuid() && !(node.st_mode & (S_IWGRP | S_IWOTH))) ||
-	       fail(error, TLSSEP_STATUS_CONFIG,
-	            "%s is unsafe: it must belong to tlssep, and be writable by no one else",
+	if (!check_path(state_directory, FILE_PUBLIC, error))
+		return fail(error, TLSSEP_STATUS_CONFIG, "%s", error->text);
+	return served.caller.mode == TLSSEP_MODE_SAME_USER || node.st_uid == geteuid() ||
+	       fail(error, TLSSEP_STATUS_CONFIG, "%s is unsafe: it must belong to tlssep",
 	            state_directory);
 }
 
@@ -189,8 +189,9 @@ static bool has_room(int directory, struct error *error)
 {
 	static _Atomic size_t count; /* with "." and "..", so 0 until we have looked */
 
-	if (count == 0 || count >= ENTRIES_MAX + 2)
-		count = count_entries(directory);
+	/* Other keepers add to it too. */
+	if ((count % 1024 == 0 || count >= ENTRIES_MAX + 2) && !(count = count_entries(directory)))
+		return fail_store(error, "cannot count the entries");
 	return count++ < ENTRIES_MAX + 2 ||
 	       fail(error, TLSSEP_STATUS_LIMIT,
 	            "the first-use store in %s is at its limit of %d entries", state_directory,

@@ -17,7 +17,7 @@ struct level {
 	struct globals globals;
 };
 
-enum where { IN_TOP = 1, IN_STANZA = 2, IN_DROP_IN = 4, IN_IDENTITY = 8 };
+enum where { IN_TOP = 1, IN_STANZA = 2, IN_DROP_IN = 4, IN_IDENTITY = 8, FOR_SERVERS = 16 };
 
 #define AT(field) offsetof(struct level, field)
 #define IN_BOTH (IN_TOP | IN_STANZA)
@@ -38,24 +38,28 @@ static const struct setting {
 	{ "required", IN_BOTH, read_methods, AT(quorum.required) },
 	{ "pins", IN_BOTH, read_pins, AT(pins) },
 	{ "crlpath", IN_BOTH, read_paths, AT(stanza.crlpath) },
-	{ "client_crlpath", IN_BOTH, read_paths, AT(stanza.client_crlpath) },
+	{ "client_crlpath", IN_BOTH | FOR_SERVERS, read_paths, AT(stanza.client_crlpath) },
 	{ "debug", IN_BOTH, read_bool, AT(stanza.debug) },
 	{ "capath", IN_BOTH, read_anchors, AT(stanza.capath) },
-	{ "client_capath", IN_BOTH, read_anchors, AT(stanza.client_capath) },
-	{ "require_client_cert", IN_BOTH, read_bool, AT(stanza.require_client_cert) },
+	{ "client_capath", IN_BOTH | FOR_SERVERS, read_anchors, AT(stanza.client_capath) },
+	{ "require_client_cert", IN_BOTH | FOR_SERVERS, read_bool, AT(stanza.require_client_cert) },
 	{ "min_version", IN_BOTH, read_version, AT(stanza.min_version) },
 	{ "ciphers", IN_BOTH, read_strings, AT(stanza.ciphers) },
 	{ "key_exchange", IN_BOTH, read_strings, AT(stanza.key_exchange) },
-	{ "certpath", IN_BOTH | IN_IDENTITY, read_path, AT(plain[ROLE_SERVER].certpath) },
-	{ "privkeypath", IN_BOTH | IN_IDENTITY, read_key_path, AT(plain[ROLE_SERVER].privkeypath) },
-	{ "ocsppath", IN_BOTH | IN_IDENTITY, read_path, AT(plain[ROLE_SERVER].ocsppath) },
-	{ "pinpath", IN_BOTH | IN_IDENTITY, read_path, AT(plain[ROLE_SERVER].pinpath) },
+	{ "certpath", IN_BOTH | IN_IDENTITY | FOR_SERVERS, read_path,
+	  AT(plain[ROLE_SERVER].certpath) },
+	{ "privkeypath", IN_BOTH | IN_IDENTITY | FOR_SERVERS, read_key_path,
+	  AT(plain[ROLE_SERVER].privkeypath) },
+	{ "ocsppath", IN_BOTH | IN_IDENTITY | FOR_SERVERS, read_path,
+	  AT(plain[ROLE_SERVER].ocsppath) },
+	{ "pinpath", IN_BOTH | IN_IDENTITY | FOR_SERVERS, read_path,
+	  AT(plain[ROLE_SERVER].pinpath) },
 	{ "name", IN_IDENTITY, read_string, AT(plain[ROLE_SERVER].name) },
 	{ "hosts", IN_IDENTITY, read_hosts, AT(plain[ROLE_SERVER].hosts) },
 	{ "client_certpath", IN_BOTH, read_path, AT(plain[ROLE_CLIENT].certpath) },
 	{ "client_privkeypath", IN_BOTH, read_key_path, AT(plain[ROLE_CLIENT].privkeypath) },
 	{ "client_pinpath", IN_BOTH, read_path, AT(plain[ROLE_CLIENT].pinpath) },
-	{ "identities", IN_BOTH, read_groups, AT(identities[ROLE_SERVER]) },
+	{ "identities", IN_BOTH | FOR_SERVERS, read_groups, AT(identities[ROLE_SERVER]) },
 	{ "client_identities", IN_BOTH, read_groups, AT(identities[ROLE_CLIENT]) },
 	{ "users", IN_BOTH, read_accounts, AT(users) },
 	{ "groups", IN_BOTH, read_accounts, AT(groups) },
@@ -94,6 +98,12 @@ static bool read_level(struct parser *parser, const config_setting_t *group, enu
 		if (!(known->where & where))
 			return fault(parser, member, "%s is not allowed %s", known->name,
 			             describe(where));
+		if (where == IN_STANZA && known->where & FOR_SERVERS &&
+		    config_setting_get_member(group, "host"))
+			return fault(
+				parser, member,
+				"%s is for servers, and host selects only outgoing connections",
+				known->name);
 		if (!known->read(parser, member, (char *)level + known->offset))
 			return false;
 	}

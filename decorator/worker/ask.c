@@ -60,6 +60,11 @@ void *cache_get(const struct message *key)
 	return entry ? entry->value : NULL;
 }
 
+void cache_charge(size_t bytes)
+{
+	cache_count += bytes / 1024;
+}
+
 void cache_limit(const struct message *key, int64_t deadline)
 {
 	struct cached *entry = cache_find(key);

@@ -9,8 +9,8 @@
 
 #include <sys/mman.h>
 
-#define LINGER_MS 2000   /* for the peer to close, once it has all our bytes */
-#define STALLED_MS 30000 /* for the peer to take any more of them */
+#define LINGER_MS 2000 /* for the peer to close, once it has all our bytes */
+
 #define DRAIN_MAX ((uint64_t)1024 * 1024)
 #define IDLE_MS 1000     /* until empty rings give their pages back */
 #define LIGHT_BYTES 4096 /* of each ring, which are not worth giving back */
@@ -67,7 +67,7 @@ static void trim_if_idle(struct connection *connection)
 static void connection_free(struct connection *connection)
 {
 	connection_hang_up(connection);
-	if (lane.heavy[connection->index] && connection->index >= WARM_SLOTS)
+	if (lane.heavy[connection->index] && connection->index >= WARM_SLOTS && !lane.leaving)
 		give_pages_back(connection);
 	lane_free_slot(connection->index);
 	free(connection);
@@ -132,7 +132,7 @@ void connection_end_write(struct connection *connection, const struct error *err
 
 static void begin_ending(struct connection *connection)
 {
-	connection->progress_time = now_ms();
+	connection->wire.progress_time = now_ms();
 	lane_set_deadline(connection, MIN(deadline_in(LINGER_MS), connection->close_deadline));
 }
 
@@ -142,6 +142,15 @@ static void end_tls(struct connection *connection, const struct error *error)
 	connection_end_read(connection, error);
 	SSL_free(TAKE(connection->ssl));
 	handshake_free(connection);
+}
+
+const char *connection_peer(const struct connection *connection)
+{
+	const struct handshake *handshake = connection->handshake;
+
+	if (handshake && handshake->remote[0])
+		return handshake->remote;
+	return handshake && handshake->host.name[0] ? handshake->host.name : "a peer";
 }
 
 /* Any alert that OpenSSL has written is still sent. */
@@ -154,8 +163,8 @@ void connection_fail(struct connection *connection, const struct error *error)
 	if (handshake && handshake->explanation)
 		facts_publish_refusal(connection);
 	else if (handshake && error->status != TLSSEP_STATUS_TRUNCATED)
-		ask_log(LOG_INFO, "handshake with %s failed: %s",
-		        handshake->remote[0] ? handshake->remote : "a local peer", error->text);
+		ask_log(LOG_INFO, "handshake with %s failed: %s", connection_peer(connection),
+		        error->text);
 	end_tls(connection, error);
 	begin_ending(connection);
 }
@@ -255,6 +264,7 @@ bool connection_serve(struct connection *connection)
 {
 	bool more = false;
 
+	wire_discard_input();
 	if (connection->relay)
 		relay_collect(connection);
 
@@ -281,17 +291,6 @@ bool connection_serve(struct connection *connection)
 	return more;
 }
 
-/* Whether the peer has taken any of our bytes lately. */
-static bool progressing(struct connection *connection, size_t unacknowledged)
-{
-	uint64_t progress = connection->wire.sent - unacknowledged;
-
-	if (progress != connection->progress)
-		connection->progress_time = now_ms();
-	connection->progress = progress;
-	return now_ms() - connection->progress_time < STALLED_MS;
-}
-
 void connection_expire(struct connection *connection)
 {
 	size_t unacknowledged = wire_unacknowledged(&connection->wire);
@@ -316,10 +315,9 @@ void connection_expire(struct connection *connection)
 
 		connection->close_deadline = NEVER;
 		connection_end_write(connection, &success);
-		if (lingered && (unacknowledged == 0 || !progressing(connection, unacknowledged)))
+		if (lingered && (unacknowledged == 0 || !wire_progressing(&connection->wire)))
 			drop(connection, &success);
-	} else if (now_ms() >= connection->close_deadline ||
-	           !progressing(connection, unacknowledged)) {
+	} else if (now_ms() >= connection->close_deadline || !wire_progressing(&connection->wire)) {
 		error_set(&late, TLSSEP_STATUS_TIMEOUT,
 		          "closing timed out with bytes still unsent");
 		drop(connection, &late);

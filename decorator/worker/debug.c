@@ -6,13 +6,6 @@
 
 #define LINE_MAX_TEXT 360
 
-static const char *peer_of(const struct connection *connection)
-{
-	return connection->handshake && connection->handshake->remote[0]
-	               ? connection->handshake->remote
-	               : "a peer";
-}
-
 static unsigned get_number(struct message *untrusted, size_t size)
 {
 	uint8_t bytes[2] = { 0 };
@@ -67,7 +60,7 @@ static void log_list(SSL *ssl, const char *what, struct message codes,
 			(void)snprintf(line + used, sizeof line - used, " 0x%04x", code);
 		if (strlen(line) > LINE_MAX_TEXT || codes.at + 2 > codes.size) {
 			ask_log(LOG_DEBUG, "offer %s %s: %s%s", SSL_is_server(ssl) ? "from" : "to",
-			        peer_of(SSL_get_app_data(ssl)), what, line);
+			        connection_peer(SSL_get_app_data(ssl)), what, line);
 			line[0] = '\0';
 			lines++;
 		}
@@ -107,8 +100,8 @@ static void on_message(int sending, int version, int type, const void *bytes, si
 		log_offer(ssl, MESSAGE(untrusted, size));
 	if (type == SSL3_RT_ALERT && size == 2 && untrusted[1] != SSL_AD_CLOSE_NOTIFY)
 		ask_log(LOG_DEBUG, "alert %s %s: %s (%u)", sending ? "to" : "from",
-		        peer_of(SSL_get_app_data(ssl)), SSL_alert_desc_string_long(untrusted[1]),
-		        untrusted[1]);
+		        connection_peer(SSL_get_app_data(ssl)),
+		        SSL_alert_desc_string_long(untrusted[1]), untrusted[1]);
 }
 
 void debug_enable(SSL *ssl)
@@ -124,7 +117,7 @@ void debug_choice(const struct connection *connection)
 
 	SSL_get0_alpn_selected(ssl, &protocol, &size);
 	ask_log(LOG_DEBUG, "choice with %s: %s, %s, group %s, SNI \"%s\", ALPN \"%.*s\", %s",
-	        peer_of(connection), SSL_get_version(ssl),
+	        connection_peer(connection), SSL_get_version(ssl),
 	        SSL_CIPHER_standard_name(SSL_get_current_cipher(ssl)), group_of(ssl) ?: "none",
 	        connection->handshake->server_name, (int)size, size ? (const char *)protocol : "",
 	        SSL_session_reused(ssl) ? "resumed" : "not resumed");

@@ -51,10 +51,24 @@ static bool read_alternative(const GENERAL_NAME *name, char ret[static TLSSEP_MA
 	       fail_untrusted(error, "an address in the peer's certificate is malformed");
 }
 
+/* A CA's constraints hold for each kind of name apart, so no kind may pass for another. */
+static bool looks_its_kind(int type, const char *text)
+{
+	struct in6_addr address;
+	bool has_colon = strchr(text, ':'), has_at = strchr(text, '@');
+
+	if (type == GEN_URI)
+		return has_colon && inet_pton(AF_INET6, text, &address) != 1;
+	if (type == GEN_EMAIL)
+		return has_at && !has_colon;
+	return type != GEN_DNS ||
+	       (!has_at && !has_colon && inet_pton(AF_INET, text, &address) != 1);
+}
+
 struct alternatives {
 	char first[TLSSEP_MAX_NAME_SIZE]; /* empty if there is none */
 	int count;
-	bool has_wanted;
+	bool has_wanted, has_lookalike;
 };
 
 static bool read_alternatives(const X509 *leaf, const char *wanted, struct alternatives *ret,
@@ -69,12 +83,16 @@ static bool read_alternatives(const X509 *leaf, const char *wanted, struct alter
 			error, "the alternative names in the peer's certificate are malformed");
 	for (int i = 0; i < sk_GENERAL_NAME_num(names); i++) {
 		char text[TLSSEP_MAX_NAME_SIZE];
+		const GENERAL_NAME *name = sk_GENERAL_NAME_value(names, i);
 
-		if (!read_alternative(sk_GENERAL_NAME_value(names, i), text, error))
+		if (!read_alternative(name, text, error))
 			return false;
-		if (text[0] && ret->count++ == 0)
+		bool genuine = text[0] && looks_its_kind(name->type, text);
+		if (genuine && !ret->first[0])
 			memcpy(ret->first, text, sizeof text);
-		ret->has_wanted |= wanted && strcmp(text, wanted) == 0;
+		ret->count += text[0] != '\0';
+		if (wanted && strcmp(text, wanted) == 0)
+			*(genuine ? &ret->has_wanted : &ret->has_lookalike) = true;
 	}
 	return true;
 }
@@ -135,12 +153,13 @@ bool check_server_name(X509 *leaf, const struct host *host, struct error *error)
 		(void)snprintf(others, sizeof others, " and %d more", names.count - 1);
 
 	const char *hint = "";
-	if (names.has_wanted)
+	if (names.has_wanted || names.has_lookalike)
 		hint = " (it has that text, but as the wrong kind of name)";
 	else if (strchr(host->name, '_'))
 		hint = " (a wildcard does not stand for a label with an underscore)";
-	return fail_untrusted(error, "certificate is for %.128s%s, not for %s%s", names.first,
-	                      others, host->name, hint);
+	return fail_untrusted(error, "certificate is for %.128s%s, not for %s%s",
+	                      names.first[0] ? names.first : "a malformed name", others, host->name,
+	                      hint);
 }
 
 bool check_client_name(X509 *leaf, const char *expected, char ret[static TLSSEP_MAX_NAME_SIZE],
@@ -154,6 +173,9 @@ bool check_client_name(X509 *leaf, const char *expected, char ret[static TLSSEP_
 	memcpy(ret, names.first, sizeof names.first);
 	if (names.count == 0 && !read_common_name(X509_get_subject_name(leaf), ret, error))
 		return false;
+	if (!ret[0])
+		return fail_untrusted(
+			error, "no name in the client's certificate has the form of its kind");
 	if (!expected || names.has_wanted || strcmp(ret, expected) == 0 ||
 	    (host_parse(expected, &host, error) && names_host(leaf, &host)))
 		return true;

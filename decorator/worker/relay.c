@@ -11,6 +11,7 @@
 #include <sys/ioctl.h>
 
 #define RESET_POLL_MS 50
+#define STALL_POLL_MS 1000
 
 bool relay_begin(struct connection *connection, int *plain, struct error *error)
 {
@@ -105,13 +106,23 @@ static void relay_end(struct connection *connection)
 /* A reset discards what TCP has yet to deliver. No event tells when that is nothing, so we poll. */
 static bool still_delivering(struct connection *connection)
 {
-	const struct wire *plain = &connection->relay->plain;
+	struct wire *plain = &connection->relay->plain;
 
 	if (plain->broken || socket_option(plain->fd, SO_DOMAIN) == AF_UNIX ||
-	    wire_unacknowledged(plain) == 0)
+	    wire_unacknowledged(plain) == 0 || !wire_progressing(plain))
 		return false;
 	lane_set_deadline(connection, deadline_in(RESET_POLL_MS));
 	return true;
+}
+
+/* A plain side that has finished is waiting for its close, which has a limit like any other. */
+static bool peer_stalled(struct connection *connection)
+{
+	if (!connection->relay->plain.hung_up || !connection->wire.backlog)
+		return false;
+	if (connection->deadline == NEVER)
+		lane_set_deadline(connection, deadline_in(STALL_POLL_MS));
+	return !wire_progressing(&connection->wire);
 }
 
 bool relay_deliver(struct connection *connection)
@@ -140,8 +151,8 @@ bool relay_deliver(struct connection *connection)
 
 	bool nothing_to_deliver = drained || plain->broken || plain->send_errno;
 	bool nothing_to_collect = connection->shut || connection->write_ended;
-	if (was_reset(connection) || (drained && connection->read_cut) ||
-	    (nothing_to_deliver && nothing_to_collect)) {
+	if (was_reset(connection) || peer_stalled(connection) ||
+	    (drained && connection->read_cut) || (nothing_to_deliver && nothing_to_collect)) {
 		relay_end(connection);
 		return true;
 	}

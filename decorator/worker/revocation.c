@@ -4,6 +4,8 @@
 #include <openssl/x509v3.h>
 #include <string.h>
 
+#define COVERAGE_MS 1000
+
 DEFINE_AUTO(X509_STORE, X509_STORE_free)
 DEFINE_AUTO(OCSP_CERTID, OCSP_CERTID_free)
 DEFINE_AUTO(TLS_FEATURE, TLS_FEATURE_free)
@@ -130,19 +132,45 @@ static bool check_unlisted(const struct trial *trial, X509 *certificate, const c
 	return true;
 }
 
-/* OpenSSL looks only in the best CRL of each issuer, so it cannot be left to find the listings. */
-static bool check_against(const struct trial *trial, crls *lists, struct error *reason)
+/* All that check_coverage() depends on, but for the time. */
+static struct message coverage_key(const struct trial *trial, const crls *lists)
+{
+	const certificates *chain = trial->handshake->chain;
+	struct message key = ask_begin(CACHED_COVERAGE);
+	int points = X509_get_ext_by_NID(trial->leaf, NID_crl_distribution_points, -1);
+	uint8_t hash[EVP_MAX_MD_SIZE] = { 0 };
+
+	for (int i = 1; i < sk_X509_num(chain); i++) {
+		key.bad |= !X509_digest(sk_X509_value(chain, i), EVP_sha256(), hash, NULL);
+		put_raw(&key, hash, SHA256_DIGEST_LENGTH);
+	}
+	/* OpenSSL has this one at hand, and the files are the administrator's or the program's. */
+	for (int i = 0; i < sk_X509_CRL_num(lists); i++) {
+		key.bad |= !X509_CRL_digest(sk_X509_CRL_value(lists, i), EVP_sha1(), hash, NULL);
+		put_raw(&key, hash, SHA_DIGEST_LENGTH);
+	}
+	if (points >= 0) {
+		const ASN1_STRING *value =
+			X509_EXTENSION_get_data(X509_get_ext(trial->leaf, points));
+
+		put_bytes(&key, ASN1_STRING_get0_data(value), (size_t)ASN1_STRING_length(value));
+	}
+	return key;
+}
+
+static void keep(void *unused)
+{
+	(void)unused;
+}
+
+/* Whether the issuers' CRLs are there, current and genuine. That hashes them, so not every time. */
+static bool check_coverage(const struct trial *trial, crls *lists, struct error *reason)
 {
 	certificates *chain = trial->handshake->chain;
+	struct message key = coverage_key(trial, lists);
 
-	if (!check_unlisted(trial, trial->leaf, lists, reason))
-		return false;
-	for (int i = 1; i < sk_X509_num(chain); i++)
-		if (!check_unlisted(trial, sk_X509_value(chain, i), lists, reason))
-			return false;
-	if (!issuer_of_peer(trial->handshake))
+	if (!key.bad && cache_get(&key))
 		return true;
-
 	AUTO(certificates) anchor = sk_X509_new_null();
 	if (!anchor || !X509_add_cert(anchor, sk_X509_value(chain, sk_X509_num(chain) - 1),
 	                              X509_ADD_FLAG_UP_REF))
@@ -154,23 +182,48 @@ static bool check_against(const struct trial *trial, crls *lists, struct error *
 	X509_STORE_CTX_set0_crls(path, lists);
 	X509_STORE_CTX_set_flags(path, X509_V_FLAG_CRL_CHECK | X509_V_FLAG_CRL_CHECK_ALL);
 	X509_STORE_CTX_set_verify_cb(path, on_crl_fault);
-	return X509_verify_cert(path) > 0 ||
-	       fail_untrusted(reason,
-	                      "cannot tell whether the certificate for %s is revoked by \"%s\": %s",
-	                      trial->subject,
-	                      label_of(X509_get_issuer_name(X509_STORE_CTX_get_current_cert(path)
-	                                                            ?: trial->leaf))
-	                              .text,
-	                      X509_verify_cert_error_string(X509_STORE_CTX_get_error(path)));
+	if (X509_verify_cert(path) <= 0)
+		return fail_untrusted(
+			reason,
+			"cannot tell whether the certificate for %s is revoked by \"%s\": %s",
+			trial->subject,
+			label_of(X509_get_issuer_name(X509_STORE_CTX_get_current_cert(path)
+		                                              ?: trial->leaf))
+				.text,
+			X509_verify_cert_error_string(X509_STORE_CTX_get_error(path)));
+	if (!key.bad && cache_put(&key, "covered", keep, reason))
+		cache_limit(&key, deadline_in(COVERAGE_MS));
+	return true;
 }
 
-bool check_crls(const struct trial *trial, struct error *reason)
+/* OpenSSL looks only in the best CRL of each issuer, so it cannot be left to find the listings. */
+static bool check_against(const struct trial *trial, crls *lists, bool anchored,
+                          struct error *reason)
+{
+	const certificates *chain = trial->handshake->chain;
+
+	if (!check_unlisted(trial, trial->leaf, lists, reason))
+		return false;
+	for (int i = 1; i < sk_X509_num(chain); i++)
+		if (!check_unlisted(trial, sk_X509_value(chain, i), lists, reason))
+			return false;
+	if (issuer_of_peer(trial->handshake))
+		return check_coverage(trial, lists, reason);
+	/* Whoever has stolen a pinned key can put it in a certificate of their own. */
+	return anchored || fail_untrusted(reason,
+	                                  "cannot tell whether the certificate for %s is revoked, "
+	                                  "since it comes without an issuer",
+	                                  trial->subject);
+}
+
+bool check_crls(const struct trial *trial, unsigned passed, struct error *reason)
 {
 	const struct supplied *supplied = trial->handshake->supplied;
 	struct message sources = trial->handshake->rule.crl_sources;
+	bool anchored = passed & METHOD(METHOD_CA) || (supplied && supplied->anchors);
 
 	if (!complete_chain(trial, reason) ||
-	    (supplied && supplied->crls && !check_against(trial, supplied->crls, reason)))
+	    (supplied && supplied->crls && !check_against(trial, supplied->crls, anchored, reason)))
 		return false;
 	if (sources.size == 0)
 		return true;
@@ -181,7 +234,7 @@ bool check_crls(const struct trial *trial, struct error *reason)
 	while (sources.at < sources.size)
 		if (!add_crls(lists, get_u32(&sources), reason))
 			return false;
-	return check_against(trial, lists, reason);
+	return check_against(trial, lists, anchored, reason);
 }
 
 static bool must_staple(const X509 *leaf)

@@ -132,6 +132,7 @@ static bool find_or_decode(const struct open_request *untrusted, struct slot *sl
 	if (!decode(files.part, untrusted->pins, supplied, error))
 		return false;
 	supplied->references++;
+	cache_charge(sizeof *supplied + files.part[SUPPLY_CA].size + files.part[SUPPLY_CRL].size);
 	return cache_put(&key, supplied, release_cached, error);
 }
 

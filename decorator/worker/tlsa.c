@@ -108,10 +108,13 @@ static void close_resolver(void)
 /* A change of policy may have changed its settings. */
 static bool open_resolver(const char *host, struct error *error)
 {
-	if (resolver >= 0 &&
-	    (resolver_generation == keeper_state.generation || !LIST_EMPTY(&waiting)))
+	struct connection *each;
+
+	if (resolver >= 0 && resolver_generation == keeper_state.generation)
 		return true;
 	close_resolver();
+	LIST_FOREACH(each, &waiting, handshake->waiting)
+	each->handshake->asked = false;
 
 	struct message question = ask_begin(ASK_RESOLVER);
 	put_string(&question, host);

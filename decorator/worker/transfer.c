@@ -207,6 +207,9 @@ bool transfer_out(struct connection *connection)
 
 	if (!connection->established || connection->write_ended)
 		return false;
+	/* OpenSSL writes nothing while it holds part of a ticket. The rest of that wakes us. */
+	if (SSL_in_init(connection->ssl) && !connection->read_ended)
+		return false;
 	if (wire->backlog)
 		wire_flush(wire);
 	if (wire->backlog)

@@ -49,6 +49,6 @@ MUST_CHECK bool path_check(const struct trial *trial, X509_STORE_CTX *path, stru
 /* revocation.c */
 
 /* Fails with the reason for a veto. Adds the issuer to a chain that lacks it, if it was sent. */
-MUST_CHECK bool check_crls(const struct trial *trial, struct error *reason);
+MUST_CHECK bool check_crls(const struct trial *trial, unsigned passed, struct error *reason);
 
 #endif

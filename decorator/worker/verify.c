@@ -46,7 +46,7 @@ static bool take_vote(const struct trial *trial, enum method method, struct tall
 		return false;
 	if (tally->misnamed.status && (vote == VOTE_PASS || vote == VOTE_FAIL)) {
 		*reason = tally->misnamed;
-		vote = VOTE_FAIL;
+		vote = method == METHOD_APPLICATION && vote == VOTE_PASS ? VOTE_VETO : VOTE_FAIL;
 	}
 	if (vote == VOTE_VETO) {
 		tally->vetoed |= METHOD(method);
@@ -106,7 +106,7 @@ static bool judge(struct trial *trial, struct error *error)
 	    (is_client && !check_client_name(trial->leaf, handshake->expected_client,
 	                                     handshake->peer_name, error)))
 		return false;
-	if (!check_crls(trial, error)) {
+	if (!check_crls(trial, tally.passed, error)) {
 		explain(handshake, "vote\trevocation\tveto\t%s", error->text);
 		return false;
 	}

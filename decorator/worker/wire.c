@@ -13,6 +13,7 @@
 
 /* We stop encrypting while there is a backlog, so only a peer that provokes alerts gets here. */
 #define BACKLOG_MAX (4 * BATCH_SIZE)
+#define STALLED_MS 30000
 
 /* One connection is served at a time, so these serve all of them. */
 static uint8_t input[BATCH_SIZE], output[BATCH_SIZE + BATCH_SIZE / 16];
@@ -94,6 +95,11 @@ static void clear_backlog(struct wire *wire)
 	wire->backlog_at = wire->backlog_size = 0;
 }
 
+void wire_discard_input(void)
+{
+	input_at = input_size = 0;
+}
+
 void wire_flush(struct wire *wire)
 {
 	if (wire->backlog) {
@@ -118,6 +124,16 @@ size_t wire_unacknowledged(const struct wire *wire)
 	int size = 0;
 
 	return ioctl(wire->fd, SIOCOUTQ, &size) == 0 && size > 0 ? (size_t)size : 0;
+}
+
+bool wire_progressing(struct wire *wire)
+{
+	uint64_t taken = wire->sent - wire_unacknowledged(wire);
+
+	if (taken != wire->taken || wire->progress_time == 0)
+		wire->progress_time = now_ms();
+	wire->taken = taken;
+	return now_ms() - wire->progress_time < STALLED_MS;
 }
 
 void wire_close(struct wire *wire)

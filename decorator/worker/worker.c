@@ -29,7 +29,6 @@ struct lane lane;
 static uint64_t ready[SLOT_WORDS], ready_words[SLOT_WORDS / 64];
 static int64_t next_deadline = NEVER;
 static uint32_t slots_used; /* none at or above this has been */
-static bool leaving;        /* the application has ended the lane */
 
 void die_lied_to(const char *how)
 {
@@ -216,7 +215,7 @@ static void expire_deadlines(void)
 /* What the application wrote is still sent, but with no close_notify unless it asked for one. */
 static void begin_leaving(void)
 {
-	leaving = true;
+	lane.leaving = true;
 	epoll_ctl(lane.epoll, EPOLL_CTL_DEL, CONTEXT_FD, NULL);
 	for (uint32_t index = 0; index < slots_used; index++) {
 		struct connection *connection = lane.connections[index];
@@ -310,7 +309,7 @@ void worker_run(void)
 			dispatch(&events[i]);
 		serve_ready();
 		expire_deadlines();
-		if (leaving)
+		if (lane.leaving)
 			continue_leaving();
 	}
 }

@@ -30,7 +30,8 @@ struct wire {
 	int receive_errno, send_errno;
 	uint8_t *backlog; /* ciphertext that the socket has not taken yet */
 	size_t backlog_at, backlog_size;
-	uint64_t sent;
+	uint64_t sent, taken; /* the second as of the last wire_progressing() */
+	int64_t progress_time;
 };
 
 /* The policy for one connection. The views point into answer. */
@@ -132,8 +133,8 @@ struct connection {
 	bool released;       /* the application has closed the connection, or is gone */
 	bool finished;       /* we have shut down the socket for writing */
 	int64_t deadline;    /* of the next connection_expire() */
-	int64_t close_deadline, progress_time;
-	uint64_t progress, drained;
+	int64_t close_deadline;
+	uint64_t drained;
 	uint64_t moved; /* through both rings, by the end of the last turn */
 	bool busy;      /* since the last look for idleness */
 };
@@ -144,6 +145,7 @@ struct lane {
 	struct board *board;
 	int memory, epoll;
 	uint32_t capacity;
+	bool leaving; /* the application has ended the lane, but may still read its rings */
 	struct connection *connections[TLSSEP_MAX_CONNECTIONS];
 	struct slot *slots[TLSSEP_MAX_CONNECTIONS];
 	bool refused[TLSSEP_MAX_CONNECTIONS]; /* we had no room, and await its REQUEST_CLOSE */
@@ -188,6 +190,9 @@ void connection_fail(struct connection *connection, const struct error *error);
 void connection_end_read(struct connection *connection, const struct error *error);
 void connection_end_write(struct connection *connection, const struct error *error);
 
+/* For the log: its address or, failing that, its name. */
+const char *connection_peer(const struct connection *connection);
+
 /* Closes the notification socket. */
 void connection_hang_up(struct connection *connection);
 
@@ -227,9 +232,15 @@ size_t wire_send(struct wire *wire, const uint8_t *bytes, size_t size);
 /* Receives the batch that OpenSSL will read, in place of any other. Returns its size. */
 size_t wire_fill(struct wire *wire, size_t limit);
 
+/* Must come before any call on an SSL that the batch is not for. */
+void wire_discard_input(void);
+
 /* Sends what OpenSSL has written. Must end every turn, as all wires share one buffer. */
 void wire_flush(struct wire *wire);
 size_t wire_unacknowledged(const struct wire *wire);
+
+/* Whether the other end has taken any of our bytes lately. The first call starts the clock. */
+bool wire_progressing(struct wire *wire);
 void wire_close(struct wire *wire);
 
 /* handshake.c */
@@ -356,7 +367,7 @@ MUST_CHECK bool ask_state(struct error *error);
 struct message ask_begin(uint32_t question);
 
 /* Keys of the cache that are no questions. */
-enum { CACHED_CONTEXT = ASK_COUNT, CACHED_SUPPLIED, CACHED_TLSA };
+enum { CACHED_CONTEXT = ASK_COUNT, CACHED_COVERAGE, CACHED_SUPPLIED, CACHED_TLSA };
 
 /* The answer is valid until the next question. */
 MUST_CHECK bool ask(const struct message *question, struct message *ret, struct error *error);
@@ -374,6 +385,9 @@ void ask_log(int priority, const char *format, ...) PRINTF(2, 3);
 void *cache_get(const struct message *key);
 MUST_CHECK bool cache_put(const struct message *key, void *value, void (*release)(void *),
                           struct error *error);
+
+/* Counts a large value for more than one. */
+void cache_charge(size_t bytes);
 
 /* Has the cache forget a key by this time. */
 void cache_limit(const struct message *key, int64_t deadline);

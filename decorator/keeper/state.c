@@ -47,7 +47,9 @@ static bool add_drop_ins(struct config *config, const char *left_out, struct err
 		return errno == ENOENT;
 	int count = scandirat(directory, ".", &entries, is_drop_in, alphasort);
 	if (count < 0)
-		return fail_errno(error, "cannot list " DROP_INS);
+		return errno == ENOTDIR
+		               ? fail(error, TLSSEP_STATUS_CONFIG, "cannot list %s: %m", DROP_INS)
+		               : fail_errno(error, "cannot list " DROP_INS);
 	for (int i = 0; i < count; i++) {
 		char path[sizeof DROP_INS + sizeof entries[i]->d_name];
 

@@ -16,10 +16,11 @@
 /* Its number outlives reloads; what we know of it does not. */
 static struct source {
 	char *path;
-	const char *directory; /* if it is a hashed one */
-	certificates *bundle;  /* if it is a file of CAs */
-	struct error *fault;   /* so that no handshake decodes a damaged file again */
-	BIO *crls;             /* in DER, end to end, if it is a file of those */
+	const char *directory;   /* if it is a hashed one */
+	certificates *bundle;    /* if it is a file of CAs */
+	struct error *faults[2]; /* so that no handshake decodes a damaged file again, as CAs or as
+	                            CRLs */
+	BIO *crls;               /* in DER, end to end, if it is a file of those */
 } * sources;
 
 static uint32_t source_count;
@@ -53,7 +54,8 @@ void sources_forget(void)
 		sources[i].directory = NULL;
 		certificates_free(TAKE(sources[i].bundle));
 		BIO_free(TAKE(sources[i].crls));
-		free(TAKE(sources[i].fault));
+		free(TAKE(sources[i].faults[0]));
+		free(TAKE(sources[i].faults[1]));
 	}
 }
 
@@ -119,14 +121,16 @@ static bool open_source(struct source *source, struct error *error)
 static bool load(struct source *source, bool (*reader)(struct source *, struct error *),
                  struct error *error)
 {
-	if (source->fault) {
-		*error = *source->fault;
+	struct error **fault = &source->faults[reader != open_source];
+
+	if (*fault) {
+		*error = **fault;
 		return false;
 	}
 	if (reader(source, error))
 		return true;
-	if (error->status != TLSSEP_STATUS_LIMIT && (source->fault = malloc(sizeof *error)))
-		*source->fault = *error;
+	if (error->status != TLSSEP_STATUS_LIMIT && (*fault = malloc(sizeof *error)))
+		**fault = *error;
 	return false;
 }
 

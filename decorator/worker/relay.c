@@ -89,7 +89,7 @@ void relay_collect(struct connection *connection)
 	connection->shut = relay->plain.ended && !was_reset(connection);
 }
 
-static void relay_end(struct connection *connection)
+static void relay_end(struct connection *connection, int64_t close_deadline)
 {
 	AUTO_FREE struct relay *relay = TAKE(connection->relay);
 
@@ -100,7 +100,7 @@ static void relay_end(struct connection *connection)
 		wire_fill(&relay->plain, BATCH_SIZE);
 	}
 	wire_close(&relay->plain);
-	connection_release(connection, NEVER);
+	connection_release(connection, close_deadline);
 }
 
 /* A reset discards what TCP has yet to deliver. No event tells when that is nothing, so we poll. */
@@ -151,9 +151,10 @@ bool relay_deliver(struct connection *connection)
 
 	bool nothing_to_deliver = drained || plain->broken || plain->send_errno;
 	bool nothing_to_collect = connection->shut || connection->write_ended;
-	if (was_reset(connection) || peer_stalled(connection) ||
-	    (drained && connection->read_cut) || (nothing_to_deliver && nothing_to_collect)) {
-		relay_end(connection);
+	bool stalled = peer_stalled(connection);
+	if (was_reset(connection) || stalled || (drained && connection->read_cut) ||
+	    (nothing_to_deliver && nothing_to_collect)) {
+		relay_end(connection, stalled ? now_ms() : NEVER);
 		return true;
 	}
 	return ring_unstall(&relay->in) || can_collect(connection);

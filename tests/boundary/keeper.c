@@ -361,6 +361,7 @@ static void assert_cut_off(int log)
 
 static void a_malformed_question_cuts_the_worker_off(void **state)
 {
+	static const uint32_t reserved[] = { LOG_ERR, LOG_NOTICE, LOG_DEBUG + 1 };
 	AUTO_CLOSE int log = open_log();
 
 	(void)state;
@@ -375,10 +376,10 @@ static void a_malformed_question_cuts_the_worker_off(void **state)
 
 	question = WORDS(ASK_IDENTITIES, ROLE_COUNT, 0, 0, 0);
 	assert_cut_off(log);
-	for (uint32_t priority = LOG_ERR; priority <= LOG_DEBUG + 1; priority += 5) {
+	for (size_t i = 0; i < COUNT(reserved); i++) {
 		begin(ASK_LOG);
-		put_u32(&question, priority);
-		put_string(&question, "just outside the priorities that a worker has");
+		put_u32(&question, reserved[i]);
+		put_string(&question, "at a priority that no worker has");
 		assert_cut_off(log);
 	}
 }

@@ -61,7 +61,7 @@ static const struct forbidden {
 
 	{ ALL & ~SPAWNER, "clone", { SIGCHLD } },
 	{ ALL & ~SPAWNER, "seccomp capset", { 0 } },
-	{ ALL & ~KEEPER, "unlink unlinkat link linkat mkdir mkdirat getdents64 chdir", { 0 } },
+	{ ALL & ~KEEPER, "unlink unlinkat link linkat mkdir mkdirat chdir", { 0 } },
 	{ ALL & ~KEEPER, "openat", { AT_FDCWD, 0, O_WRONLY } },
 	{ ALL & ~KEEPER, "openat", { AT_FDCWD, 0, O_RDWR } },
 	{ ALL & ~KEEPER, "openat", { AT_FDCWD, 0, O_RDONLY | O_CREAT } },
@@ -70,7 +70,7 @@ static const struct forbidden {
 
 	/* These two parse what comes from the network. */
 	{ WORKER | RESOLVER, "openat stat lstat newfstatat statx access faccessat", { 0 } },
-	{ WORKER | RESOLVER, "readlink readlinkat pkey_mprotect", { 0 } },
+	{ WORKER | RESOLVER, "readlink readlinkat getdents64 pkey_mprotect", { 0 } },
 	{ WORKER | RESOLVER, "mmap mprotect", { 0, 0, PROT_READ | PROT_EXEC } },
 
 	{ WORKER, "bind connect", { 0 } },

@@ -95,6 +95,7 @@ void keeper_prepare(void)
 	config = home_path("tlssep.cfg");
 	served.caller = (struct caller){ .mode = TLSSEP_MODE_SAME_USER, .config = config.text };
 	served.program = "/fuzz";
+	log_prepare();
 	if (!state_load(&error))
 		fuzz_fail(error.text, __FILE__, __LINE__);
 	store_prepare(state_config());

@@ -241,8 +241,10 @@ def worker_inputs(home, dane):
     yield "good-data", usual + data + file + ending + step("TIME", b"\x40")
     yield "good-relay", usual + data + request("RELAY", 0, 0) + request("RELAY", 1, 1)
     if dane:
-        record = message(0, "_443._tcp.dane.a.test", 60, None, b"\3\1\1" + home.key_hash)
-        yield "good-dane", pair("dane.a.test:443") + step("RESOLVER", record)
+        for name, usage in ("good-dane", 1), ("dane-with-no-issuer-for-the-crl", 3):
+            record = bytes([usage, 1, 1]) + home.key_hash
+            answer = message(0, "_443._tcp.dane.a.test", 60, None, record)
+            yield name, pair("dane.a.test:443") + step("RESOLVER", answer)
         yield "late-dane", pair("dane.a.test:443") + step("TIME", b"\6")
     for spared in range(8):
         yield f"good-answer-{spared}", step("SPOIL", bytes([spared, 3, 0, 0])) + usual

@@ -10,13 +10,9 @@ apt_install git
 git clone --quiet file:///srv/libtlssep.git /srv/libtlssep
 cd /srv/libtlssep
 prints 'the impostor was refused' scripts/demo || fail "$output"
-if [ "${1:-}" = --full ]; then
-	scripts/test
-else
-	export DEB_BUILD_OPTIONS=nocheck
-fi
+[ "$1" != --full ] || scripts/test
 
-step 'the packages build'
+step 'the packages build, and pass their own tests'
 git clean -dfxq
 quietly apt-get -y build-dep --no-install-recommends .
 quietly dpkg-buildpackage --no-sign

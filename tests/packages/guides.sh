@@ -56,8 +56,8 @@ register-unsafely-without-email = true
 no-random-sleep-on-renew = true
 END
 export REQUESTS_CA_BUNDLE=/srv/world/corp-ca.pem
-systemd-run --quiet python3 -m http.server --bind 127.0.0.1 --directory /var/empty 8080
-mkdir -p /var/empty
+mkdir site
+systemd-run --quiet --unit=site --same-dir python3 -m http.server -b 127.0.0.1 -d site 8080
 follow server root
 
 step 'the server shows the renewed certificate'
@@ -67,6 +67,7 @@ shows_renewed() {
 }
 eventually shows_renewed
 systemctl --quiet disable --now www.service
+systemctl stop site
 
 cat >billing.py <<'END'
 import http.server, ssl

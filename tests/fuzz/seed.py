@@ -69,6 +69,8 @@ class Home:
             (path / name).mkdir(parents=True)
         self.ca = Certificate.root(path, end=3650 * 86400)
         self.leaf = self.ca.issue("a.test", "*.a.test", "::1", cn="a", end=3650 * 86400)
+        # With the issuer, which the CRL needs where no method builds a chain.
+        self.leaf.certpath.write_bytes(self.leaf.pem + self.ca.pem)
         spki = self.leaf.key.public_key().public_bytes(
             Encoding.DER, PublicFormat.SubjectPublicKeyInfo
         )
@@ -241,10 +243,10 @@ def worker_inputs(home, dane):
     yield "good-data", usual + data + file + ending + step("TIME", b"\x40")
     yield "good-relay", usual + data + request("RELAY", 0, 0) + request("RELAY", 1, 1)
     if dane:
-        for name, usage in ("good-dane", 1), ("dane-with-no-issuer-for-the-crl", 3):
+        for usage in (1, 3):
             record = bytes([usage, 1, 1]) + home.key_hash
             answer = message(0, "_443._tcp.dane.a.test", 60, None, record)
-            yield name, pair("dane.a.test:443") + step("RESOLVER", answer)
+            yield f"good-dane-{usage}", pair("dane.a.test:443") + step("RESOLVER", answer)
         yield "late-dane", pair("dane.a.test:443") + step("TIME", b"\6")
     for spared in range(8):
         yield f"good-answer-{spared}", step("SPOIL", bytes([spared, 3, 0, 0])) + usual

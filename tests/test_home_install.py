@@ -13,7 +13,8 @@ import pytest
 from support import PATIENCE, SOURCE, run
 
 SET_UP = """
-    meson setup --prefix="$HOME/.local" --libdir=lib -Doptimization=0 -Ddebug=false build checkout
+    quick="-Doptimization=0 -Ddebug=false -Dman=disabled -Dpreload=disabled"
+    meson setup --prefix="$HOME/.local" --libdir=lib $quick build checkout
     meson install -C build
     rm -r build checkout
     for name in client server; do

@@ -19,7 +19,7 @@ pytest.register_assert_rewrite("talk")
 
 import scratch  # noqa: E402
 import tlssep  # noqa: E402
-from config import Config  # noqa: E402
+from config import Config, render  # noqa: E402
 from party import Party, party_command  # noqa: E402
 from peers import Syslog  # noqa: E402
 from pki import Certificate  # noqa: E402
@@ -134,6 +134,26 @@ def init(build, cleanup, configure):
         return context
 
     return init
+
+
+@pytest.fixture(scope="module")
+def shared(build, tmp_path_factory):
+    """Like init, but a module's tests share one context for each policy, and there is no log."""
+    tlssep.load(build.library)
+    contexts = {}
+
+    def shared(**settings):
+        text = render(settings)
+        if text not in contexts:
+            home = tmp_path_factory.mktemp("shared")
+            nowhere = types.SimpleNamespace(path=home / "log")
+            config = Config(home / "tlssep.cfg", nowhere, build.decorator).write(text)
+            contexts[text] = tlssep.Context(config.env)
+        return contexts[text]
+
+    yield shared
+    for context in contexts.values():
+        context.terminate()
 
 
 @pytest.fixture

@@ -15,14 +15,14 @@ OPEN = {"verification": ["ca", "application"], "enough": 1}
 
 
 @pytest.fixture
-def closed(init, ca, other_ca, leaf):
+def closed(shared, ca, other_ca, leaf):
     both = [ca.certpath, other_ca.certpath]
-    return init(capath=both, client_capath=both, **leaf.as_server)
+    return shared(capath=both, client_capath=both, **leaf.as_server)
 
 
 @pytest.fixture
-def opened(init, ca, leaf):
-    return init(capath=ca.certpath, client_capath=ca.certpath, **OPEN, **leaf.as_server)
+def opened(shared, ca, leaf):
+    return shared(capath=ca.certpath, client_capath=ca.certpath, **OPEN, **leaf.as_server)
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,9 @@
 """Client certificates: demanding, naming and presenting them, and being refused late."""
 
+import ssl
+import threading
+import time
+
 import pytest
 from cryptography import x509
 
@@ -7,6 +11,7 @@ import pki
 import tlssep
 from peers import Client, Server
 from pki import DAY, Certificate
+from support import PATIENCE
 from talk import GREETING, Outcome, converse, fails, ours, serving
 from tlssep import CLIENT_CERT, OPTIONAL_CERT, Status
 
@@ -25,8 +30,8 @@ def alice(staff):
 
 
 @pytest.fixture
-def context(init, ca, leaf, staff):
-    return init(capath=ca.certpath, client_capath=staff.certpath, **leaf.as_server)
+def context(shared, ca, leaf, staff):
+    return shared(capath=ca.certpath, client_capath=staff.certpath, **leaf.as_server)
 
 
 def accepting(context, expected_name=None, want_name=True):
@@ -53,9 +58,9 @@ def test_client_capath_alone_demands_nothing(link, context, ca, alice, version):
 
 
 @pytest.mark.parametrize("by", ["name buffer", "expected name", "flag", "policy", "despite option"])
-def test_demand(link, init, context, ca, leaf, staff, alice, version, by):
+def test_demand(link, shared, context, ca, leaf, staff, alice, version, by):
     def strict():
-        return init(require_client_cert=True, client_capath=staff.certpath, **leaf.as_server)
+        return shared(require_client_cert=True, client_capath=staff.certpath, **leaf.as_server)
 
     server = {
         "name buffer": lambda: accepting(context),
@@ -100,6 +105,8 @@ def test_demand_without_client_capath_fails(link, init, ca, leaf):
     context = init(capath=ca.certpath, **leaf.as_server)
     client = Client(ca, identity=ca.issue("alice.test"))
     link.server_refuses(client, accepting(context), Status.CONFIG, "client_capath")
+    server = serving(init(require_client_cert=True, **leaf.as_server))
+    link.server_refuses(client, server, Status.CONFIG, "client_capath")
 
 
 @pytest.mark.parametrize(
@@ -140,6 +147,21 @@ def test_name_that_could_mislead_is_refused(link, context, ca, staff, names, cn,
     link.server_refuses(client, accepting(context), Status.UNTRUSTED, message)
 
 
+def test_constrained_ca_cannot_name_a_client_by_another_kind_of_name(link, context, ca, staff):
+    only_lab = x509.NameConstraints([x509.DNSName("lab.test")], None)
+    issuer = staff.intermediate(extensions=[(only_lab, True)])
+    link.succeeds(Client(ca, identity=issuer.issue("x.lab.test")), accepting(context))
+    for identity, message in [
+        (issuer.issue("admin.corp.test"), "subtree"),
+        (issuer.issue(cn="admin.corp.test"), "subtree"),
+        (issuer.issue(x509.UniformResourceIdentifier("admin.corp.test")), "form of its kind"),
+        (issuer.issue(x509.RFC822Name("admin.corp.test")), "form of its kind"),
+        (issuer.issue(x509.RFC822Name("admin.corp.test"), "x.lab.test"), "not for admin"),
+    ]:
+        server = accepting(context, "admin.corp.test")
+        link.server_refuses(Client(ca, identity=identity), server, Status.UNTRUSTED, message)
+
+
 def test_expected_name(link, context, ca, staff, alice, version):
     client = Client(ca, version, alice)
     link.succeeds(client, accepting(context, "laptop.test"))
@@ -172,6 +194,43 @@ def test_refusal_in_tls12_fails_the_handshake(link, init, ca, leaf, staff):
     link.serve(Server(leaf, "1.2", client_ca=staff))
     with fails(Status.REFUSED, "handshake failure|certificate"):
         init(capath=ca.certpath).connect(link.connect(), "a.test")
+
+
+@pytest.mark.parametrize("data", [GREETING, b""], ids=["write", "close"])
+def test_while_a_large_ticket_is_half_received(link, init, ca, leaf, data):
+    """A ticket holds the client's certificate, and so may span records."""
+    padding = x509.UnrecognizedExtension(x509.ObjectIdentifier("2.999.1"), bytes(20_000))
+    large = ca.issue("alice.test", extensions=[(padding, False)])
+    half_sent = threading.Event()
+
+    def server(sock):
+        incoming, outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        tls = Server(leaf, "1.3", client_ca=ca).context.wrap_bio(incoming, outgoing, True)
+
+        def complete(call):
+            while True:
+                try:
+                    return call()
+                except ssl.SSLWantReadError:
+                    sock.sendall(outgoing.read())
+                    assert incoming.write(sock.recv(65536))
+
+        complete(tls.do_handshake)
+        header = outgoing.read(5)
+        sock.sendall(header + outgoing.read(int.from_bytes(header[3:], "big")))
+        half_sent.set()
+        time.sleep(0.3)
+        return b"".join(iter(lambda: complete(tls.read), b""))
+
+    served = link.serve(server)
+    context = init(capath=ca.certpath, **large.as_client)
+    with context.connect(link.connect(), "a.test") as connection:
+        assert half_sent.wait(PATIENCE)
+        assert not connection.poll(100)
+        if data:
+            connection.write(data)
+            connection.flush()
+    assert served.result() == data
 
 
 class TestLateRefusal:

@@ -98,6 +98,11 @@ FAULTS = {
     "relative CRL": ('crlpath = ( "/a.crl", "b.crl" ); #!', "absolute"),
     "staple without an identity": ('identities = ({ ocsppath = "/o"; }); #!', "certpath"),
     "PIN for a file": ("identities = ({" + PAIR + 'pinpath = "/p"; }); #!', "hardware key"),
+    "demand beside a host": (
+        'programs = ({ require_client_cert = true; #!\nhost = "a"; client_capath = "/c"; });',
+        "require_client_cert is for servers",
+    ),
+    "identity beside a host": ('programs = ({ host = "a";' + PAIR + "}); #!", "for servers"),
     "user at the top": ('user = "alice"; #!', "user is not allowed"),
     "grant without keys": (
         PAIR + '\nprograms = ({ profile = "a"; users = "alice"; }); #!',
@@ -143,8 +148,20 @@ def test_missing_decorator_is_no_fallback(init, configure, tmp_path):
         init(config)
 
 
-def test_size_limit(init, configure):
-    config = configure()
+@pytest.fixture
+def large(build, configure):
+    """Like configure. libconfig grows its lists in a way that takes ASan many seconds."""
+
+    def large(text=""):
+        config = configure(text)
+        config.env["TLSSEP_DECORATOR"] = build.directory / "decorator/tlssep-decorator"
+        return config
+
+    return large
+
+
+def test_size_limit(init, large):
+    config = large()
     head = config.path.read_bytes()
     config.path.write_bytes(head.ljust(16 << 20, b"\n"))
     init(config)
@@ -153,17 +170,17 @@ def test_size_limit(init, configure):
         init(config)
 
 
-def test_stanza_limit(init, configure):
+def test_stanza_limit(init, large):
     stanzas = [f'{{profile="p{number}";}}' for number in range(100_001)]
-    init(configure(f"programs = ({','.join(stanzas[:-1])});"), profile="p99999")
+    init(large(f"programs = ({','.join(stanzas[:-1])});"), profile="p99999")
     with fails(Status.CONFIG, "100,?000"):
-        init(configure(f"programs = ({','.join(stanzas)});"))
+        init(large(f"programs = ({','.join(stanzas)});"))
 
 
-def test_identity_limit(init, configure):
+def test_identity_limit(init, large):
     identities = ",".join(f'{{name="i{number}";{PAIR}}}' for number in range(100_001))
     with fails(Status.CONFIG, "100,?000"):
-        init(configure(f"identities = ({identities});"))
+        init(large(f"identities = ({identities});"))
 
 
 def test_deep_nesting(init, configure):

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import functools
 import hashlib
 import os
 import re
@@ -60,6 +61,7 @@ def world(tmp_path_factory, ca):
         "usage2": [tlsa(2, 1, 1, private_ca)],
         "usage2-key": [tlsa(2, 1, 0, private_ca)],
         "usage3": [good, tlsa(3, 1, 1, w.private), tlsa(3, 1, 1, w.unfit)],
+        "any-name": [tlsa(3, 1, 1, w.private), tlsa(3, 1, 1, w.misnamed)],
         "stale": [tlsa(3, 1, 1, w.unfit), tlsa(2, 1, 1, private_ca)],
         "unusable": ["TLSA 4 1 1 " + "00" * 32, "TLSA 3 1 9 00", "TLSA 3 1 1 00"],
         "partly-usable": ["TLSA 4 1 1 " + "00" * 32, good],
@@ -96,8 +98,14 @@ def start(init, ca, world):
 
 
 @pytest.fixture
-def either(start):
-    return start(["ca", "dane"], enough=1)
+def either(common):
+    return common(verification=["ca", "dane"], enough=1)
+
+
+@pytest.fixture
+def common(shared, ca, world):
+    """Like start, for the tests that do not mind what has been looked up before."""
+    return functools.partial(shared, capath=ca.certpath, **world.zone.settings)
 
 
 def to(context, host):
@@ -119,8 +127,8 @@ def to(context, host):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_records(link, start, world, version, host, accepted, refused):
-    client = to(start(), host)
+def test_records(link, common, world, version, host, accepted, refused):
+    client = to(common(verification="dane"), host)
     for name in accepted:
         assert link.succeeds(client, Server(getattr(world, name), version))[0].methods == "dane"
     for name in refused:
@@ -149,16 +157,24 @@ def test_usage_3_lends_no_name_to_another_method(link, start, world):
     link.client_refuses(to(context, "usage3"), Server(world.unfit), Status.UNTRUSTED, "not for")
 
 
+def test_usage_3_does_not_excuse_the_name_from_the_programs_own_ca(link, common, world):
+    context = common(verification="dane")
+    client = ours(context, "any-name.x.example:443", ca=world.private.issuer.pem)
+    link.succeeds(client, Server(world.private))
+    link.succeeds(to(context, "any-name"), Server(world.misnamed))
+    link.client_refuses(client, Server(world.misnamed), Status.UNTRUSTED, "not for any-name")
+
+
 @pytest.mark.parametrize(
     "name",
     ["absent.x.example", "no-data.x.example", "unusable.x.example", "a.plain.example", "127.0.0.1"],
 )
-def test_no_vote(link, start, either, world, name):
+def test_no_vote(link, common, either, world, name):
     name += ":443"
     assert link.succeeds(ours(either, name), Server(world.public))[0].methods == "ca"
     link.client_refuses(ours(either, name), Server(world.private), Status.UNTRUSTED, "unknown CA")
     # Left to itself, OpenSSL would fall back to the CAs, and one CA would count twice.
-    both = ours(start(["ca", "dane"]), name)
+    both = ours(common(verification=["ca", "dane"]), name)
     link.client_refuses(both, Server(world.public), Status.UNTRUSTED, "no usable TLSA record")
 
 
@@ -204,7 +220,8 @@ def test_failing_name_server_is_a_veto(link, either, ca):
     link.client_refuses(client, Server(ca.issue("a.test")), Status.UNTRUSTED, "failed to answer")
 
 
-def test_resolver_that_dies_fails_its_look_ups_and_is_replaced(link, either, world):
+def test_resolver_that_dies_fails_its_look_ups_and_is_replaced(link, start, world):
+    either = start(["ca", "dane"], enough=1)
     question = "_443._tcp.orphan.x.example"
     world.zone.dropped.add(question)
     with concurrent.futures.ThreadPoolExecutor() as threads:
@@ -217,18 +234,24 @@ def test_resolver_that_dies_fails_its_look_ups_and_is_replaced(link, either, wor
     link.succeeds(to(either, "usage3"), server)
 
 
-def test_late_answer_is_a_veto_and_holds_up_no_other(link, either, world):
-    question = "_443._tcp.slow.x.example"
+def test_late_answer_is_a_veto_and_holds_up_no_other(link, cleanup, start, world):
+    """Once a name server has been quick, libunbound may give up on it before we do."""
+    silent = cleanup.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+    silent.bind(("127.0.0.1", 0))
+    deaf = start(["ca", "dane"], enough=1, dane_resolvers="{}@{}".format(*silent.getsockname()))
+    either, question = start(["ca", "dane"], enough=1), "_443._tcp.slow.x.example"
     world.zone.dropped.add(question)
-    served = link.serve(Server(world.public))
-    slow = either.start(link.connect(), expected_name="slow.x.example:443")
+    served = [link.serve(Server(world.public)) for _ in range(2)]
+    name = {"expected_name": "slow.x.example:443"}
+    unheard, slow = (context.start(link.connect(), **name) for context in (deaf, either))
     wait_until(lambda: question in world.zone.asked, "the question")
 
     world.link.succeeds(to(either, "usage3"), Server(world.public))
     assert not select.select([slow], [], [], 0)[0]
-    with fails(Status.UNTRUSTED, "timed out"), slow:
-        slow.handshake()
-    assert served.result().received == b""
+    for connection, message in [(unheard, "timed out"), (slow, "timed out|failed to answer")]:
+        with fails(Status.UNTRUSTED, message), connection:
+            connection.handshake()
+    assert [outcome.result().received for outcome in served] == [b"", b""]
 
 
 def test_answers_are_kept_for_their_ttl(link, start, world):

@@ -95,14 +95,14 @@ DAMAGE_THAT_DOES_NOT_MATTER = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE_THAT_DOES_NOT_MATTER)
-def test_every_block_loads(link, init, presented, pair, ca, www, tmp_path, damage):
+def test_every_block_loads(link, init, pair, ca, www, tmp_path, damage):
     change = DAMAGE_THAT_DOES_NOT_MATTER[damage]
-    assert presented(pair(change(www.chain_pem), change(www.key_pem))) == www.chain_der
-
     roots = [Certificate.root(ca.directory) for _ in range(3)]
     bundle = tmp_path / "bundle.pem"
-    bundle.write_bytes(change(b"".join(root.pem for root in roots)))
-    client = ours(init(capath=bundle), "a.test")
+    bundle.write_bytes(change(b"".join(root.pem for root in [ca, *roots])))
+    context = init(capath=bundle, **pair(change(www.chain_pem), change(www.key_pem)))
+    client = ours(context, "a.test")
+    assert link.succeeds(client, serving(context))[0].peer_chain == www.chain_der
     for root in roots:
         link.succeeds(client, Server(root.issue("a.test")))
 

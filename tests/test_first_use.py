@@ -370,6 +370,16 @@ class TestInstalled:
         client = install.party("alice").client("a.test")
         link.client_refuses(client, Server(first), Status.CONFIG, f"{SYSTEM_STATE} is unsafe")
 
+    def test_unsafe_way_to_the_state_directory(self, link, install, first):
+        parent = scratch.SYSCONFDIR / "var"
+        install.mkdir(parent / "state")
+        install.run("chown", "tlssep", parent / "state")
+        install.configure(verification="first-use", state_directory=parent / "state")
+        link.succeeds(install.party("alice").client("a.test"), Server(first))
+        install.run("chown", "alice", parent)
+        client = install.party("alice").client("a.test")
+        link.client_refuses(client, Server(first), Status.CONFIG, f"{parent} does not belong")
+
     def test_full_disk(self, link, install, cleanup, first, second):
         owner = install.outside(SYSTEM_STATE).stat()
         options = f"size=256k,mode=700,uid={owner.st_uid},gid={owner.st_gid}"

@@ -11,7 +11,7 @@ from config import render
 from peers import Client, Server
 from pki import Certificate
 from scratch import CONFIG, DROP_INS, SYSCONFDIR, USERS
-from support import RELOAD_TIME
+from support import RELOAD_TIME, wait_until
 from talk import fails
 from tlssep import Mode, Status
 
@@ -246,6 +246,28 @@ def test_key_may_belong_to_tlssep(install, www, leaf, serves):
     install.configure(users="alice", **www)
     install.put(KEY, leaf.key_pem, 0o400, "tlssep:tlssep")
     serves(install.party("alice"))
+
+
+def test_key_by_uri_is_checked_like_any_other(install, www, leaf, serves, cannot_serve):
+    install.configure(users="alice", **www | {"privkeypath": f"file:{KEY}"})
+    serves(install.party("alice"))
+    install.put(KEY, leaf.key_pem, 0o644)
+    cannot_serve(install.party("alice"), Status.IDENTITY, "readable by everyone")
+
+
+def test_configuration_that_an_editor_has_moved_away_stays_in_force(link, install, ca, leaf):
+    path, anchor = install.outside(CONFIG), install.anchor(ca)
+    for _ in range(10):
+        install.configure(capath=anchor)
+        client, server = install.party("alice").client("a.test"), Server(leaf)
+        time.sleep(0.6)  # so that the handshake makes the keeper look
+        began = time.monotonic()
+        path.rename(f"{path}~")
+        outcome, _ = link.meet(client, server)
+        if outcome.ok or time.monotonic() - began < 0.18:  # else no editor would be so slow
+            break
+    assert outcome.ok
+    wait_until(lambda: link.meet(client, server)[0].error, "its absence to count")
 
 
 def test_links(install, www, serves, cannot_serve):

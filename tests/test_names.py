@@ -14,8 +14,8 @@ LONGEST = ".".join(["a" * 63] * 3 + ["b" * 61])
 
 
 @pytest.fixture
-def context(init, ca):
-    return init(capath=ca.certpath)
+def context(shared, ca):
+    return shared(capath=ca.certpath)
 
 
 @pytest.mark.parametrize(

@@ -16,8 +16,8 @@ IANA_NAMES = {"ECDHE-ECDSA-AES256-GCM-SHA384": "TLS_ECDHE_ECDSA_WITH_AES_256_GCM
 
 
 @pytest.fixture
-def context(init, ca, leaf):
-    return init(capath=ca.certpath, client_capath=ca.certpath, **leaf.as_server)
+def context(shared, ca, leaf):
+    return shared(capath=ca.certpath, client_capath=ca.certpath, **leaf.as_server)
 
 
 class TestAlpn:

@@ -1,5 +1,6 @@
 """Changed files apply with no signal or restart, and a bad change leaves the last good state."""
 
+import contextlib
 import os
 import time
 
@@ -8,9 +9,9 @@ import pytest
 import pki
 from peers import Client, Server
 from pki import Certificate
-from support import RELOAD_TIME, replace, wait_until
+from support import RELOAD_TIME, outlive, replace, wait_until
 from talk import GREETING, ours, serving
-from tlssep import CLIENT_CERT, Status
+from tlssep import CLIENT_CERT, Error, Status
 
 UNKNOWN_CA = "unknown|not trusted"
 
@@ -189,3 +190,48 @@ def test_faulty_policy_leaves_the_last_good_one(link, init, ca, other_ca, leaf, 
     context.config.write(capath=other_ca.certpath)
     wait_until(lambda: link.meet(client, server)[0].error, "the mended policy")
     assert len(syslog.matching(complaint)) == 1
+
+
+def test_post_dated_renewal_waits_for_its_date(site, ca, leaf, syslog):
+    def prepare(life):
+        early, renewed = site(f"early-{life}"), ca.issue("a.test", start=life + 1)
+        early.install(renewed)
+        kept = f"keeping the last good .*{early.certpath} is not valid until"
+        wait_until(lambda: early.shown() != leaf.der or syslog.matching(kept), "a reload")
+        assert syslog.matching(kept)
+        return early, renewed
+
+    early, renewed = outlive(prepare)
+    wait_until(lambda: early.shown() == renewed.der, "the renewal")
+
+
+def test_program_keeps_its_stanza_when_a_link_is_turned(link, init, ca, other_ca, leaf, tmp_path):
+    old, new, current = (tmp_path / name for name in ("old", "new", "current"))
+    old.touch()
+    new.touch()
+    current.symlink_to(old)
+    policy = {"capath": ca.certpath, "programs": [{"path": current, "capath": other_ca.certpath}]}
+    context = init(program=old, **policy)
+    current.unlink()
+    current.symlink_to(new)
+    context.config.write(min_version="1.3", **policy)
+    client, before = ours(context, "a.test"), Server(other_ca.issue("a.test"), "1.2")
+    wait_until(lambda: link.meet(client, before)[0].error, "the reload")
+    link.client_refuses(client, Server(leaf), Status.UNTRUSTED, UNKNOWN_CA)
+
+
+def test_withdrawn_key_stops_even_if_the_reload_fails(link, init, configure, ca, leaf, tmp_path):
+    """Each lane takes one of the keeper's descriptors, until it has none to read the file with."""
+    config, launcher, lanes = configure(**leaf.as_server), tmp_path / "launcher", 13
+    launcher.write_text(f'#!/bin/sh\nulimit -n 16\nexec "{config.env["TLSSEP_DECORATOR"]}" "$@"\n')
+    launcher.chmod(0o755)
+    config.env["TLSSEP_DECORATOR"] = launcher
+    context = init(config, lanes=lanes)
+    link.succeeds(Client(ca), serving(context))
+    for _ in range(lanes - 1):
+        with contextlib.suppress(Error):
+            context.check_identity()
+    config.write()
+    time.sleep(RELOAD_TIME)
+    assert not any(link.meet(Client(ca), serving(context))[0].ok for _ in range(lanes))
+    config.log.wait_for("refusing handshakes until the policy reloads")

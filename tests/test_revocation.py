@@ -124,6 +124,15 @@ class TestCrl:
         link.client_refuses(ours(context, "a.test"), Server(leaf), Status.UNTRUSTED, "is revoked$")
         assert explain(link, context, Server(leaf)).votes["revocation"] == "veto"
 
+    def test_revoked_key_cannot_come_back_without_an_issuer(self, link, init, ca, leaf, saved):
+        stanza = {"host": "own.test", "crlpath": []}
+        top = {"verification": "pin", "pins": leaf.pin, "crlpath": saved(ca.crl(leaf))}
+        context = init(programs=[stanza], **top)
+        rewrapped = Server(pki.Certificate(ca.directory, "a.test", "own.test", key=leaf.key))
+        for server, message in [(Server(leaf), "is revoked$"), (rewrapped, "without an issuer")]:
+            link.client_refuses(ours(context, "a.test"), server, Status.UNTRUSTED, message)
+        link.succeeds(ours(context, "own.test"), rewrapped)
+
     def test_no_session_outlives_a_list(self, link, init, ca, leaf, saved):
         """One list is replaced, one removed, and one runs out."""
 

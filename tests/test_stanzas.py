@@ -190,12 +190,10 @@ def test_host_is_the_expected_name_and_not_the_sni(link, init, ca):
 
 
 def test_client_cannot_choose_a_servers_stanza(link, init, ca, leaf):
-    stanza = {"host": "a.test", "require_client_cert": False}
-    context = init(
-        require_client_cert=True, client_capath=ca.certpath, programs=[stanza], **leaf.as_server
-    )
-    client = Client(ca).asking("a.test")
-    link.server_refuses(client, serving(context), Status.UNTRUSTED, "no certificate")
+    stanza = {"host": "a.test", "min_version": "1.2"}
+    context = init(min_version="1.3", programs=[stanza], **leaf.as_server)
+    client = Client(ca, "1.2").asking("a.test")
+    link.server_refuses(client, serving(context), Status.PROTOCOL, "version")
 
 
 def test_profile_from_the_environment_yields_to_the_programs(chosen, monkeypatch):

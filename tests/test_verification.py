@@ -58,8 +58,8 @@ IMPOSTORS = {
 
 
 @pytest.fixture
-def client(init, ca):
-    return ours(init(capath=ca.certpath), "a.test")
+def client(shared, ca):
+    return ours(shared(capath=ca.certpath), "a.test")
 
 
 @pytest.mark.parametrize("key", ["p256", "p384", "same rsa", "ed25519"])
@@ -246,8 +246,8 @@ def test_capath_joins_files_and_directories(link, init, ca, other_ca, tmp_path):
 
 class TestVoting:
     @pytest.fixture
-    def voter(self, init, ca):
-        return lambda **policy: ours(init(**{"capath": ca.certpath, **policy}), "a.test")
+    def voter(self, shared, ca):
+        return lambda **policy: ours(shared(**{"capath": ca.certpath, **policy}), "a.test")
 
     def test_one_vote_of_two(self, link, voter, ca, other_ca, leaf, version):
         client = voter(verification=["ca", "self-signed"], enough=1)
@@ -286,7 +286,7 @@ class TestVoting:
         server = Server(self_signed(ca, signer=pki.KEY_TYPES["p256"]()))
         link.client_refuses(voter(verification="self-signed"), server, Status.UNTRUSTED, "sign")
 
-    def test_policy_that_admits_anyone_is_logged(self, link, voter, ca, syslog):
-        client = voter(verification=["ca", "self-signed"], enough=1)
+    def test_policy_that_admits_anyone_is_logged(self, link, init, ca, syslog):
+        client = ours(init(verification=["ca", "self-signed"], enough=1), "a.test")
         link.succeeds(client, Server(self_signed(ca)))
-        syslog.wait_for("self-signed")
+        syslog.wait_for("accepted a.test on a self-signed")

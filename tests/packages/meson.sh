@@ -39,5 +39,5 @@ export TLSSEP_DECORATOR="$inner/decorator/tlssep-decorator"
 eval "$("$inner/cli/tlssep" dev keys)"
 built/server 0 >listening &
 trap 'kill $!' EXIT
-eventually grep -q port listening
+eventually grep -qs port listening
 prints '200 OK' built/client "localhost:$(sed 's/.* //' listening)" / || fail "$output"

@@ -39,7 +39,7 @@ users = ( "alice" );
 require_isolation = true;
 END
 as alice ./server 0 >listening &
-eventually grep -q port listening
+eventually grep -qs port listening
 address=localhost:$(sed 's/.* //' listening)
 prints '200 OK' as alice ./client "$address" / || fail "$output"
 refused 'Permission denied' as alice cat /etc/tlssep/localhost.key

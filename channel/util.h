@@ -35,7 +35,7 @@
 	}
 #define AUTO(type) __attribute__((cleanup(release_##type))) type * /* NOLINT: the same */
 #define AUTO_FREE __attribute__((cleanup(free_pointer)))
-#define AUTO_CLOSE __attribute__((cleanup(close_fd)))
+#define AUTO_CLOSE __attribute__((cleanup(close_fd), unused))
 
 /* Hands over what a pointer owns. */
 #define TAKE(pointer) \

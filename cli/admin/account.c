@@ -19,14 +19,14 @@ const struct passwd *find_user(const char *user)
 {
 	static struct passwd nameless = { .pw_gid = NO_GROUP };
 
-	if (!parse_number(user, &nameless.pw_uid))
+	if (!parse_id(user, &nameless.pw_uid))
 		return getpwnam(user);
 	return getpwuid(nameless.pw_uid) ?: &nameless;
 }
 
 bool find_group(const char *group, gid_t *ret)
 {
-	if (parse_number(group, ret))
+	if (parse_id(group, ret))
 		return true;
 	const struct group *entry = getgrnam(group);
 	if (entry)

@@ -25,8 +25,6 @@ DEFINE_AUTO(BIO, BIO_free)
 /* Whether it is safe in a configuration, on a terminal and in JSON: UTF-8 with no controls. */
 bool is_plain_text(const char *text);
 
-MUST_CHECK bool parse_number(const char *text, id_t *ret);
-
 /* optarg, or an exit if it is empty or not plain text. */
 const char *text_argument(void);
 

@@ -5,8 +5,6 @@
 #include <fnmatch.h>
 #include <string.h>
 
-#define ROOT_ANCHORS "/usr/share/dns/root.key"
-
 /* Raises *latest to the end of the certificate that lasts longest. */
 static bool read_anchors(const char *path, int64_t *latest, struct error *error)
 {
@@ -101,6 +99,9 @@ static void check_needs(const struct stanza *stanza)
 		if (!file_read(policy->globals.dane_anchors ?: ROOT_ANCHORS, FILE_POLICY, &anchors,
 		               &error))
 			finding(ERROR, stanza->place, "%s", error.text);
+		else if (!has_trust_anchor(anchors.data))
+			finding(ERROR, stanza->place, "%s holds no DNSKEY or DS record",
+			        anchors.path);
 	}
 }
 

@@ -107,7 +107,7 @@ enum exit_code run_check(int argc, char **argv)
 	for (int option; (option = next_option(argc, argv, known)) != -1;) {
 		struct file *file = option == 'c' ? &main_file : &drop_in;
 
-		if (option == 'd' && (!parse_number(optarg, &days) || days > MAX_DAYS))
+		if (option == 'd' && (!parse_id(optarg, &days) || days > MAX_DAYS))
 			return refuse(EXIT_USAGE, "--days takes a number from 0 to %d, not \"%s\"",
 			              MAX_DAYS, optarg);
 		if (option != 'd' && file->data)

@@ -71,9 +71,15 @@ static void print_text(const struct inquiry *inquiry, const char *stanza, const 
 	}
 	for (size_t i = 0; i < inquiry->line_count; i++) {
 		const struct line *line = &inquiry->lines[i];
+		const char *number = strrchr(line->what, ':');
 
-		printf("%-14s%s%s%s%s%s\n", line->kind, line->what, *line->result ? ": " : "",
-		       line->result, *line->reason ? ": " : "", line->reason);
+		if (strcmp(line->kind, "stanza") == 0 && number && strcmp(number, ":0") == 0)
+			printf("%-14snone: the top level of %.*s\n", line->kind,
+			       (int)(number - line->what), line->what);
+		else
+			printf("%-14s%s%s%s%s%s\n", line->kind, line->what,
+			       *line->result ? ": " : "", line->result, *line->reason ? ": " : "",
+			       line->reason);
 	}
 	printf("%-14s%s%s%s\n", "verdict", verdict_of(inquiry), *inquiry->detail ? ": " : "",
 	       inquiry->detail);

@@ -75,7 +75,7 @@ static void visit_if_store(struct visit *visit, int state, const char *unused, c
 	if (strncmp(name, STORE_PREFIX, strlen(STORE_PREFIX)) != 0)
 		return;
 	const char *owner = name + strlen(STORE_PREFIX);
-	const struct passwd *user = parse_number(owner, &uid) ? getpwuid(uid) : NULL;
+	const struct passwd *user = parse_id(owner, &uid) ? getpwuid(uid) : NULL;
 	AUTO_CLOSE int directory =
 		openat(state, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 	if (directory < 0)

@@ -12,15 +12,6 @@ bool is_plain_text(const char *text)
 	                          B_ASN1_UTF8STRING) > 0;
 }
 
-bool parse_number(const char *text, id_t *ret)
-{
-	char *end;
-	unsigned long long number = strtoull(text, &end, 10);
-
-	*ret = (id_t)number;
-	return *text >= '0' && *text <= '9' && !*end && number < (id_t)-1;
-}
-
 static const char *checked(const char *text)
 {
 	if (!*text || !is_plain_text(text))

@@ -1,6 +1,7 @@
 /* The keeper's start-up, and a thread for each worker that the spawner introduces. */
 #include "decorator/keeper/keeper.h"
 
+#include <malloc.h>
 #include <openssl/crypto.h>
 #include <poll.h>
 #include <pthread.h>
@@ -54,7 +55,7 @@ static _Atomic int threads = 1;
 /* The last thread takes the process with it, without running any library's exit handlers. */
 static void count_threads(int change)
 {
-	if ((threads += change) == 0)
+	if (atomic_fetch_add(&threads, change) + change == 0)
 		_exit(0);
 }
 
@@ -86,12 +87,22 @@ static void adopt_worker(int *socket)
 	pthread_attr_destroy(&attributes);
 }
 
+/* OpenSSL's decoders free unwiped copies of a key, outside its secure heap. */
+static void free_wiped(void *block, const char *file, int line)
+{
+	(void)file, (void)line;
+	if (block)
+		explicit_bzero(block, malloc_usable_size(block));
+	free(block);
+}
+
 void keeper_run(const struct caller *caller)
 {
 	struct error error;
 
 	served.caller = *caller;
 	enter_sandbox_or_die(SANDBOX_KEEPER);
+	CRYPTO_set_mem_functions(NULL, NULL, free_wiped); /* before OpenSSL's first allocation */
 	CRYPTO_secure_malloc_init(SECURE_HEAP, 64);
 	log_prepare();
 	read_greeting_or_die();

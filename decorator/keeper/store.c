@@ -190,7 +190,9 @@ static bool has_room(int directory, struct error *error)
 	static _Atomic size_t count; /* with "." and "..", so 0 until we have looked */
 
 	/* Other keepers add to it too. */
-	if ((count % 1024 == 0 || count >= ENTRIES_MAX + 2) && !(count = count_entries(directory)))
+	if (count % 1024 == 0 || count >= ENTRIES_MAX + 2)
+		count = count_entries(directory);
+	if (count == 0)
 		return fail_store(error, "cannot count the entries");
 	return count++ < ENTRIES_MAX + 2 ||
 	       fail(error, TLSSEP_STATUS_LIMIT,

@@ -3,9 +3,16 @@
  * stands in for them; that also saves the program the slowest part of its start. libssl's other
  * calls for loading CAs come through the ones on stores.
  */
+#define OPENSSL_SUPPRESS_DEPRECATED /* X509_STORE_get0_objects has no successor in 3.0 */
 #include "preload/openssl/adapter.h"
 
 #include <openssl/pem.h>
+
+#if OPENSSL_VERSION_MAJOR >= 4
+typedef const X509 target_t;
+#else
+typedef X509 target_t;
+#endif
 
 enum { WANTS_SYSTEM = 1 << 0, OWN_FILE = 1 << 1, OWN_DIRECTORY = 1 << 2 };
 
@@ -109,7 +116,7 @@ HOOK int SSL_CTX_set_default_verify_store(SSL_CTX *context)
 }
 
 /* The program verifies something by itself, a signed file perhaps, and needs the CAs after all. */
-HOOK int X509_STORE_CTX_init(X509_STORE_CTX *verifier, X509_STORE *store, X509 *leaf,
+HOOK int X509_STORE_CTX_init(X509_STORE_CTX *verifier, X509_STORE *store, target_t *leaf,
                              STACK_OF(X509) * chain)
 {
 	if (marks_of(store) & WANTS_SYSTEM &&

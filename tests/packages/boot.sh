@@ -53,7 +53,7 @@ echoes() {
 }
 
 step 'the hardened example serves through the service'
-systemd-run --quiet socat TCP-LISTEN:8080,bind=127.0.0.1,fork EXEC:cat
+systemd-run --quiet socat TCP-LISTEN:8080,bind=127.0.0.1,reuseaddr,fork EXEC:cat
 cp /usr/share/doc/tlssep/examples/tlssep-example.service /etc/systemd/system
 systemctl start tlssep-example
 eventually echoes 443

@@ -2,7 +2,7 @@ project(
   'libtlssep', 'c',
   version: '0.1.0',
   license: 'ISC',
-  meson_version: '>= 0.61',
+  meson_version: '>= 0.62',
   default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized', 'b_pie=true'],
 )
 
@@ -51,12 +51,15 @@ install_headers('include/tlssep.h')
 subdir('channel')
 subdir('lib')
 subdir('decorator')
-fs = import('fs')
-foreach part : ['preload', 'cli', 'examples', 'bench', 'man', 'dist', 'tests']
-  if fs.exists(part / 'meson.build')
-    subdir(part)
-  endif
-endforeach
+subdir('preload')
+subdir('cli')
+subdir('man')
+subdir('dist')
+if not meson.is_subproject()
+  subdir('examples')
+  subdir('bench')
+  subdir('tests')
+endif
 
 install_emptydir(state_directory, install_mode: 'rwx------')
 meson.add_install_script('scripts/install-modes', decorator_path, state_directory)

@@ -32,9 +32,9 @@ enum request {
 	REQUEST_FILE,     /* u64 offset, u64 length; fds: the file */
 	REQUEST_SHUTDOWN, /* nothing */
 	REQUEST_CLOSE,    /* u32 timeout, or 0 for none; frees the slot when it is done */
-	REQUEST_SYNC,     /* nothing <- status; u32 enum sync */
-	REQUEST_CHECK,    /* string identity; the slot is unused <- status */
-	REQUEST_RELAY,    /* u32 detached; fds: the plain socket; frees the slot when it is done */
+	REQUEST_SYNC,  /* u32 bytes in the slot's fed <- status; u32 enum sync, u32 bytes taken */
+	REQUEST_CHECK, /* string identity; the slot is unused <- status */
+	REQUEST_RELAY, /* u32 detached; fds: the plain socket; frees the slot when it is done */
 	REQUEST_COUNT
 };
 
@@ -50,10 +50,12 @@ enum sync { SYNC_FINISHED, SYNC_UNFINISHED, SYNC_LOOKING_UP };
 #define PLUG_SIZE 1024
 
 #define FACTS_MAX ((size_t)124 * 1024) /* above OpenSSL's limit on a peer's chain */
+#define FED_MAX ((size_t)256 * 1024)
 #define FACT_COUNT (TLSSEP_INFO_PEER_SERIAL + 1)
 #define MAPPING_UNIT 65536 /* the largest page size */
 
-/* One connection's memory. The worker writes all but the rings, and reads back none of it. */
+/* One connection's memory. The worker writes all but the rings and fed, and reads none of it back.
+ */
 struct slot {
 	struct ring_shared in, out;
 	_Atomic uint64_t flushed; /* the position of out that has reached the socket */
@@ -65,6 +67,8 @@ struct slot {
 	uint8_t facts[FACTS_MAX]; /* bytes for each tlssep_info_t in turn; none if it is absent */
 	alignas(4096) uint8_t in_data[RING_SIZE];
 	uint8_t out_data[RING_SIZE];
+	uint8_t fed[FED_MAX]; /* ciphertext from tlssep_feed(), for the length of one REQUEST_SYNC
+	                       */
 };
 
 #define SLOT_WORDS (TLSSEP_MAX_CONNECTIONS / 64)

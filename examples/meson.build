@@ -4,6 +4,4 @@ endforeach
 
 executable('fileserver', 'fileserver.c', 'http.c', dependencies: tlssep_dep)
 
-if fs.exists('confine/meson.build')
-  subdir('confine')
-endif
+subdir('confine')

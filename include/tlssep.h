@@ -261,7 +261,7 @@ tlssep_status_t tlssep_close(tlssep_desc_t *desc);
  * it after start, write, sendfile and shutdown too. TLSSEP_STATUS_AGAIN means that work is left:
  * send what was produced, read any plaintext, and call again with the input not yet consumed.
  * The connection's own errors come from the other calls. For a clean end, shut down and feed
- * before closing.
+ * before closing. Only one thread at a time may feed a connection.
  */
 #define TLSSEP_FEED_END (-1)
 tlssep_status_t tlssep_feed(tlssep_desc_t *desc, const void *in, int in_size, int *consumed,

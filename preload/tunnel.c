@@ -12,7 +12,7 @@
 #define RECORD_MAX (HEADER_SIZE + 16384 + 2048)
 #define BULK_RECORD_MIN ((size_t)1200) /* more than an alert with any usual padding */
 
-#define BATCH ((size_t)192 * 1024)      /* ciphertext to a feed; fits its socket's buffer */
+#define BATCH ((size_t)192 * 1024)      /* ciphertext to a feed */
 #define WRITE_BATCH ((size_t)64 * 1024) /* plaintext to a feed */
 #define IN_SIZE (BATCH + HEADER_SIZE)
 #define OUT_SIZE (2 * WRITE_BATCH)

@@ -34,8 +34,5 @@ foreach name : [
   )
 endforeach
 
-foreach part : ['boundary', 'fuzz']
-  if fs.exists(part / 'meson.build')
-    subdir(part)
-  endif
-endforeach
+subdir('boundary')
+subdir('fuzz')

@@ -181,7 +181,7 @@ def test_version_1_client_certificate(link, init, ca, leaf, tmp_path):
 
 
 @pytest.mark.skipif(not LIMBO.exists(), reason=f"no {LIMBO}")
-def test_x509_limbo(link, init, tmp_path):
+def test_x509_limbo(build, link, init, tmp_path):
     cases = json.loads(LIMBO.read_text())
     stanzas = [{"profile": case["id"], "capath": tmp_path / case["id"]} for case in cases]
     served = types.SimpleNamespace(certpath=tmp_path / "chain.pem", keypath=tmp_path / "key.pem")
@@ -210,5 +210,11 @@ def test_x509_limbo(link, init, tmp_path):
 
     print(f"{len(right)} right of {len(tried)}; OpenSSL's defaults: {len(right_by_default)}")
     print("wrong:", *sorted(tried - right), sep="\n")
+    # The defaults are those of Python's OpenSSL. OpenSSL 4.0 itself refuses these two.
+    if b"libssl.so.4" in build.decorator.read_bytes():
+        right_by_default -= {
+            "pathlen::self-issued-certs-pathlen",
+            "rfc5280::nc::permitted-self-issued",
+        }
     assert right_by_default - right == set()
     assert len(right) >= 90

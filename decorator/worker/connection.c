@@ -26,9 +26,11 @@ void connection_hang_up(struct connection *connection)
 	close_fd(&connection->notification);
 }
 
+/* The application may be filling fed at any time before it closes. */
 static void give_pages_back(struct connection *connection)
 {
-	madvise(connection->slot->in_data, 2 * RING_SIZE, MADV_REMOVE);
+	madvise(connection->slot->in_data, 2 * RING_SIZE + (connection->released ? FED_MAX : 0),
+	        MADV_REMOVE);
 	lane.heavy[connection->index] = false;
 }
 
@@ -67,7 +69,8 @@ static void trim_if_idle(struct connection *connection)
 static void connection_free(struct connection *connection)
 {
 	connection_hang_up(connection);
-	if (lane.heavy[connection->index] && connection->index >= WARM_SLOTS && !lane.leaving)
+	if ((lane.heavy[connection->index] || connection->wire.fed.data) &&
+	    connection->index >= WARM_SLOTS && !lane.leaving)
 		give_pages_back(connection);
 	lane_free_slot(connection->index);
 	free(connection);

@@ -48,14 +48,13 @@ static void finish_decoding(const struct call *call)
 		die_lied_to("a malformed request");
 }
 
-static void reply(const struct error *error, const uint32_t *value)
+static void reply(const struct error *error, const void *body, size_t size)
 {
 	uint8_t buffer[REPLY_MAX];
 	struct message message = MESSAGE(buffer, sizeof buffer);
 
 	put_error(&message, error);
-	if (value)
-		put_u32(&message, *value);
+	put_raw(&message, body, size);
 	if (!message_send(CONTEXT_FD, &message, NULL, 0) && errno == EAGAIN)
 		die_lied_to("it does not read its replies");
 }
@@ -147,29 +146,39 @@ static void serve_relay(struct call *call)
 }
 
 /* The connection is not released, so serving it cannot free it. */
+static enum sync catch_up(struct connection *connection, uint32_t *fed)
+{
+	struct wire *wire = &connection->wire;
+
+	/* We may be ahead of epoll. */
+	wire->fed = (struct span){ connection->slot->fed, *fed };
+	wire->readable = true;
+	wire->blocked = false;
+	for (int turns = 0; turns < REQUESTS_PER_TURN && connection_serve(connection); turns++)
+		continue;
+	lane_schedule(connection);
+
+	/* Once reading is over, all input counts as taken, and the other calls say why. */
+	*fed -= connection->read_ended ? 0 : (uint32_t)wire->fed.size;
+	wire->fed.size = 0;
+	if (connection->handshake && connection->handshake->awaiting)
+		return SYNC_LOOKING_UP;
+	return wire->backlog || connection->file >= 0 || (wire->readable && !connection->read_ended)
+	               ? SYNC_UNFINISHED
+	               : SYNC_FINISHED;
+}
+
+/* A liar plays the peer, as it could with a socket of its own. */
 static void serve_sync(struct call *call)
 {
-	struct connection *connection = call->connection;
-	uint32_t state = SYNC_FINISHED;
+	uint32_t fed = get_u32(&call->untrusted);
 
 	finish_decoding(call);
-	if (connection) {
-		struct wire *wire = &connection->wire;
-
-		/* We may be ahead of epoll. */
-		wire->readable = wire->hung_up = true;
-		wire->blocked = false;
-		for (int turns = 0; turns < REQUESTS_PER_TURN && connection_serve(connection);
-		     turns++)
-			continue;
-		lane_schedule(connection);
-		if (connection->handshake && connection->handshake->awaiting)
-			state = SYNC_LOOKING_UP;
-		else if (wire->backlog || connection->file >= 0 ||
-		         (wire->readable && !connection->read_ended))
-			state = SYNC_UNFINISHED;
-	}
-	reply(&(struct error){ .status = TLSSEP_STATUS_OK }, &state);
+	if (fed > FED_MAX)
+		die_lied_to("it feeds more than fits");
+	uint32_t state = call->connection ? catch_up(call->connection, &fed) : SYNC_FINISHED;
+	reply(&(struct error){ .status = TLSSEP_STATUS_OK }, (uint32_t[]){ state, fed },
+	      2 * sizeof(uint32_t));
 }
 
 /* A liar learns what a handshake would have told it. */
@@ -181,7 +190,7 @@ static void serve_check(struct call *call)
 	finish_decoding(call);
 	if (identity_check(identity, &error))
 		error.status = TLSSEP_STATUS_OK;
-	reply(&error, NULL);
+	reply(&error, NULL, 0);
 }
 
 /* A forgotten row has no states, so it is refused. */

@@ -10,6 +10,7 @@
 #include <string.h>
 
 DEFINE_AUTO(AUTHORITY_INFO_ACCESS, AUTHORITY_INFO_ACCESS_free)
+DEFINE_AUTO(AUTHORITY_KEYID, AUTHORITY_KEYID_free)
 DEFINE_AUTO(GENERAL_NAMES, GENERAL_NAMES_free)
 DEFINE_AUTO(NAME_CONSTRAINTS, NAME_CONSTRAINTS_free)
 
@@ -65,13 +66,16 @@ static const char *check_issuer(X509 *issuer, const X509 *leaf)
 	EVP_PKEY *key = X509_get0_pubkey(issuer);
 	AUTO(NAME_CONSTRAINTS)
 	constraints = X509_get_ext_d2i(issuer, NID_name_constraints, NULL, NULL);
+	AUTO(AUTHORITY_KEYID)
+	authority = X509_get_ext_d2i(issuer, NID_authority_key_identifier, NULL, NULL);
 
 	if (!(flags & (EXFLAG_CA | EXFLAG_V1)))
 		return "signs certificates, but has no basic constraints that make it a CA";
 	/* OpenSSL refuses these two only while it looks for a root, and any anchor does for us. */
 	if (X509_NAME_entry_count(X509_get_subject_name(issuer)) == 0)
 		return "has no name";
-	if (flags & EXFLAG_SI && !(flags & EXFLAG_SS) && X509_verify(issuer, key) == 1)
+	if (flags & EXFLAG_SI && X509_check_akid(issuer, authority) != X509_V_OK &&
+	    X509_verify(issuer, key) == 1)
 		return "is self-signed, but its authority key identifier names another certificate";
 	if (EVP_PKEY_get_base_id(key) == EVP_PKEY_DSA)
 		return "signs with DSA, which is withdrawn";

@@ -17,7 +17,8 @@
 
 /* One connection is served at a time, so these serve all of them. */
 static uint8_t input[BATCH_SIZE], output[BATCH_SIZE + BATCH_SIZE / 16];
-static size_t input_at, input_size, output_size;
+static struct span unread; /* of the batch. OpenSSL copies each byte once, before it parses. */
+static size_t output_size;
 
 static BIO_METHOD *method;
 
@@ -54,8 +55,15 @@ size_t wire_receive(struct wire *wire, struct span to)
 
 size_t wire_fill(struct wire *wire, size_t limit)
 {
-	input_at = 0;
-	return input_size = wire_receive(wire, (struct span){ input, limit });
+	if (wire->fed.size == 0) {
+		unread = (struct span){ input, wire_receive(wire, (struct span){ input, limit }) };
+		return unread.size;
+	}
+	unread = (struct span){ wire->fed.data, MIN(wire->fed.size, limit) };
+	wire->fed.data += unread.size;
+	wire->fed.size -= unread.size;
+	wire->readable = wire->fed.size > 0;
+	return unread.size;
 }
 
 size_t wire_send(struct wire *wire, const uint8_t *bytes, size_t size)
@@ -97,7 +105,7 @@ static void clear_backlog(struct wire *wire)
 
 void wire_discard_input(void)
 {
-	input_at = input_size = 0;
+	unread.size = 0;
 }
 
 void wire_flush(struct wire *wire)
@@ -149,14 +157,15 @@ void wire_close(struct wire *wire)
 /* The end of input looks like a pause. transfer.c tells them apart, alike in every OpenSSL. */
 static int bio_read(BIO *bio, char *to, size_t size, size_t *ret_size)
 {
-	*ret_size = MIN(size, input_size - input_at);
+	*ret_size = MIN(size, unread.size);
 	BIO_clear_retry_flags(bio);
 	if (*ret_size == 0) {
 		BIO_set_retry_read(bio);
 		return 0;
 	}
-	memcpy(to, input + input_at, *ret_size);
-	input_at += *ret_size;
+	memcpy(to, unread.data, *ret_size);
+	unread.data += *ret_size;
+	unread.size -= *ret_size;
 	return 1;
 }
 

@@ -28,6 +28,7 @@ struct wire {
 	bool broken;            /* neither direction is open */
 	bool ended;             /* no more will arrive */
 	int receive_errno, send_errno;
+	struct span fed;  /* untrusted input that comes before the socket's */
 	uint8_t *backlog; /* ciphertext that the socket has not taken yet */
 	size_t backlog_at, backlog_size;
 	uint64_t sent, taken; /* the second as of the last wire_progressing() */

@@ -124,9 +124,6 @@ static void ciphertext_cannot_be_moved(void **state)
 		int size;
 
 		assert_ok(start_server(*state, &desc));
-		break_call(SCMP_SYS(sendto), EIO);
-		assert_fails(tlssep_feed(&desc, "x", 1, &size, out, sizeof out, &size), SYSTEM,
-		             "cannot pass ciphertext");
 		break_call(SCMP_SYS(recvfrom), EIO);
 		assert_fails(tlssep_feed(&desc, NULL, 0, NULL, out, sizeof out, &size), SYSTEM,
 		             "cannot take ciphertext");

@@ -137,6 +137,23 @@ static void unknown_requests_and_slots(void **state)
 	}
 }
 
+static void more_than_the_slot_holds(void **state)
+{
+	const struct message lies[] = {
+		WORDS(REQUEST_SYNC, 0, FED_MAX + 1),
+		WORDS(REQUEST_SYNC, 0, UINT32_MAX),
+	};
+	struct liar liar;
+
+	(void)state;
+	for (size_t i = 0; i < COUNT(lies); i++) {
+		reach(&liar, ESTABLISHED);
+		send_packet(liar.lane->socket, &lies[i], NULL, 0);
+		assert_last_words(liar.lane->socket, "more than fits");
+		liar_end(&liar);
+	}
+}
+
 /* Between these two, the library's one request is held up and has a descriptor changed. */
 struct tap {
 	int lane, ends[2];
@@ -374,6 +391,7 @@ int main(void)
 		LIAR_TEST(every_request_in_every_state),
 		LIAR_TEST(every_request_with_extra_or_missing_descriptors),
 		LIAR_TEST(unknown_requests_and_slots),
+		LIAR_TEST(more_than_the_slot_holds),
 		LIAR_TEST(descriptors_of_the_wrong_kind_to_open),
 		LIAR_TEST(descriptors_of_the_wrong_kind_to_send_or_relay),
 		LIAR_TEST(false_set_ups),

@@ -2,7 +2,7 @@
 
 #include <sched.h>
 
-#define SPIN_NS 60000
+
 #define BACKOFF_MAX 255
 /* A yield that takes this long went to other work, which a sleeper would have preempted. */
 #define BUSY_NS 700000
@@ -20,12 +20,12 @@ bool spin_until(struct spin *spin, bool (*ready)(void *), void *argument)
 
 	if (start < spin->busy_until)
 		return false;
-	while (!done && spent < SPIN_NS) {
+	while (!done && spent < spin->limit_ns) {
 		sched_yield();
 		done = ready(argument);
 		spent = now_ns() - start;
 	}
-	if (spent > BUSY_NS)
+	if (spent > spin->limit_ns + BUSY_NS)
 		spin->busy_until = start + MIN(spent * BUSY_FACTOR, BUSY_MAX_NS);
 	spin->skips = done ? 0 : spin->backoff;
 	spin->backoff = done ? spin->backoff / 2 : MIN(2 * spin->backoff + 1, BACKOFF_MAX);

@@ -7,8 +7,11 @@
 
 #include "channel/util.h"
 
-/* What one thread has learnt. All zeros to begin with. */
+#define SPIN_NS 60000 /* about what two wake-ups cost */
+
+/* One kind of wait in one thread: its limit, and what has been learnt of it. */
 struct spin {
+	int64_t limit_ns;
 	unsigned skips, backoff; /* in waits */
 	int64_t busy_until;
 };

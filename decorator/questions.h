@@ -12,7 +12,7 @@
 
 /* A source is the number by which a rule names a file or a directory. */
 enum question {
-	/* <- u64 generation, u32 mode, the ticket key, the one before it */
+	/* <- u64 generation, u32 mode, the ticket key, the one before it, u32 whether hosts matter */
 	ASK_STATE,
 	/*
 	 * string host, or none for a server

@@ -269,6 +269,9 @@ static tlssep_status_t request_close(struct connection *connection)
 {
 	int timeout = connection->close_timeout;
 	bool established = connection->slot->established;
+	/* A peer that has sent us data has accepted us, so then no failure is left to wait for. */
+	bool settled = connection->in.position > 0 && connection->slot->out.stall == STALL_NONE &&
+	               connection->slot->flushed == connection->out.position;
 	tlssep_status_t status = TLSSEP_STATUS_OK;
 
 	REQUEST(request, REQUEST_CLOSE, connection->index);
@@ -276,7 +279,7 @@ static tlssep_status_t request_close(struct connection *connection)
 	bool sent = lane_send(connection->lane, &request, NULL, 0);
 	if (!established)
 		return TLSSEP_STATUS_OK;
-	if (sent && timeout == 0 && !connection->slot->write_ended)
+	if (sent && (timeout == 0 || settled) && !connection->slot->write_ended)
 		return TLSSEP_STATUS_OK;
 	if (sent && !connection->slot->write_ended)
 		status = notify_wait(connection, 0, timeout, &(int64_t){ 0 }, "closing");

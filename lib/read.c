@@ -14,7 +14,7 @@ static bool has_arrived(void *ring)
 /* What arrives meanwhile, if we will take it all, never touches the notification socket. */
 static void watch_briefly(struct ring *ring, size_t appetite)
 {
-	static _Thread_local struct spin spin;
+	static _Thread_local struct spin spin = { .limit_ns = SPIN_NS };
 
 	if (appetite > 0)
 		ring_watch(ring, appetite);

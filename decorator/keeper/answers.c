@@ -51,6 +51,7 @@ static bool answer_state(struct exchange *exchange)
 	put_u64(&exchange->answer, state_generation());
 	put_u32(&exchange->answer, served.caller.mode);
 	put_raw(&exchange->answer, keys, sizeof keys);
+	put_u32(&exchange->answer, hosts_matter(state_config()));
 	return true;
 }
 

@@ -53,6 +53,21 @@ const struct stanza *select_stanza(const struct config *config, const char *host
 	return best;
 }
 
+bool hosts_matter(const struct config *config)
+{
+	for (size_t i = 0; i <= config->stanza_count; i++) {
+		const struct stanza *stanza = i ? &config->stanzas[i - 1] : &config->top;
+
+		if (stanza->host)
+			return true;
+		for (enum role role = 0; role < ROLE_COUNT; role++)
+			for (size_t j = 0; j < stanza->keyring[role].count; j++)
+				if (stanza->keyring[role].item[j].hosts.count > 0)
+					return true;
+	}
+	return false;
+}
+
 /* How well an identity suits a connection; 0 is not at all. */
 static int fitness(const struct identity *identity, const char *name, const char *host)
 {

@@ -13,6 +13,9 @@
 const struct stanza *select_stanza(const struct config *config, const char *host,
                                    struct error *error);
 
+/* If not, every host gets the same stanza and identities. */
+bool hosts_matter(const struct config *config);
+
 struct choice {
 	const struct identity *item[IDENTITIES_MAX];
 	size_t count;

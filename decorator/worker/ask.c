@@ -90,6 +90,11 @@ bool cache_put(const struct message *key, void *value, void (*release)(void *), 
 	return fail_memory(error);
 }
 
+const char *ask_host(const char *host)
+{
+	return keeper_state.hosts_matter ? host : "any host";
+}
+
 struct message ask_begin(uint32_t question)
 {
 	static uint8_t buffer[QUESTION_MAX];
@@ -163,6 +168,7 @@ bool ask_state(struct error *error)
 		keeper_state.generation = get_u64(&answer);
 		keeper_state.mode = (tlssep_mode_t)get_u32(&answer);
 		get_raw(&answer, keeper_state.ticket_keys, sizeof keeper_state.ticket_keys);
+keeper_state.hosts_matter = get_u32(&answer);
 	}
 	if (generation != keeper_state.generation || cache_count > CACHE_MAX) {
 		tdestroy(TAKE(cache), entry_free);

@@ -127,7 +127,7 @@ static bool fetch_rule(struct handshake *handshake, struct error *error)
 	if (!ask_state(error))
 		return false;
 	struct message question = ask_begin(ASK_RULE);
-	put_string(&question, handshake->role == ROLE_CLIENT ? handshake->host.name : NULL);
+	put_string(&question, handshake->role == ROLE_CLIENT ? ask_host(handshake->host.name) : NULL);
 	if (!ask_cached(&question, &answer, error))
 		return false;
 	rule->answer = malloc(answer.size);
@@ -212,6 +212,7 @@ bool handshake_begin(struct connection *connection, const struct open_request *u
 
 	if (!handshake)
 		return fail_memory(error);
+	lane.handshakes++;
 	handshake->expires = NEVER;
 	handshake->deadline = connection->deadline;
 	if (!options_read(untrusted, connection->wire.fd, handshake, error) ||
@@ -254,6 +255,7 @@ void handshake_free(struct connection *connection)
 
 	if (!handshake)
 		return;
+	lane.handshakes--;
 	tlsa_forget(connection);
 	supplied_release(handshake->supplied);
 	certificates_free(handshake->chain);

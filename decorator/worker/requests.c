@@ -81,6 +81,9 @@ static void serve_open(struct call *call)
 	lane.refused[call->index] =
 		call->fds.dropped ||
 		!connection_open(call->index, &call->fds.fd[0], &call->fds.fd[1], &request);
+	/* The hello goes ahead of other work, so that the peer has its own to do meanwhile. */
+	if (!lane.refused[call->index])
+		connection_serve(lane.connections[call->index]);
 }
 
 /* A liar has us read a file that it could read itself. */

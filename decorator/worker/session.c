@@ -194,11 +194,18 @@ static int choose_ticket_key(SSL *ssl, uint8_t *name, uint8_t *iv, EVP_CIPHER_CT
 	return !sealing && (key != keys || SSL_version(ssl) >= TLS1_3_VERSION) ? 2 : 1;
 }
 
+bool session_issue(SSL *ssl)
+{
+	return !SSL_is_server(ssl) || SSL_version(ssl) < TLS1_3_VERSION ||
+	       (SSL_new_session_ticket(ssl) && SSL_do_handshake(ssl) == 1);
+}
+
 void session_configure(SSL_CTX *tls)
 {
 	SSL_CTX_set_session_cache_mode(tls, SSL_SESS_CACHE_CLIENT | SSL_SESS_CACHE_NO_INTERNAL);
 	SSL_CTX_set_timeout(tls, SESSION_SECONDS);
 	SSL_CTX_set_max_early_data(tls, 0);
+	SSL_CTX_set_num_tickets(tls, 0); /* In TLS 1.3, see session_issue(). */
 	SSL_CTX_sess_set_new_cb(tls, keep_session);
 	SSL_CTX_set_session_ticket_cb(tls, fill_ticket, judge_ticket, NULL);
 	SSL_CTX_set_tlsext_ticket_key_evp_cb(tls, choose_ticket_key);

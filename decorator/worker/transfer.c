@@ -60,6 +60,8 @@ static void establish(struct connection *connection)
 	wire_flush(&connection->wire);
 	connection_unstall(connection);
 	connection_publish(connection);
+	if (connection->ssl && !session_issue(connection->ssl))
+		fail_tls(connection);
 }
 
 static void advance_handshake(struct connection *connection)

@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <linux/futex.h>
 #include <linux/magic.h>
+#include <malloc.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -14,6 +15,7 @@
 
 /* Deadlines are found by a pass over all connections, so passes are at least this far apart. */
 #define TIMER_GRAIN_MS 10
+#define FLIGHT_NS 600000
 
 /* In epoll's data, a connection is known by its index, plus EVENT_PLAIN for a relay's socket. */
 enum {
@@ -275,10 +277,11 @@ static bool look(void *ret_count)
 /* The application rings after calling if it sees asleep, so we must look after setting it. */
 static int await_events(void)
 {
-	static struct spin spin;
+	/* A near peer answers a flight within about the time that we spent on it. */
+	static struct spin usual = { .limit_ns = SPIN_NS }, shaking = { .limit_ns = FLIGHT_NS };
 	int count = 0;
 
-	if (has_work() ? look(&count) : spin_until(&spin, look, &count))
+	if (has_work() ? look(&count) : spin_until(lane.handshakes > 0 ? &shaking : &usual, look, &count))
 		return count;
 	lane.board->asleep = true;
 	count = epoll_wait(lane.epoll, events, COUNT(events),
@@ -291,6 +294,8 @@ void worker_prepare(void)
 {
 	struct error error;
 
+	mallopt(M_TRIM_THRESHOLD, 4 * BATCH_SIZE); /* or each connection's end shrinks the heap */
+	mallopt(M_MMAP_THRESHOLD, 4 * BATCH_SIZE); /* or each backlog is mapped afresh */
 	tzset();
 	wire_prepare();
 	if (!handshake_prepare(&error))

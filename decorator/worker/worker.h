@@ -145,7 +145,7 @@ struct connection {
 struct lane {
 	struct board *board;
 	int memory, epoll;
-	uint32_t capacity;
+	uint32_t capacity, handshakes;
 	bool leaving; /* the application has ended the lane, but may still read its rings */
 	struct connection *connections[TLSSEP_MAX_CONNECTIONS];
 	struct slot *slots[TLSSEP_MAX_CONNECTIONS];
@@ -341,6 +341,9 @@ void session_configure(SSL_CTX *tls);
 /* Ties the session to all that it must not cross. A client also offers one that it has kept. */
 MUST_CHECK bool session_bind(struct connection *connection);
 
+/* Sends a server's ticket, which can be made while the application wakes up. */
+MUST_CHECK bool session_issue(SSL *ssl);
+
 /* The peer's certificates as it sent them, in DER. */
 void put_peer_chain(struct message *message, const SSL *ssl);
 
@@ -359,10 +362,14 @@ extern struct keeper_state {
 	uint64_t generation;
 	struct ticket_key ticket_keys[2];
 	tlssep_mode_t mode;
+	bool hosts_matter;
 } keeper_state;
 
 /* Brings keeper_state up to date, and empties the cache if it is stale. Never inside OpenSSL. */
 MUST_CHECK bool ask_state(struct error *error);
+
+/* The host to ask about. Where the policy treats all alike, one cached answer serves for all. */
+const char *ask_host(const char *host);
 
 /* Begins a question, in the one buffer that they share. */
 struct message ask_begin(uint32_t question);

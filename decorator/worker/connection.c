@@ -42,13 +42,17 @@ static bool is_open(const struct connection *connection)
 static void note_ring_use(struct connection *connection)
 {
 	const struct ring *in = &connection->in, *out = &connection->out;
-	uint64_t moved = in->position + out->position;
+	bool received = in->position != connection->moved_in, sent = out->position != connection->moved_out;
 	bool *heavy = &lane.heavy[connection->index];
 
-	*heavy |= moved != connection->moved &&
-	          MAX(in->position - in->base, out->position - out->base) > LIGHT_BYTES;
-	connection->busy |= moved != connection->moved;
-	connection->moved = moved;
+	if (received || sent) {
+		*heavy |= MAX(in->position - in->base, out->position - out->base) > LIGHT_BYTES;
+		lane.conversing = connection->sent_last ? received : sent;
+		connection->sent_last = sent;
+		connection->busy = true;
+		connection->moved_in = in->position;
+		connection->moved_out = out->position;
+	}
 	if (*heavy && connection->deadline == NEVER && is_open(connection))
 		lane_set_deadline(connection, deadline_in(IDLE_MS));
 }

@@ -83,6 +83,7 @@ static SSL_CTX *context_new(struct message narrowing, struct error *error)
 	                                   SSL_OP_ALLOW_UNSAFE_LEGACY_RENEGOTIATION);
 	SSL_CTX_set_options(tls, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_COMPRESSION);
 	SSL_CTX_set_mode(tls, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
+	SSL_CTX_set_read_ahead(tls, 0); /* so all input that OpenSSL has not parsed is still ours */
 	SSL_CTX_set_cert_verify_callback(tls, verify_peer, NULL);
 	SSL_CTX_set_cert_cb(tls, identity_present, NULL);
 	SSL_CTX_set_client_hello_cb(tls, on_client_hello, NULL);

@@ -82,14 +82,14 @@ static void decrypt(struct connection *connection, size_t room)
 {
 	struct ring *ring = &connection->in;
 	size_t done = 0, size;
+	bool reading = true;
 
-	for (;;) {
+	while (reading && (wire_has_input() || SSL_pending(connection->ssl))) {
 		struct span span = connection->released ? (struct span){ scratch, sizeof scratch }
 		                                        : ring_span(ring, done, room - done);
 
-		if (!SSL_read_ex(connection->ssl, span.data, span.size, &size))
-			break;
-		done += size;
+		reading = SSL_read_ex(connection->ssl, span.data, span.size, &size);
+		done += reading ? size : 0;
 	}
 	connection->unconfirmed &= done == 0;
 	if (connection->released) {
@@ -99,7 +99,7 @@ static void decrypt(struct connection *connection, size_t room)
 		connection_publish(connection);
 	}
 
-	int outcome = SSL_get_error(connection->ssl, 0);
+	int outcome = reading ? SSL_ERROR_WANT_READ : SSL_get_error(connection->ssl, 0);
 	if (outcome == SSL_ERROR_ZERO_RETURN)
 		connection_end_read(connection, &(struct error){ .status = TLSSEP_STATUS_OK });
 	else if (outcome != SSL_ERROR_WANT_READ)

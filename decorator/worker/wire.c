@@ -103,6 +103,11 @@ static void clear_backlog(struct wire *wire)
 	wire->backlog_at = wire->backlog_size = 0;
 }
 
+bool wire_has_input(void)
+{
+	return unread.size > 0;
+}
+
 void wire_discard_input(void)
 {
 	unread.size = 0;

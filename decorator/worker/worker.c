@@ -15,7 +15,7 @@
 
 /* Deadlines are found by a pass over all connections, so passes are at least this far apart. */
 #define TIMER_GRAIN_MS 10
-#define FLIGHT_NS 600000
+#define FLIGHT_NS 600000 /* for a near peer to do its part of a handshake */
 
 /* In epoll's data, a connection is known by its index, plus EVENT_PLAIN for a relay's socket. */
 enum {
@@ -274,14 +274,22 @@ static bool look(void *ret_count)
 	return *(int *)ret_count != 0 || has_work();
 }
 
+/* Only where an answer is due. A stream moves faster in the batches that sleeping gathers. */
+static bool look_briefly(int *ret_count)
+{
+	static struct spin flight = { .limit_ns = FLIGHT_NS }, answer = { .limit_ns = SPIN_NS };
+
+	if (lane.handshakes > 0)
+		return spin_until(&flight, look, ret_count);
+	return lane.conversing && spin_until(&answer, look, ret_count);
+}
+
 /* The application rings after calling if it sees asleep, so we must look after setting it. */
 static int await_events(void)
 {
-	/* A near peer answers a flight within about the time that we spent on it. */
-	static struct spin usual = { .limit_ns = SPIN_NS }, shaking = { .limit_ns = FLIGHT_NS };
 	int count = 0;
 
-	if (has_work() ? look(&count) : spin_until(lane.handshakes > 0 ? &shaking : &usual, look, &count))
+	if (has_work() ? look(&count) : look_briefly(&count))
 		return count;
 	lane.board->asleep = true;
 	count = epoll_wait(lane.epoll, events, COUNT(events),

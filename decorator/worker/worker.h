@@ -136,7 +136,8 @@ struct connection {
 	int64_t deadline;    /* of the next connection_expire() */
 	int64_t close_deadline;
 	uint64_t drained;
-	uint64_t moved; /* through both rings, by the end of the last turn */
+	uint64_t moved_in, moved_out; /* through the rings, by the end of the last turn */
+	bool sent_last; /* the direction in which data last moved */
 	bool busy;      /* since the last look for idleness */
 };
 
@@ -146,6 +147,7 @@ struct lane {
 	struct board *board;
 	int memory, epoll;
 	uint32_t capacity, handshakes;
+	bool conversing; /* the last data to move went the other way from the one before it */
 	bool leaving; /* the application has ended the lane, but may still read its rings */
 	struct connection *connections[TLSSEP_MAX_CONNECTIONS];
 	struct slot *slots[TLSSEP_MAX_CONNECTIONS];
@@ -232,6 +234,7 @@ size_t wire_send(struct wire *wire, const uint8_t *bytes, size_t size);
 
 /* Receives the batch that OpenSSL will read, in place of any other. Returns its size. */
 size_t wire_fill(struct wire *wire, size_t limit);
+bool wire_has_input(void);
 
 /* Must come before any call on an SSL that the batch is not for. */
 void wire_discard_input(void);

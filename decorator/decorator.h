@@ -79,7 +79,8 @@ noreturn void keeper_run(const struct caller *caller);
 noreturn void worker_run(void);
 noreturn void resolver_run(void);
 
-/* Does the part of a worker's start-up that needs files, once for all of them. */
+/* What each needs done before OpenSSL starts, and then with files, in the spawner. */
+void keeper_prepare(void);
 void worker_prepare(void);
 
 #endif

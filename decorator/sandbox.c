@@ -196,6 +196,7 @@ void enter_sandbox_or_die(enum sandbox sandbox)
 	int failure = filter ? 0 : -ENOMEM;
 
 	failure = failure ?: seccomp_attr_set(filter, SCMP_FLTATR_CTL_NNP, 0);
+failure = failure ?: seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, 2); /* a tree */
 	failure =
 		failure ?: seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS);
 	for (const struct rule *rule = rules; !failure && rule < rules + COUNT(rules); rule++) {

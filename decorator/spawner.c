@@ -22,6 +22,10 @@ static void start_keeper_or_die(const struct caller *caller)
 
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET, 0, pair) < 0)
 		die_errno("cannot make a socket pair");
+	/* OpenSSL starts once, for all. It may open descriptors, so ours take their places first. */
+	keeper_prepare();
+	worker_prepare();
+
 	pid_t keeper = fork_named("tlssep-keeper");
 	if (keeper < 0)
 		die_errno("cannot start the keeper");
@@ -136,7 +140,6 @@ void spawner_run(const struct caller *caller)
 
 	setsid();
 	start_keeper_or_die(caller);
-	worker_prepare();
 	sigemptyset(&children);
 	sigaddset(&children, SIGCHLD);
 	sigprocmask(SIG_BLOCK, &children, NULL);

@@ -1,6 +1,7 @@
 /* Keys that stay in a device, behind a provider that the administrator has configured. */
 #include "decorator/keeper/keeper.h"
 
+#include <openssl/conf.h>
 #include <openssl/store.h>
 #include <openssl/ui.h>
 #include <pthread.h>
@@ -12,7 +13,7 @@ DEFINE_AUTO(UI_METHOD, UI_destroy_method)
 
 /* Providers of devices are not all safe for threads. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static OSSL_LIB_CTX *library; /* NULL is the system's */
+static OSSL_LIB_CTX *library; /* apart from the system's, which was loaded before a fork */
 static char providers_path[PATH_MAX];
 
 void hardware_prepare(const struct config *config)
@@ -38,11 +39,14 @@ void hardware_leave(const struct key *key)
 /* The file names code to load, so it must be as safe as the policy. */
 static bool load_providers(struct error *error)
 {
-	const char *path = providers_path;
-
-	if (library || !*path)
+	if (library)
 		return true;
-	AUTO_CLOSE int fd = file_open(path, FILE_POLICY, error);
+	AUTO_FREE char *system = CONF_get1_default_config_file();
+	const char *path = *providers_path ? providers_path : system;
+
+	if (!path)
+		return fail_memory(error);
+	AUTO_CLOSE int fd = file_open(path, *providers_path ? FILE_POLICY : FILE_SYSTEM, error);
 	if (fd < 0)
 		return false;
 	AUTO(OSSL_LIB_CTX) made = OSSL_LIB_CTX_new();

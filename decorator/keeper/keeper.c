@@ -13,6 +13,7 @@
 #define THREAD_STACK ((size_t)1024 * 1024)
 
 struct served served;
+static bool is_keeper;
 
 /* A liar picks its program and profile. They select a stanza, and grant nothing. */
 static void read_greeting_or_die(void)
@@ -87,22 +88,28 @@ static void adopt_worker(int *socket)
 	pthread_attr_destroy(&attributes);
 }
 
-/* OpenSSL's decoders free unwiped copies of a key, outside its secure heap. */
+/* OpenSSL's decoders free unwiped copies of a key, outside its secure heap.  */
 static void free_wiped(void *block, const char *file, int line)
 {
 	(void)file, (void)line;
-	if (block)
+	if (block && is_keeper)
 		explicit_bzero(block, malloc_usable_size(block));
 	free(block);
+}
+
+void keeper_prepare(void)
+{
+	CRYPTO_set_mem_functions(NULL, NULL, free_wiped);
 }
 
 void keeper_run(const struct caller *caller)
 {
 	struct error error;
 
+	is_keeper = true;
 	served.caller = *caller;
 	enter_sandbox_or_die(SANDBOX_KEEPER);
-	CRYPTO_set_mem_functions(NULL, NULL, free_wiped); /* before OpenSSL's first allocation */
+	
 	CRYPTO_secure_malloc_init(SECURE_HEAP, 64);
 	log_prepare();
 	read_greeting_or_die();

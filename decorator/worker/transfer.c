@@ -10,7 +10,7 @@
 #define REKEY_BYTES (KEY_LIMIT / 2)
 #endif
 
-static uint8_t scratch[BATCH_SIZE / 4];
+static uint8_t scratch[4 * RECORD_SIZE];
 
 static void fail_tls(struct connection *connection)
 {

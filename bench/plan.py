@@ -10,6 +10,7 @@ from policy import GROUP, SOURCE, SUITE_13, Keys, make_keys, quoted, tlssep_conf
 from rows import MIB, PROGRAMS, End, Row
 
 PORTS = SOURCE / "build/ports"
+SYSTEM_BUNDLE = Path("/etc/ssl/certs/ca-certificates.crt")
 LIGHTTPD = PORTS / "lighttpd/root/usr"
 
 
@@ -167,7 +168,13 @@ def lighttpd(files: Path, keys: Keys, ported: bool, port: int) -> list[str]:
 def downloader(build: Path, row: Row, keys: Keys, contestant: str) -> list[str]:
     if row.workload == "curl":
         run = [str(build / "cli/tlssep"), "run", "--"] if contestant == "tlssep" else []
-        return [*run, "curl", "-qfsS", "--noproxy", "*", "--http1.1", "--cacert", str(keys.ca)]
+        curl = [*run, "curl", "-qfsS", "--noproxy", "*", "--http1.1"]
+        if not row.system_trust:
+            return [*curl, "--cacert", str(keys.ca)]
+        # The system's bundle, as if our CA had been installed in it.
+        bundle = keys.ca.with_name("bundle.pem")
+        bundle.write_bytes(SYSTEM_BUNDLE.read_bytes() + keys.ca.read_bytes())
+        return curl if run else [*curl, "--cacert", str(bundle)]
     options = ["--no-config", "--no-hsts", "--no-proxy", "--no-http-keep-alive", "-t1", "-qO-"]
     ca = [] if contestant == "tlssep" else [f"--ca-certificate={keys.ca}"]
     return [str(PORTS / f"wget/{contestant}/src/wget"), *options, *ca]

@@ -94,12 +94,15 @@ def tlssep_config(files: Path, row: Row, keys: Keys, method: str) -> Path:
     stanzas = [f'{{ {selector}; min_version = "1.3"; }}' for selector in selectors]
     # TLS 1.2 takes the curves that a certificate may have from the client's list of groups.
     groups = f'"{GROUP}", "P-256"' if row.has("tls12") else f'"{GROUP}"'
+    anchors = ['"system"'] if row.system_trust else []
+    if not row.system_trust or row.workload == "curl":
+        anchors.append(quoted(keys.ca))
     lines = [
         f'ciphers = ( "{SUITE_13}", "{SUITE_12}" );',
         f"key_exchange = ( {groups} );",
         f"certpath = {quoted(keys.cert)};",
         f"privkeypath = {quoted(keys.key)};",
-        "" if row.system_trust else f"capath = {quoted(keys.ca)};",
+        f"capath = ( {', '.join(anchors)} );",
         *trust(files, keys, method),
         "identities = (\n" + ",\n".join(identities) + "\n);" if identities else "",
         "programs = (\n" + ",\n".join(stanzas) + "\n);" if stanzas else "",

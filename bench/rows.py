@@ -206,8 +206,10 @@ TARGETS = [
           goals, ends, PAIR, "rsa", max_rounds=3)
       for name, title, parallel, ends, goals in PAPER_PORTS),
 
-    Row("run-fetch", "curl under tlssep run fetches 1 KiB", "curl", {"size": KIB, "runs": 10},
-        (Goal("adds", 5),), "client", PAIR),
+    *(Row(name, f"curl under tlssep run fetches 1 KiB, {title}", "curl", {"size": KIB, "runs": 10},
+          (Goal("adds", 5),), "client", PAIR, system_trust=system)
+      for name, title, system in (("run-fetch", "system trust store", True),
+                                  ("run-fetch-cacert", "--cacert with one CA", False))),
     Row("run-bulk", "curl under tlssep run downloads 1,000 MB", "curl", {"size": 1000 * MB},
         speed(0.8), "client", PAIR, max_rounds=3),
 ]

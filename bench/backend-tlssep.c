@@ -94,12 +94,37 @@ static tlssep_status_t handshake_fed(struct conn *conn, const char *name)
 	return status;
 }
 
+static tlssep_bytes_t read_whole(const char *path)
+{
+	FILE *file = fopen(path, "re");
+	char *data = NULL;
+	ssize_t size = file ? getdelim(&data, &(size_t){ 0 }, '\0', file) : -1;
+
+	if (size <= 0 || fclose(file) != 0)
+		err(1, "%s", path);
+	return (tlssep_bytes_t){ data, (size_t)size };
+}
+
+static tlssep_status_t accept_with_own_key(struct conn *conn)
+{
+	static _Thread_local tlssep_options_t options = { .flags = TLSSEP_SERVER };
+
+	if (!options.key.data) {
+		options.certificate = read_whole(settings.cert);
+		options.key = read_whole(settings.key);
+	}
+	check(tlssep_start(&context, tcp_open(), &options, &conn->desc), "tlssep_start");
+	return tlssep_handshake(&conn->desc);
+}
+
 static tlssep_status_t handshake(struct conn *conn, const char *name)
 {
 	char port[8];
 
 	if (settings.feed)
 		return handshake_fed(conn, name);
+	if (settings.own_key)
+		return accept_with_own_key(conn);
 	if (!name)
 		return tlssep_accept(&context, tcp_open(), NULL, NULL, &conn->desc);
 	if (!settings.dial)

@@ -28,6 +28,7 @@ extern struct settings {
 	size_t connections, threads;
 	size_t peek;     /* peek before each read */
 	size_t nonblock; /* a stream waits in poll(2); only libtlssep and plain OpenSSL write so */
+	size_t own_key;  /* a libtlssep server brings its key, which then lies in the worker */
 	size_t forget;   /* an OpenSSL server gives no tickets, and no connection may be resumed */
 	size_t fresh;    /* a new server name for each connection, and none may be resumed */
 	size_t cold;     /* the whole process is timed, so nothing is warmed up */

@@ -61,6 +61,7 @@ static const struct {
 	{ "feed", .number = &settings.feed },
 	{ "dial", .number = &settings.dial },
 	{ "detach", .number = &settings.detach },
+	{ "own_key", .number = &settings.own_key },
 };
 
 static const struct workload *workload;

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from policy import GROUP, SOURCE, SUITE_13, Keys, make_keys, quoted, tlssep_config
-from rows import MIB, PROGRAMS, End, Row
+from rows import MIB, OURS, PROGRAMS, End, Row
 
 PORTS = SOURCE / "build/ports"
 SYSTEM_BUNDLE = Path("/etc/ssl/certs/ca-certificates.crt")
@@ -81,7 +81,7 @@ def is_tunnel(row: Row, contestant: str) -> bool:
 
 
 def program_of(row: Row, contestant: str) -> str:
-    name = "tcp" if is_tunnel(row, contestant) else "tlssep" if contestant == "ca" else contestant
+    name = "tcp" if is_tunnel(row, contestant) else "tlssep" if contestant in OURS else contestant
     return f"bench/workload-{name}"
 
 
@@ -105,7 +105,7 @@ def plan_workload(build: Path, files: Path, row: Row, contestants: dict[End, str
 
     def command(end: End) -> Command:
         contestant, port, environment = contestants[end], wire, {}
-        method = row.method if contestant == "tlssep" else ""
+        method = {"tlssep": row.method, "worker": "application"}.get(contestant, "")
         if is_tunnel(row, contestant):
             port = behind_server if end == "server" else behind_client
             accept, connect = (wire, port) if end == "server" else (port, wire)
@@ -113,7 +113,7 @@ def plan_workload(build: Path, files: Path, row: Row, contestants: dict[End, str
                 tunnels.append(stunnel(files, row, keys, end, accept, connect))
             else:
                 tunnels.append(our_tunnel(build, files, row, end, accept, connect))
-        elif contestant in ("tlssep", "ca"):
+        elif contestant in OURS:
             environment = tlssep_environment(build, files, row, method)
         settings: dict[str, object] = {
             **row.settings,
@@ -122,6 +122,7 @@ def plan_workload(build: Path, files: Path, row: Row, contestants: dict[End, str
             "cert": keys.cert,
             "key": keys.key,
             "methods": f"ca,{method}" if method else "ca",
+            "own_key": int(contestant == "worker"),
         }
         argv = [str(build / program_of(row, contestant)), end, row.workload]
         return Command(argv + [f"{name}={value}" for name, value in settings.items()], environment)

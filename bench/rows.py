@@ -13,7 +13,9 @@ LABELS = {
     "stunnel": "stunnel",
     "tcp": "bare TCP",
     "ca": "libtlssep with ca alone",
+    "worker": "libtlssep with the key in the worker",
 }
+OURS = ("tlssep", "ca", "worker")
 ALONE = ("tlssep",)
 PAIR = (*ALONE, "openssl")
 LIBRARIES = (*PAIR, "tuned", "libtls")
@@ -147,6 +149,9 @@ TARGETS = [
           speed(0.9), "server", TLS, key) for key, title in KEYS.items()),
     *(Row(f"full-{key}", f"Full handshakes, {title}, both ends", "connects", FULL,
           speed(0.9), key=key) for key, title in KEYS.items()),
+    *(Row(f"keeper-{key}", f"Full handshakes, {title}, server side, cost of the keeper", "connects",
+          FULL, (Goal("speed", 0.9, "worker"),), "server", ("tlssep", "worker"), key)
+      for key, title in KEYS.items()),
     Row("repeat-client", "Repeat connections, RSA-2048, as client", "connects", REPEAT,
         speed(2), "client", TLS, "rsa"),
     Row("repeat", "Repeat connections, RSA-2048, both ends", "connects", REPEAT,

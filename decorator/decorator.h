@@ -79,8 +79,10 @@ noreturn void keeper_run(const struct caller *caller);
 noreturn void worker_run(void);
 noreturn void resolver_run(void);
 
-/* What each needs done before OpenSSL starts, and then with files, in the spawner. */
-void keeper_prepare(void);
+/* Lets the keeper wipe what OpenSSL frees. Must come before OpenSSL's first allocation. */
+void keeper_hook_free(void);
+
+/* Does the part of a worker's start-up that needs files, once for all of them. */
 void worker_prepare(void);
 
 #endif

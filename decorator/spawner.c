@@ -23,7 +23,7 @@ static void start_keeper_or_die(const struct caller *caller)
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET, 0, pair) < 0)
 		die_errno("cannot make a socket pair");
 	/* OpenSSL starts once, for all. It may open descriptors, so ours take their places first. */
-	keeper_prepare();
+	keeper_hook_free();
 	worker_prepare();
 
 	pid_t keeper = fork_named("tlssep-keeper");

@@ -97,7 +97,7 @@ static void free_wiped(void *block, const char *file, int line)
 	free(block);
 }
 
-void keeper_prepare(void)
+void keeper_hook_free(void)
 {
 	CRYPTO_set_mem_functions(NULL, NULL, free_wiped);
 }

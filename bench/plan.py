@@ -3,7 +3,7 @@
 import os
 import shlex
 import socket
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from policy import GROUP, SOURCE, SUITE_13, Keys, make_keys, quoted, tlssep_config
@@ -114,7 +114,9 @@ def plan_workload(build: Path, files: Path, row: Row, contestants: dict[End, str
             else:
                 tunnels.append(our_tunnel(build, files, row, end, accept, connect))
         elif contestant in OURS:
-            environment = tlssep_environment(build, files, row, method)
+            bare = replace(row, name=f"{row.name}-bare", identities=0, stanzas=0)
+            policy = bare if contestant == "ca" else row
+            environment = tlssep_environment(build, files, policy, method)
         settings: dict[str, object] = {
             **row.settings,
             "port": port,

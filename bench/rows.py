@@ -12,12 +12,11 @@ LABELS = {
     "libtls": "LibreTLS (libtls on OpenSSL)",
     "stunnel": "stunnel",
     "tcp": "bare TCP",
-    "ca": "libtlssep with ca alone",
+    "ca": "libtlssep with a bare policy",
     "worker": "libtlssep with the key in the worker",
 }
 OURS = ("tlssep", "ca", "worker")
-ALONE = ("tlssep",)
-PAIR = (*ALONE, "openssl")
+PAIR = ("tlssep", "openssl")
 LIBRARIES = (*PAIR, "tuned", "libtls")
 TLS = (*LIBRARIES, "stunnel")
 ALL = (*TLS, "tcp")
@@ -185,9 +184,9 @@ TARGETS = [
 
     Row("start", "Process start to first byte, one CA", "connects", LAUNCH, (), "client", PAIR),
     Row("start-identities", "The same, with 1,000 identities", "connects", LAUNCH,
-        (Goal("growth", None, "start"),), "client", ALONE, identities=1000),
+        (Goal("growth", None, "ca"),), "client", ("tlssep", "ca"), identities=1000),
     *(Row(f"start-{count}", f"The same, with {count:,} stanzas", "connects", LAUNCH,
-          (Goal("adds", limit, "start"),), "client", ALONE, stanzas=count)
+          (Goal("adds", limit, "ca"),), "client", ("tlssep", "ca"), stanzas=count)
       for count, limit in ((400, 3), (4000, 30))),
     *(Row(f"trust-{method}", f"Full handshakes with {title} beside ca, as client", "connects",
           {"count": 300, "forget": 1}, (Goal("growth", 1.05, "ca"),), "client", ("tlssep", "ca"),

@@ -83,4 +83,5 @@ def test_installed_binaries_are_hardened(build):
         assert "BIND_NOW" in dynamic, path
         assert "TEXTREL" not in dynamic, path
         assert "__stack_chk_fail" in readelf("--dyn-syms", path), path
-    assert re.search(r"__\w+printf_chk", readelf("--dyn-syms", build.decorator))
+    symbols = readelf("--dyn-syms", build.directory / "decorator/tlssep-decorator")
+    assert re.search(r"__\w+printf_chk", symbols)

@@ -15,7 +15,8 @@ from support import PATIENCE, SOURCE, run
 SET_UP = """
     quick="-Doptimization=0 -Ddebug=false -Dman=disabled -Dpreload=disabled"
     meson setup --prefix="$HOME/.local" --libdir=lib $quick build checkout
-    meson install -C build
+    ninja -C build decorator/tlssep-decorator cli/tlssep cli/admin/tlssep-admin
+    meson install -C build --no-rebuild
     rm -r build checkout
     for name in client server; do
         cc -o $name src/$name.c $(pkg-config --cflags --libs tlssep)
@@ -51,7 +52,7 @@ def test_client_and_server_outside_the_checkout(user, cleanup):
         environment = ["env", "-i", f"HOME={user.home}", "PATH=/usr/local/bin:/usr/bin:/bin"]
         return [*user.launcher, *environment, "sh", "-ec", PROLOGUE + script, "sh", *arguments]
 
-    unneeded = shutil.ignore_patterns(".*", "build*", "tests", "bench", "examples")
+    unneeded = shutil.ignore_patterns(".*", "build", "build-*")
     shutil.copytree(SOURCE, user.files / "checkout", ignore=unneeded)
     shutil.copytree(SOURCE / "examples", user.files / "src")
     run(*shell(SET_UP, user.log))

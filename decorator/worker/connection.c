@@ -42,7 +42,8 @@ static bool is_open(const struct connection *connection)
 static void note_ring_use(struct connection *connection)
 {
 	const struct ring *in = &connection->in, *out = &connection->out;
-	bool received = in->position != connection->moved_in, sent = out->position != connection->moved_out;
+	bool received = in->position != connection->moved_in,
+	     sent = out->position != connection->moved_out;
 	bool *heavy = &lane.heavy[connection->index];
 
 	if (received || sent) {
@@ -271,7 +272,7 @@ bool connection_serve(struct connection *connection)
 {
 	bool more = false;
 
-	wire_discard_input();
+	wire_begin_turn(&connection->wire);
 	if (connection->relay)
 		relay_collect(connection);
 

@@ -166,6 +166,7 @@ static int signing_sign(struct signing *signing, uint8_t *ret, size_t *ret_size,
 	if (!ret)
 		return 1;
 
+	wire_send_ahead();
 	struct message question = ask_begin(ASK_SIGN), answer;
 	put_u32(&question, signing->number);
 	put_string(&question, signing->digest);

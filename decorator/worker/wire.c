@@ -20,6 +20,7 @@ static uint8_t input[BATCH_SIZE], output[BATCH_SIZE + BATCH_SIZE / 16];
 static struct span unread; /* of the batch. OpenSSL copies each byte once, before it parses. */
 static size_t output_size;
 
+static struct wire *serving;
 static BIO_METHOD *method;
 
 /* We do our own batching, and a close that lingered would block every connection. */
@@ -108,9 +109,16 @@ bool wire_has_input(void)
 	return unread.size > 0;
 }
 
-void wire_discard_input(void)
+void wire_begin_turn(struct wire *wire)
 {
+	serving = wire;
 	unread.size = 0;
+}
+
+void wire_send_ahead(void)
+{
+	if (serving->flight && BIO_flush(serving->flight) > 0)
+		wire_flush(serving);
 }
 
 void wire_flush(struct wire *wire)
@@ -184,9 +192,15 @@ static int bio_write(BIO *bio, const char *from, size_t size, size_t *ret_size)
 	return 1;
 }
 
+/* During a handshake, OpenSSL pushes a buffer in front of us that holds a flight until it is whole.
+ */
 static long bio_control(BIO *bio, int command, long number, void *pointer)
 {
-	(void)bio, (void)number, (void)pointer;
+	struct wire *wire = BIO_get_data(bio);
+
+	(void)number;
+	if (command == BIO_CTRL_PUSH || command == BIO_CTRL_POP)
+		wire->flight = command == BIO_CTRL_PUSH ? pointer : NULL;
 	return command == BIO_CTRL_FLUSH;
 }
 

@@ -29,6 +29,7 @@ struct wire {
 	bool ended;             /* no more will arrive */
 	int receive_errno, send_errno;
 	struct span fed;  /* untrusted input that comes before the socket's */
+	BIO *flight;      /* see bio_control() */
 	uint8_t *backlog; /* ciphertext that the socket has not taken yet */
 	size_t backlog_at, backlog_size;
 	uint64_t sent, taken; /* the second as of the last wire_progressing() */
@@ -137,8 +138,8 @@ struct connection {
 	int64_t close_deadline;
 	uint64_t drained;
 	uint64_t moved_in, moved_out; /* through the rings, by the end of the last turn */
-	bool sent_last; /* the direction in which data last moved */
-	bool busy;      /* since the last look for idleness */
+	bool sent_last;               /* the direction in which data last moved */
+	bool busy;                    /* since the last look for idleness */
 };
 
 /* worker.c */
@@ -148,7 +149,7 @@ struct lane {
 	int memory, epoll;
 	uint32_t capacity, handshakes;
 	bool conversing; /* the last data to move went the other way from the one before it */
-	bool leaving; /* the application has ended the lane, but may still read its rings */
+	bool leaving;    /* the application has ended the lane, but may still read its rings */
 	struct connection *connections[TLSSEP_MAX_CONNECTIONS];
 	struct slot *slots[TLSSEP_MAX_CONNECTIONS];
 	bool refused[TLSSEP_MAX_CONNECTIONS]; /* we had no room, and await its REQUEST_CLOSE */
@@ -236,8 +237,11 @@ size_t wire_send(struct wire *wire, const uint8_t *bytes, size_t size);
 size_t wire_fill(struct wire *wire, size_t limit);
 bool wire_has_input(void);
 
-/* Must come before any call on an SSL that the batch is not for. */
-void wire_discard_input(void);
+/* Discards what is left of another wire's batch. */
+void wire_begin_turn(struct wire *wire);
+
+/* Sends what there is of this turn's flight, for the peer to work on while the keeper signs. */
+void wire_send_ahead(void);
 
 /* Sends what OpenSSL has written. Must end every turn, as all wires share one buffer. */
 void wire_flush(struct wire *wire);

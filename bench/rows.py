@@ -61,7 +61,7 @@ class Row:
     method: str = ""  # that libtlssep applies beside ca
     tunnel: bool = False  # libtlssep is tlssep serve or connect, in front of bare TCP
     busy: bool = False  # with a busy loop for each core
-    max_rounds: int | None = None
+    rounds: int | None = None  # in place of the usual five
 
     def number(self, setting: str) -> int:
         return int(self.settings.get(setting, 1))
@@ -143,7 +143,7 @@ TARGETS = [
         stream(256, 32 * MIB), speed(0.95), "client", TLS),
     Row("trip", "64-byte round trip, both ends", "requests", TRIP, speed(0.77, stunnel=2)),
     Row("requests", "Requests over 1,000 busy connections, server side", "requests",
-        requests(1000, 30_000), speed(0.9), "server", TLS, max_rounds=3),
+        requests(1000, 30_000), speed(0.9), "server", TLS, rounds=3),
     *(Row(f"full-{key}-server", f"Full handshakes, {title}, server side", "connects", FULL,
           speed(0.9), "server", TLS, key) for key, title in KEYS.items()),
     *(Row(f"full-{key}", f"Full handshakes, {title}, both ends", "connects", FULL,
@@ -165,17 +165,17 @@ TARGETS = [
       for size, runs in ((10, 4), (100, 1), (1000, 1))),
 
     Row("idle-800", "Idle server connection, one of 800, after 256 bytes each way", "idle",
-        {"size": 256, "connections": 800}, IDLE, "server", TLS, max_rounds=1),
+        {"size": 256, "connections": 800}, IDLE, "server", TLS, rounds=1),
     Row("idle-8000", "Idle server connection, one of 8,000, after 256 bytes each way", "idle",
         {"size": 256, "connections": 8000}, (*IDLE, Goal("growth", 1.25, "idle-800")),
-        "server", PAIR, max_rounds=1),
+        "server", PAIR, rounds=1),
     Row("idle-bulk", "Idle server connection, one of 400, after 1 MiB each way", "idle",
-        {"size": MIB, "connections": 400}, IDLE, "server", TLS, max_rounds=1),
+        {"size": MIB, "connections": 400}, IDLE, "server", TLS, rounds=1),
     Row("requests-800", "Requests over 800 busy connections, server side", "requests",
-        requests(800, 40_000), (), "server", PAIR, max_rounds=3),
+        requests(800, 40_000), (), "server", PAIR, rounds=3),
     Row("requests-8000", "Requests over 8,000 busy connections, server side", "requests",
         requests(8000, 40_000), (Goal("growth", 1.25, "requests-800"),), "server", PAIR,
-        max_rounds=3),
+        rounds=3),
 
     Row("busy-bulk", "Bulk, both ends, every core taken", "stream", BULK,
         (Goal("keeps", 1, "bulk"),), contestants=PAIR, busy=True),
@@ -190,14 +190,14 @@ TARGETS = [
       for count, limit in ((400, 3), (4000, 30))),
     *(Row(f"trust-{method}", f"Full handshakes with {title} beside ca, as client", "connects",
           {"count": 300, "forget": 1}, (Goal("growth", 1.05, "ca"),), "client", ("tlssep", "ca"),
-          method=method)
+          method=method, rounds=15)
       for method, title in (("pin", "pin"), ("first-use", "a repeat first-use"),
                             ("dane", "a cached dane"))),
 
     Row("detach-bulk", "tlssep_detach, bulk, both ends", "stream", BULK | {"detach": 1},
-        contestants=PAIR, max_rounds=3),
+        contestants=PAIR, rounds=3),
     Row("feed-bulk", "tlssep_feed, bulk, both ends", "stream", stream(16 * KIB, 128 * MIB, feed=1),
-        contestants=PAIR, max_rounds=3),
+        contestants=PAIR, rounds=3),
 
     *(Row(f"serve-{name}", f"tlssep serve, {title}", workload, settings,
           (Goal("speed", 2, "stunnel"),), "server", TUNNELS, tunnel=True)
@@ -207,7 +207,7 @@ TARGETS = [
           ("connects", "connections with full handshakes", "connects", FULL))),
 
     *(Row(name, f"Paper, Table {title}", "wget", {"size": 1000 * MB, "parallel": parallel},
-          goals, ends, PAIR, "rsa", max_rounds=3)
+          goals, ends, PAIR, "rsa", rounds=3)
       for name, title, parallel, ends, goals in PAPER_PORTS),
 
     *(Row(name, f"curl under tlssep run fetches 1 KiB, {title}", "curl", {"size": KIB, "runs": 10},
@@ -215,11 +215,11 @@ TARGETS = [
       for name, title, system in (("run-fetch", "system trust store", True),
                                   ("run-fetch-cacert", "--cacert with one CA", False))),
     Row("run-bulk", "curl under tlssep run downloads 1,000 MB", "curl", {"size": 1000 * MB},
-        speed(0.8), "client", PAIR, max_rounds=3),
+        speed(0.8), "client", PAIR, rounds=3),
 ]
 
 # Plain OpenSSL has no detach, feed, dial or lanes, and does the same work on its own sockets.
-SWEEP = [replace(row, contestants=PAIR, max_rounds=3) for row in (
+SWEEP = [replace(row, contestants=PAIR, rounds=3) for row in (
     *(Row(f"write-{size}", f"tlssep_write of {in_bytes(size)}", "stream",
           stream(size, min(size * 100_000, 256 * MIB)))
       for size in (1, 16, 256, 4 * KIB, 16 * KIB, 16 * KIB + 1, 64 * KIB, MIB, 16 * MIB)),
@@ -262,7 +262,7 @@ SWEEP = [replace(row, contestants=PAIR, max_rounds=3) for row in (
       for lanes in (1, 2, 4)),
 )] + [
     Row(f"tunnel-{name}", f"tlssep connect to tlssep serve, {name}", workload, settings,
-        contestants=TUNNELS, tunnel=True, max_rounds=3)
+        contestants=TUNNELS, tunnel=True, rounds=3)
     for name, workload, settings in (("bulk", "stream", BULK), ("trip", "requests", TRIP))
 ]
 # fmt: on

@@ -32,7 +32,7 @@ def parse_options() -> tuple[argparse.Namespace, list[Row]]:
     add("--server", choices=TLS, help="use this server with every contestant")
     add("--client", choices=TLS, help="use this client with every contestant")
     add("--quick", action="store_true", help="one round, of the contestants that targets need")
-    add("--rounds", type=int, help="default: 5, and fewer for slow rows")
+    add("--rounds", type=int, help="default: 5 for most rows")
     add("--scale", type=float, default=1, help="multiplies messages, connections and downloads")
     add("--build", type=Path, default=BUILD, metavar="DIR", help="reused; default: build/bench")
     add("--svg", type=Path, metavar="FILE", help="also draw a chart")
@@ -118,7 +118,7 @@ def run_row(row: Row, build: Path, files: Path, options: argparse.Namespace) -> 
     ends = entrants(row, options)
     results: report.Results = {(row.name, name): [] for name in ends}
     order = list(ends)
-    for turn in range(options.rounds or row.max_rounds or 5):
+    for turn in range(options.rounds or row.rounds or 5):
         order = order[1:] + order[:1]  # so that nobody always runs first
         for name in list(order):
             try:

@@ -109,6 +109,7 @@ void connection_unstall(struct connection *connection)
 
 void connection_publish(struct connection *connection)
 {
+	connection->unpublished = false;
 	if (!connection->read_ended && ring_publish_watched(&connection->in))
 		return;
 	if (ring_publish(&connection->in, connection->read_ended ? RING_ENDED : 0) &&

@@ -138,6 +138,7 @@ static void serve_relay(struct call *call)
 
 	connection->detached = get_u32(&call->untrusted);
 	finish_decoding(call);
+	lane_publish_held();
 	connection_hang_up(connection);
 	lane_schedule(connection);
 	if (call->fds.dropped)
@@ -159,6 +160,7 @@ static enum sync catch_up(struct connection *connection, uint32_t *fed)
 	wire->blocked = false;
 	for (int turns = 0; turns < REQUESTS_PER_TURN && connection_serve(connection); turns++)
 		continue;
+	lane_publish_held();
 	lane_schedule(connection);
 
 	/* Once reading is over, all input counts as taken, and the other calls say why. */

@@ -96,7 +96,8 @@ static void decrypt(struct connection *connection, size_t room)
 		connection->drained += done;
 	} else if (done > 0) {
 		ring->position += done;
-		connection_publish(connection);
+		(done < RECORD_SIZE && !connection->relay ? lane_publish_soon
+		                                          : connection_publish)(connection);
 	}
 
 	int outcome = reading ? SSL_ERROR_WANT_READ : SSL_get_error(connection->ssl, 0);

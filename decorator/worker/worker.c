@@ -29,6 +29,8 @@ enum {
 struct lane lane;
 
 static uint64_t ready[SLOT_WORDS], ready_words[SLOT_WORDS / 64];
+static uint32_t held[64];
+static size_t held_count;
 static int64_t next_deadline = NEVER;
 static uint32_t slots_used; /* none at or above this has been */
 
@@ -166,6 +168,22 @@ static uint64_t take(_Atomic uint64_t *untrusted)
 	return *untrusted ? atomic_exchange(untrusted, 0) : 0;
 }
 
+void lane_publish_held(void)
+{
+	for (size_t i = 0; i < held_count; i++)
+		if (lane.connections[held[i]] && lane.connections[held[i]]->unpublished)
+			connection_publish(lane.connections[held[i]]);
+	held_count = 0;
+}
+
+void lane_publish_soon(struct connection *connection)
+{
+	connection->unpublished = true;
+	held[held_count++] = connection->index;
+	if (held_count == COUNT(held))
+		lane_publish_held();
+}
+
 /* Gives one turn to each connection that we scheduled or the application rang for. */
 static void serve_ready(void)
 {
@@ -180,6 +198,8 @@ static void serve_ready(void)
 				struct connection *connection =
 					lane.connections[word * 64 + pop_bit(&bits)];
 
+				if (connection && connection->handshake)
+					lane_publish_held();
 				if (connection && connection_serve(connection))
 					lane_schedule(connection);
 			}
@@ -321,6 +341,7 @@ void worker_run(void)
 		for (int i = 0; i < count; i++)
 			dispatch(&events[i]);
 		serve_ready();
+		lane_publish_held();
 		expire_deadlines();
 		if (lane.leaving)
 			continue_leaving();

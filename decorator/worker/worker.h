@@ -128,6 +128,7 @@ struct connection {
 	uint64_t key_usage; /* since the last key update, in bytes */
 
 	bool established;
+	bool unpublished; /* see lane_publish_soon() */
 	bool unconfirmed; /* a TLS 1.3 server may still refuse our certificate */
 	bool read_ended, read_cut, write_ended;
 	bool detached;       /* so tlssep_terminate() does not wait for it */
@@ -164,6 +165,11 @@ MUST_CHECK bool lane_watch(const struct connection *connection, const struct wir
 void lane_schedule(const struct connection *connection);
 void lane_set_deadline(struct connection *connection, int64_t deadline);
 MUST_CHECK bool lane_watch_resolver(int socket);
+
+/* Small messages are published together at the end of a round, so the application wakes once. */
+void lane_publish_soon(struct connection *connection);
+void lane_publish_held(void);
+
 struct slot *lane_map(uint32_t index);
 void lane_free_slot(uint32_t index);
 

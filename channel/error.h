@@ -10,8 +10,7 @@ struct error {
 	char text[508]; /* printable ASCII */
 };
 
-/* Escapes every other byte, so text from a peer or a user is safe to pass. May quote error->text.
- */
+/* Escapes all else, so text from a peer or a user is safe to pass. May quote error->text. */
 void error_set(struct error *error, tlssep_status_t status, const char *format, ...) PRINTF(3, 4);
 
 /* Appends errno's description; the status is LIMIT for a shortage, and otherwise SYSTEM. */

@@ -54,8 +54,7 @@ enum sync { SYNC_FINISHED, SYNC_UNFINISHED, SYNC_LOOKING_UP };
 #define FACT_COUNT (TLSSEP_INFO_PEER_SERIAL + 1)
 #define MAPPING_UNIT 65536 /* the largest page size */
 
-/* One connection's memory. The worker writes all but the rings and fed, and reads none of it back.
- */
+/* One connection's memory. The worker writes all but the rings and fed, and reads none back. */
 struct slot {
 	struct ring_shared in, out;
 	_Atomic uint64_t flushed; /* the position of out that has reached the socket */
@@ -67,8 +66,7 @@ struct slot {
 	uint8_t facts[FACTS_MAX]; /* bytes for each tlssep_info_t in turn; none if it is absent */
 	alignas(4096) uint8_t in_data[RING_SIZE];
 	uint8_t out_data[RING_SIZE];
-	uint8_t fed[FED_MAX]; /* ciphertext from tlssep_feed(), for the length of one REQUEST_SYNC
-	                       */
+	uint8_t fed[FED_MAX]; /* ciphertext from tlssep_feed(), during one REQUEST_SYNC */
 };
 
 #define SLOT_WORDS (TLSSEP_MAX_CONNECTIONS / 64)

@@ -93,8 +93,7 @@ bool ring_dozing(const struct ring *ring);
 /* Begins to doze, unless there is data or an end, or we doze already. Returns whether it did. */
 bool ring_doze(struct ring *ring);
 
-/* Watching, by a dozing consumer that can take size bytes, at least 1. It must then take all that
- * it can. */
+/* For a dozing consumer with room for size bytes, at least 1. It must then take all it can. */
 void ring_watch(struct ring *ring, size_t size);
 void ring_unwatch(struct ring *ring);
 

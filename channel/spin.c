@@ -2,7 +2,6 @@
 
 #include <sched.h>
 
-
 #define BACKOFF_MAX 255
 /* A yield that takes this long went to other work, which a sleeper would have preempted. */
 #define BUSY_NS 700000

@@ -72,8 +72,7 @@ static void reset_signals(void)
 	setitimer(ITIMER_PROF, &(struct itimerval){ 0 }, NULL);
 	/* Ignoring a signal discards it if it is pending. */
 	for (int number = 1; number < NSIG; number++) {
-		/* We end with our last channel, so that stopping a service does not cut its bytes.
-		 */
+		/* We end with our last channel, so stopping a service cuts no bytes. */
 		bool ignored = number == SIGTERM || number == SIGINT || number == SIGHUP ||
 		               number == SIGPIPE || number == SIGXFSZ;
 

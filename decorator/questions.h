@@ -12,7 +12,7 @@
 
 /* A source is the number by which a rule names a file or a directory. */
 enum question {
-	/* <- u64 generation, u32 mode, the ticket key, the one before it, u32 whether hosts matter */
+	/* <- u64 generation, u32 mode, two ticket keys (newest first), u32 hosts matter */
 	ASK_STATE,
 	/*
 	 * string host, or none for a server
@@ -25,8 +25,10 @@ enum question {
 	ASK_ANCHORS,
 	/* u32 source, u32 offset <- u32 size, up to CRL_CHUNK of the CRLs' DER from the offset */
 	ASK_CRLS,
-	/* u32 role, string host, string identity, u32 strict about dates <- u32 key, u32 source,
-	   ... */
+	/*
+	 * u32 role, string host, string identity, u32 strict about dates
+	 * <- for each: u32 key, u32 source of its staple
+	 */
 	ASK_IDENTITIES,
 	/* u32 key <- certificates */
 	ASK_CHAIN,
@@ -44,6 +46,9 @@ enum question {
 };
 
 #define NO_SOURCE UINT32_MAX
+
+/* Stands for the host while hosts do not matter. Once they do, the status is AGAIN. */
+#define ANY_HOST "any host"
 
 /*
  * A resolver's socket carries the keeper's settings, and then the worker's look-ups:

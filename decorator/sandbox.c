@@ -190,13 +190,12 @@ static const struct rule {
 
 void enter_sandbox_or_die(enum sandbox sandbox)
 {
-	/* ENOSYS sends a C library to its fallback, as from clone3(2), whose flags we cannot see.
-	 */
+	/* ENOSYS sends libc to its fallback, as from clone3(2), whose flags we cannot see. */
 	scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
 	int failure = filter ? 0 : -ENOMEM;
 
 	failure = failure ?: seccomp_attr_set(filter, SCMP_FLTATR_CTL_NNP, 0);
-failure = failure ?: seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, 2); /* a tree */
+	failure = failure ?: seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, 2); /* a tree */
 	failure =
 		failure ?: seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS);
 	for (const struct rule *rule = rules; !failure && rule < rules + COUNT(rules); rule++) {

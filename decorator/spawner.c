@@ -22,7 +22,7 @@ static void start_keeper_or_die(const struct caller *caller)
 
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET, 0, pair) < 0)
 		die_errno("cannot make a socket pair");
-	/* OpenSSL starts once, for all. It may open descriptors, so ours take their places first. */
+	/* OpenSSL starts once, for all. It may open descriptors, so ours come first. */
 	keeper_hook_free();
 	worker_prepare();
 

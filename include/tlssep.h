@@ -250,7 +250,8 @@ tlssep_status_t tlssep_shutdown(tlssep_desc_t *desc);
  * that was taken has reached the socket, and reports any failure to send it, a late refusal
  * included. Non-blocking, it returns at once and the decorator finishes the job. The connection
  * is cut if the peer takes nothing for 30 seconds, or when the TLSSEP_CLOSE time limit runs out.
- * Harmless on a descriptor that failed to connect or is already closed.
+ * close_notify may follow the return, so call tlssep_terminate() before a container ends. Harmless
+ * on a descriptor that failed to connect or is already closed.
  */
 tlssep_status_t tlssep_close(tlssep_desc_t *desc);
 
@@ -273,9 +274,9 @@ tlssep_status_t tlssep_feed(tlssep_desc_t *desc, const void *in, int in_size, in
  * Finishes the handshake, frees desc whatever the result, and gives a blocking, close-on-exec UNIX
  * stream socket that carries the plaintext from here on. It works with read, write, poll, stdio,
  * fork and exec, and outlives the context and the process. Shutting it down or closing it ends our
- * half cleanly. The peer's clean end reads as 0. A cut stream or a dead worker gives one read
- * ECONNRESET, after all the data; as with TCP, later reads give 0 and writes give EPIPE. Do not
- * shrink its buffers.
+ * half cleanly, unless the peer then takes nothing for 30 seconds. The peer's clean end reads as 0.
+ * A cut stream or a dead worker gives one read ECONNRESET, after all the data; as with TCP, later
+ * reads give 0 and writes give EPIPE. Do not shrink its buffers.
  */
 tlssep_status_t tlssep_detach(tlssep_desc_t *desc, int *file_descriptor);
 

@@ -41,8 +41,7 @@ struct connection {
 	struct slot *slot;
 	struct ring in, out;
 	int notification;
-	int ciphertext; /* with TLSSEP_NO_SOCKET, our end of what the worker takes for the network
-	                 */
+	int ciphertext; /* with TLSSEP_NO_SOCKET, where the worker sends to */
 	int64_t handshake_deadline;
 	_Atomic int read_timeout, write_timeout, close_timeout;
 	_Atomic bool established;

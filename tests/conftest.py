@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("talk")
+pytest.register_assert_rewrite("proxy", "talk")
 
 import scratch  # noqa: E402
 import tlssep  # noqa: E402

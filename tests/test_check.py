@@ -369,6 +369,16 @@ def test_add_refuses_an_unfit_pair(tlssep, add, ca, leaf, snapshot, file):
     assert snapshot() == before
 
 
+def test_add_overrides_no_stanza_that_sets_trust(install, add, leaf, snapshot):
+    pinned = {"host": "*.corp.test", "verification": ["ca", "pin"], "pins": [leaf.pin]}
+    install.configure(programs=[pinned])
+    assert add(leaf, "--client", "--host", "db.other.test").returncode == 0
+    before = snapshot()
+    result = add(leaf, "--client", "--host", "db.corp.test")
+    check_failure(result, SETUP, r"tlssep.cfg:\d+: the new stanza would override this one")
+    assert snapshot() == before
+
+
 def test_add_refuses_an_unfit_place(install, add, ca, leaf, snapshot):
     add(leaf)
     install.put(DROP_IN, "# Mine.\n")

@@ -11,7 +11,7 @@ from peers import Client, Server
 from pki import Certificate
 from support import RELOAD_TIME, outlive, replace, wait_until
 from talk import GREETING, ours, serving
-from tlssep import CLIENT_CERT, Error, Status
+from tlssep import CLIENT_CERT, NO_SOCKET, SERVER, Error, Status
 
 UNKNOWN_CA = "unknown|not trusted"
 
@@ -235,3 +235,13 @@ def test_withdrawn_key_stops_even_if_the_reload_fails(link, init, configure, ca,
     time.sleep(RELOAD_TIME)
     assert not any(link.meet(Client(ca), serving(context))[0].ok for _ in range(lanes))
     config.log.wait_for("refusing handshakes until the policy reloads")
+
+
+def test_first_host_stanza_never_yields_to_the_new_top_level(init, link, ca, other_ca, leaf):
+    context = init(capath=other_ca.certpath)
+    with context.start(None, flags=SERVER | NO_SOCKET) as server:
+        server.feed(b"")  # The worker learns that hosts do not matter, and caches no client's rule.
+    stanza = {"host": "a.test", "capath": other_ca.certpath}
+    context.config.write(capath=ca.certpath, programs=[stanza])
+    time.sleep(0.6)  # The keeper will look again by now, and the worker will not.
+    link.client_refuses(ours(context, "a.test"), Server(leaf), Status.UNTRUSTED, "unknown CA")

@@ -327,3 +327,23 @@ class TestStapling:
         replace(path, leaf.staple())
         wait_until(lambda: link.meet(client, server)[0].ok, "the new response")
         assert explain(link, context, server).votes == {"ca": "pass", "revocation": "pass"}
+
+
+@pytest.mark.parametrize("method", ["pin", "first-use"])
+def test_a_stolen_key_cannot_be_its_own_issuer(init, link, ca, leaf, tmp_path, method):
+    (tmp_path / "crl").write_bytes(ca.crl(leaf))
+    pins = {"pins": [leaf.pin]} if method == "pin" else {}
+    context = init(verification=[method], crlpath=tmp_path / "crl", **pins)
+    again = pki.Certificate(tmp_path, "a.test", key=leaf.key, ca=True)
+    again.sending(pki.Certificate(tmp_path, key=leaf.key, ca=True, subject=again.subject))
+    link.client_refuses(
+        ours(context, "a.test"), Server(again), Status.UNTRUSTED, "cannot tell whether"
+    )
+
+
+def test_a_programs_ca_does_not_waive_the_policys_crl(init, link, ca, leaf, tmp_path):
+    (tmp_path / "crl").write_bytes(ca.crl(leaf))
+    context = init(verification=["pin"], pins=[leaf.pin], crlpath=tmp_path / "crl")
+    again = pki.Certificate(tmp_path, "a.test", key=leaf.key)
+    client = ours(context, "a.test", ca=again.pem)
+    link.client_refuses(client, Server(again), Status.UNTRUSTED, "without an issuer")

@@ -18,78 +18,19 @@ import pytest
 
 import peers
 import scratch
+from proxy import (
+    Proxy,
+    check_both_ways,
+    check_cut,
+    connect_to,
+    full_listener,
+    is_listening,
+    read_all,
+    unix_listener,
+)
 from support import PATIENCE, decorator_processes, run, wait_until
 from talk import GREETING
 from test_command import NETWORK, OTHER, SETUP, USAGE, check_failure
-
-
-def connect_to(address):
-    if isinstance(address, tuple):
-        return socket.create_connection(address, PATIENCE)
-    sock = socket.socket(socket.AF_UNIX)
-    sock.settimeout(PATIENCE)
-    sock.connect(str(address))
-    return sock
-
-
-def is_listening(address):
-    """Without connecting, which the backend would see."""
-    if isinstance(address, tuple):
-        tables = "".join(table.read_text() for table in Path("/proc/net").glob("tcp*"))
-        return re.search(f":{address[1]:04X} 0+:0000 0A ", tables)
-    return re.search(f" 00010000 .* {address}$", Path("/proc/net/unix").read_text(), re.MULTILINE)
-
-
-def read_all(sock):
-    return b"".join(iter(lambda: sock.recv(1 << 20), b""))
-
-
-def check_cut(sock):
-    """Nothing comes, and neither does a clean end."""
-    with pytest.raises(OSError) as cut:
-        sock.recv(1)
-    assert not isinstance(cut.value, TimeoutError)
-
-
-def check_both_ways(one, other):
-    for sender, receiver in [(one, other), (other, one)]:
-        sender.sendall(GREETING)
-        assert receiver.recv(100) == GREETING
-
-
-class Proxy:
-    """A running command. It listens at self.address, and its stderr is self.log."""
-
-    def __init__(self, cleanup, command, env, address, log):
-        self.cleanup, self.address, self._log = cleanup, address, log
-        with open(log, "w") as stderr:
-            self.process = subprocess.Popen(
-                list(map(str, command)), env=os.environ | env, stderr=stderr
-            )
-        cleanup.callback(self._end)
-        wait_until(lambda: is_listening(address) or self.process.poll() is not None, "listening")
-        assert self.process.poll() is None, self.log
-
-    def _end(self):
-        self.process.kill()
-        self.process.wait()
-        assert "Sanitizer" not in self.log and "runtime error" not in self.log
-
-    @property
-    def log(self):
-        return self._log.read_text()
-
-    def wait_for(self, pattern):
-        wait_until(lambda: re.search(pattern, self.log), f"{pattern!r} on stderr")
-
-    def plain(self):
-        return self.cleanup.enter_context(connect_to(self.address))
-
-    def tls(self, client, **arguments):
-        return self.cleanup.enter_context(client.wrap(self.plain(), **arguments))
-
-    def descriptors(self):
-        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
 
 
 @pytest.fixture
@@ -150,20 +91,6 @@ def accept(link, cleanup):
 @pytest.fixture
 def tlssep(build, config):
     return lambda *words: run(build.command, *words, env=config.env, check=False, timeout=PATIENCE)
-
-
-def unix_listener(cleanup, path, backlog=16):
-    listener = socket.create_server(str(path), family=socket.AF_UNIX, backlog=backlog)
-    listener.settimeout(PATIENCE)
-    return cleanup.enter_context(listener)
-
-
-def full_listener(cleanup):
-    """Drops every SYN until its one queued connection has been accepted."""
-    listener = cleanup.enter_context(socket.create_server(("127.0.0.1", 0), backlog=0))
-    listener.settimeout(PATIENCE)
-    cleanup.enter_context(connect_to(listener.getsockname()))
-    return listener
 
 
 # Start-up
@@ -592,7 +519,9 @@ def test_the_listener_resets_its_client_for_a_bad_server(listen, link, ca, other
     proxy = listen(f"localhost:{link.port}")
     for identity in other_ca.issue("localhost"), ca.issue("127.0.0.1"):
         served = link.serve(peers.Server(identity))
-        check_cut(proxy.plain())
+        # The reset can come before connect() has returned.
+        with contextlib.suppress(ConnectionResetError):
+            check_cut(proxy.plain())
         assert served.result(PATIENCE).error
     assert proxy.log.count("certificate") >= 2
 

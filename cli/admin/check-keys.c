@@ -162,8 +162,10 @@ static void try_keys(const void *argument)
 		return finding(UNCHECKED, grantee->place, "%s", error.text);
 	for (size_t i = 0; i < grantee->keyring->count; i++) {
 		const struct identity *identity = &grantee->keyring->item[i];
+		const char *path = identity->privkeypath +
+		                   (strncmp(identity->privkeypath, "file:", 5) == 0 ? 5 : 0);
 		const char *secret =
-			*identity->privkeypath == '/' ? identity->privkeypath : identity->pinpath;
+			*path == '/' && access(path, R_OK) == 0 ? path : identity->pinpath;
 
 		if (secret && access(secret, R_OK) == 0)
 			finding(WARNING, grantee->place,

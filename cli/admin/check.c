@@ -36,17 +36,20 @@ struct job {
 	const void *argument;
 };
 
+/* A child that dies on the way exits with 1, which must not read as a warning. */
+#define FINISHED 16
+
 static int run_job(const void *argument)
 {
 	const struct job *job = argument;
 
 	job->check(job->argument);
-	return fflush(stdout) == 0 ? (int)worst : -1;
+	return fflush(stdout) == 0 ? FINISHED + (int)worst : -1;
 }
 
 void check_in_child(void (*check)(const void *), const void *argument)
 {
-	int result = in_child(run_job, &(struct job){ check, argument });
+	int result = in_child(run_job, &(struct job){ check, argument }) - FINISHED;
 
 	if (result < 0 || result > UNCHECKED)
 		finding(UNCHECKED, (struct place){ 0 }, "a part of the check did not finish");

@@ -6,6 +6,7 @@
  */
 #include "cli/admin/admin.h"
 
+#include "channel/host.h"
 #include "paths.h"
 
 #include <openssl/pem.h>
@@ -200,11 +201,55 @@ static bool write_pair(const struct key *key, struct error *error)
 	return write_file(NEW_PAIR, data, size, group, mode, error);
 }
 
+static bool is_within(const char *selector, const char *wider)
+{
+	return !wider || (selector && strcmp(selector, wider) == 0);
+}
+
+/* Whether the new stanza takes over connections that are all the old one's now. */
+static bool overrides(const struct stanza *new, const struct stanza *old)
+{
+	return is_within(new->path, old->path) && is_within(new->profile, old->profile) &&
+	       !old->user &&
+	       (is_within(new->host, old->host) ||
+	        (new->host &&host_match(old->host, new->host) != MATCH_NONE));
+}
+
+static bool trusts_alike(const struct stanza *a, const struct stanza *b)
+{
+	return memcmp(&a->quorum, &b->quorum, sizeof a->quorum) == 0 &&
+	       a->pins.item == b->pins.item && a->capath.item == b->capath.item &&
+	       a->client_capath.item == b->client_capath.item &&
+	       a->crlpath.item == b->crlpath.item &&
+	       a->client_crlpath.item == b->client_crlpath.item &&
+	       a->require_client_cert == b->require_client_cert &&
+	       a->min_version == b->min_version && a->ciphers.item == b->ciphers.item &&
+	       a->key_exchange.item == b->key_exchange.item;
+}
+
+/* A stanza inherits from the top level alone, so ours could switch off another's pins. */
+static bool check_overrides(const struct config *config, const struct stanza *new,
+                            struct error *error)
+{
+	for (const struct stanza *old = config->stanzas;
+	     old < config->stanzas + config->stanza_count; old++)
+		if (overrides(new, old) && !trusts_alike(new, old))
+			return fail_at(error, old->place,
+			               "the new stanza would override this one and lose its "
+			               "settings; add the "
+			               "identity with no selector, and name its file in a stanza "
+			               "of your own");
+	return true;
+}
+
 static bool drop_in_loads(const struct file *drop_in, struct error *error)
 {
 	AUTO_CLOSE int directory = file_open(DROP_INS, FILE_POLICY, error);
 	AUTO(config_s) config = directory < 0 ? NULL : state_read(NULL, drop_in, error);
 
+	for (size_t i = 0; config && i < config->stanza_count; i++)
+		if (strcmp(config->stanzas[i].place.file, drop_in->path) == 0)
+			return check_overrides(config, &config->stanzas[i], error);
 	return config;
 }
 

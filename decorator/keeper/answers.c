@@ -55,6 +55,12 @@ static bool answer_state(struct exchange *exchange)
 	return true;
 }
 
+static bool check_named(const char *host, struct error *error)
+{
+	return !host || strcmp(host, ANY_HOST) != 0 || !hosts_matter(state_config()) ||
+	       fail(error, TLSSEP_STATUS_AGAIN, "the policy now depends on the host");
+}
+
 static bool put_sources(struct exchange *exchange, const struct strings *paths)
 {
 	put_u32(&exchange->answer, (uint32_t)(paths->count * sizeof(uint32_t)));
@@ -74,7 +80,7 @@ static bool answer_rule(struct exchange *exchange)
 	const char *host = get_string(&exchange->untrusted);
 	struct message *answer = &exchange->answer;
 
-	if (!well_formed(exchange, true))
+	if (!well_formed(exchange, true) || !check_named(host, &exchange->error))
 		return false;
 	const struct stanza *stanza = state_stanza(host, &exchange->error);
 	if (!stanza)
@@ -121,7 +127,7 @@ static bool answer_identities(struct exchange *exchange)
 	int types[IDENTITIES_MAX];
 	struct choice choice;
 
-	if (!well_formed(exchange, role < ROLE_COUNT))
+	if (!well_formed(exchange, role < ROLE_COUNT) || !check_named(host, error))
 		return false;
 	/* The SNI never picks the stanza, or a client could pick one that asks less of it. */
 	const struct stanza *stanza = state_stanza(role == ROLE_CLIENT ? host : NULL, error);
@@ -249,8 +255,7 @@ static bool answer_pin(struct exchange *exchange)
 	return settled;
 }
 
-/* A liar gains DNS look-ups, where its policy lists dane. The settings go ahead of anything of its
- * own. */
+/* A liar gains DNS look-ups, where its policy lists dane. Our settings go ahead of its words. */
 static bool answer_resolver(struct exchange *exchange)
 {
 	const char *host = get_string(&exchange->untrusted);
@@ -279,8 +284,10 @@ static bool answer_resolver(struct exchange *exchange)
 	       fail_errno(error, "cannot start a resolver");
 }
 
-/* A liar can write escaped lines to the log under its caller's uid, at a limited rate, and
- * not at the priorities whose budgets record the use of keys and failed reloads. */
+/*
+ * A liar can write escaped lines to the log under its caller's uid, at a limited rate, and not at
+ * the priorities whose budgets record the use of keys and failed reloads.
+ */
 static bool answer_log(struct exchange *exchange)
 {
 	uint32_t priority = get_u32(&exchange->untrusted);

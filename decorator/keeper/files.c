@@ -65,7 +65,7 @@ static bool being_rewritten(const char *path, const struct stat *now)
 	char copy[PATH_MAX];
 
 	if (now->st_ino)
-		return S_ISREG(now->st_mode) && now->st_size == 0 && just_changed(now);
+		return (S_ISDIR(now->st_mode) || now->st_size == 0) && just_changed(now);
 	(void)snprintf(copy, sizeof copy, "%s", path);
 	struct stat parent = look_at(dirname(copy));
 	return just_changed(&parent);

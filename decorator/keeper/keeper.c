@@ -109,7 +109,7 @@ void keeper_run(const struct caller *caller)
 	is_keeper = true;
 	served.caller = *caller;
 	enter_sandbox_or_die(SANDBOX_KEEPER);
-	
+
 	CRYPTO_secure_malloc_init(SECURE_HEAP, 64);
 	log_prepare();
 	read_greeting_or_die();

@@ -13,13 +13,19 @@
 #define HEX "[0-9a-f]"
 #define HASHED_NAME HEX HEX HEX HEX HEX HEX HEX HEX ".[0-9]*"
 
+#define FAULT_MS 1000
+
+struct fault {
+	struct error error;
+	int64_t until;
+};
+
 /* Its number outlives reloads; what we know of it does not. */
 static struct source {
 	char *path;
 	const char *directory;   /* if it is a hashed one */
 	certificates *bundle;    /* if it is a file of CAs */
-	struct error *faults[2]; /* so that no handshake decodes a damaged file again, as CAs or as
-	                            CRLs */
+	struct fault *faults[2]; /* as CAs and as CRLs, so as not to decode for each handshake */
 	BIO *crls;               /* in DER, end to end, if it is a file of those */
 } * sources;
 
@@ -121,16 +127,17 @@ static bool open_source(struct source *source, struct error *error)
 static bool load(struct source *source, bool (*reader)(struct source *, struct error *),
                  struct error *error)
 {
-	struct error **fault = &source->faults[reader != open_source];
+	struct fault **fault = &source->faults[reader != open_source];
 
-	if (*fault) {
-		*error = **fault;
+	if (*fault && now_ms() < (*fault)->until) {
+		*error = (*fault)->error;
 		return false;
 	}
+	free(TAKE(*fault));
 	if (reader(source, error))
 		return true;
-	if (error->status != TLSSEP_STATUS_LIMIT && (*fault = malloc(sizeof *error)))
-		**fault = *error;
+	if (error->status != TLSSEP_STATUS_LIMIT && (*fault = malloc(sizeof **fault)))
+		**fault = (struct fault){ *error, deadline_in(FAULT_MS) };
 	return false;
 }
 

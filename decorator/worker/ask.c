@@ -92,7 +92,15 @@ bool cache_put(const struct message *key, void *value, void (*release)(void *), 
 
 const char *ask_host(const char *host)
 {
-	return keeper_state.hosts_matter ? host : "any host";
+	return keeper_state.hosts_matter ? host : ANY_HOST;
+}
+
+bool ask_again(struct error *error)
+{
+	if (error->status != TLSSEP_STATUS_AGAIN || keeper_state.hosts_matter)
+		return false;
+	error->status = TLSSEP_STATUS_OK;
+	return keeper_state.hosts_matter = true;
 }
 
 struct message ask_begin(uint32_t question)
@@ -168,7 +176,7 @@ bool ask_state(struct error *error)
 		keeper_state.generation = get_u64(&answer);
 		keeper_state.mode = (tlssep_mode_t)get_u32(&answer);
 		get_raw(&answer, keeper_state.ticket_keys, sizeof keeper_state.ticket_keys);
-keeper_state.hosts_matter = get_u32(&answer);
+		keeper_state.hosts_matter = get_u32(&answer);
 	}
 	if (generation != keeper_state.generation || cache_count > CACHE_MAX) {
 		tdestroy(TAKE(cache), entry_free);

@@ -128,9 +128,10 @@ static bool fetch_rule(struct handshake *handshake, struct error *error)
 	if (!ask_state(error))
 		return false;
 	struct message question = ask_begin(ASK_RULE);
-	put_string(&question, handshake->role == ROLE_CLIENT ? ask_host(handshake->host.name) : NULL);
+	put_string(&question,
+	           handshake->role == ROLE_CLIENT ? ask_host(handshake->host.name) : NULL);
 	if (!ask_cached(&question, &answer, error))
-		return false;
+		return ask_again(error) && fetch_rule(handshake, error);
 	rule->answer = malloc(answer.size);
 	if (!rule->answer)
 		return fail_memory(error);

@@ -62,9 +62,11 @@ static bool fetch_keys(const struct handshake *handshake, struct message *ret, s
 {
 	const char *host =
 		handshake->role == ROLE_SERVER ? handshake->server_name : handshake->host.name;
-	struct message question = which_keys(handshake->role, ask_host(host), handshake->identity, false);
+	struct message question =
+		which_keys(handshake->role, ask_host(host), handshake->identity, false);
 
-	return ask_cached(&question, ret, error);
+	return ask_cached(&question, ret, error) ||
+	       (ask_again(error) && fetch_keys(handshake, ret, error));
 }
 
 /* A server always presents one, and by then knows the SNI. */

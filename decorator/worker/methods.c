@@ -16,8 +16,7 @@ static bool leads_to(const struct trial *trial, certificates *anchors, bool stri
 	       (!strict || chain_strict(X509_STORE_CTX_get0_chain(path), reason));
 }
 
-/* The dates and purpose of a certificate whose key is trusted. Any earlier path has checked them.
- */
+/* The dates and purpose of a leaf whose key is trusted. Any earlier path has checked them. */
 static bool check_leaf(const struct trial *trial, struct error *reason)
 {
 	if (trial->handshake->chain)
@@ -151,8 +150,7 @@ static enum vote vote_first_use(const struct trial *trial, struct error *reason)
 	return check_leaf(trial, reason) ? VOTE_PASS : VOTE_FAIL;
 }
 
-/* Another connection may have stored a key since we looked, and that counts whatever our vote was.
- */
+/* Another connection may have stored a key since we looked. That counts, whatever our vote. */
 bool first_use_commit(struct connection *connection, struct error *error)
 {
 	struct handshake *handshake = connection->handshake;

@@ -97,7 +97,7 @@ static bool complete_chain(const struct trial *trial, struct error *error)
 static int on_crl_fault(int ok, X509_STORE_CTX *path)
 {
 	int fault = X509_STORE_CTX_get_error(path), depth = X509_STORE_CTX_get_error_depth(path);
-	bool is_anchor = depth == sk_X509_num(X509_STORE_CTX_get0_chain(path)) - 1;
+	bool is_anchor = depth > 0 && depth == sk_X509_num(X509_STORE_CTX_get0_chain(path)) - 1;
 
 	return ok || (depth > 0 && fault == X509_V_ERR_UNABLE_TO_GET_CRL) ||
 	       (is_anchor && fault != X509_V_ERR_CERT_REVOKED);
@@ -220,10 +220,13 @@ bool check_crls(const struct trial *trial, unsigned passed, struct error *reason
 {
 	const struct supplied *supplied = trial->handshake->supplied;
 	struct message sources = trial->handshake->rule.crl_sources;
-	bool anchored = passed & METHOD(METHOD_CA) || (supplied && supplied->anchors);
+	unsigned anchoring =
+		passed & (METHOD(METHOD_CA) |
+	                  (supplied && supplied->anchors ? METHOD(METHOD_APPLICATION) : 0));
 
 	if (!complete_chain(trial, reason) ||
-	    (supplied && supplied->crls && !check_against(trial, supplied->crls, anchored, reason)))
+	    (supplied && supplied->crls &&
+	     !check_against(trial, supplied->crls, anchoring, reason)))
 		return false;
 	if (sources.size == 0)
 		return true;
@@ -234,7 +237,8 @@ bool check_crls(const struct trial *trial, unsigned passed, struct error *reason
 	while (sources.at < sources.size)
 		if (!add_crls(lists, get_u32(&sources), reason))
 			return false;
-	return check_against(trial, lists, anchored, reason);
+	return check_against(trial, lists, anchoring & trial->handshake->rule.quorum.methods,
+	                     reason);
 }
 
 static bool must_staple(const X509 *leaf)

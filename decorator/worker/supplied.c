@@ -1,5 +1,4 @@
-/* The CAs, CRLs, pins and identity that a program brings. They are decoded here, never by the
- * keeper. */
+/* The CAs, CRLs, pins and identity that a program brings. The keeper never sees them. */
 #include "decorator/worker/worker.h"
 
 #include <stdio.h>

@@ -1,5 +1,4 @@
-/* Holding the vote on a peer's chain. It replaces OpenSSL's verdict, and no option leads around it.
- */
+/* The vote on a peer's chain. It replaces OpenSSL's verdict, and no option leads around it. */
 #include "decorator/worker/trial.h"
 
 #include <openssl/err.h>

@@ -192,8 +192,7 @@ static int bio_write(BIO *bio, const char *from, size_t size, size_t *ret_size)
 	return 1;
 }
 
-/* During a handshake, OpenSSL pushes a buffer in front of us that holds a flight until it is whole.
- */
+/* In a handshake, OpenSSL pushes a buffer in front of us, to hold a flight until it is whole. */
 static long bio_control(BIO *bio, int command, long number, void *pointer)
 {
 	struct wire *wire = BIO_get_data(bio);

@@ -119,8 +119,7 @@ struct connection {
 	SSL *ssl;                              /* NULL once it has failed */
 	struct handshake *handshake;           /* NULL once it is over */
 	struct relay *relay;                   /* usually NULL */
-	uint8_t binding[SHA256_DIGEST_LENGTH]; /* all that a session must not cross; see session.c
-	                                        */
+	uint8_t binding[SHA256_DIGEST_LENGTH]; /* what a session must not cross; see session.c */
 	bool resumable;
 
 	int file; /* being sent, after all that is in the outgoing ring */
@@ -383,6 +382,9 @@ MUST_CHECK bool ask_state(struct error *error);
 
 /* The host to ask about. Where the policy treats all alike, one cached answer serves for all. */
 const char *ask_host(const char *host);
+
+/* Whether that failed only because the policy has begun to tell hosts apart. */
+MUST_CHECK bool ask_again(struct error *error);
 
 /* Begins a question, in the one buffer that they share. */
 struct message ask_begin(uint32_t question);

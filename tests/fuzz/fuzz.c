@@ -1,5 +1,6 @@
 #include "fuzz.h"
 
+#include <openssl/err.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -104,6 +105,7 @@ void keeper_prepare(void)
 void keeper_answer(void)
 {
 	answer_worker(keepers_end);
+	ERR_clear_error(); /* A real keeper does not share this queue with its worker. */
 }
 
 void pass_time(int seconds)

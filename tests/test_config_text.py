@@ -243,3 +243,13 @@ def test_paths_may_hold_any_character(link, init, configure, ca, leaf, tmp_path)
     path = tmp_path / 'caf\u00e9 "#1" \\ %s,).pem'
     path.write_bytes(ca.pem)
     link.succeeds(ours(init(configure(render({"capath": path}))), "a.test"), Server(leaf))
+
+
+def test_relative_path_in_the_environment(configure, init, ca, monkeypatch):
+    config = configure(capath=ca.certpath)
+    monkeypatch.chdir(config.path.parent)
+    config.env = config.env | {"TLSSEP_CONFIG": config.path.name}
+    init(config)
+    config.path.write_text("nonsense = 1;")
+    with fails(Status.CONFIG, f"^{config.path}:1: unknown setting"):
+        init(config)

@@ -21,7 +21,7 @@ from peers import Server
 from pki import Certificate
 from support import decorator_processes, wait_until
 from talk import Link, explain, fails, ours
-from tlssep import Status
+from tlssep import NO_SOCKET, Status
 
 ANY = ("*.x.example", "*.plain.example", "127.0.0.1")
 MISMATCH = "TLSA records .* do not match"
@@ -288,3 +288,11 @@ def test_installed(link, install, world):
     client = install.party("alice").client("usage3.x.example:443")
     link.succeeds(client, Server(world.private))
     link.client_refuses(client, Server(world.rival), Status.UNTRUSTED, MISMATCH)
+
+
+def test_feeding_waits_for_the_look_up(start):
+    """Or the program would wait for an answer to a hello that it was never given."""
+    with start().start(None, flags=NO_SOCKET, expected_name="usage3.x.example:443") as connection:
+        _, hello, work_left = connection.feed(b"")
+        assert b"usage3.x.example" in hello
+        assert not work_left

@@ -171,3 +171,10 @@ def test_slow_signature_holds_up_only_its_lane(
         finally:
             tpm.may_sign.set()
         assert held.result()[0].certificate == tpm.ec.der
+
+
+def test_faulty_provider_configuration(install, tpm, hardware, start):
+    broken = install.put(SYSCONFDIR / "broken.cnf", "[unclosed\n")
+    party = start(**hardware(tpm.ec), provider_config=broken)
+    with fails(Status.CONFIG, "cannot load the providers in .*broken.cnf"):
+        party.check_identity()

@@ -10,7 +10,7 @@ import pytest
 
 from peers import VERSIONS, Client, Server
 from support import RELOAD_TIME, outlive, replace
-from talk import Link, ours, serving
+from talk import Link, fails, ours, serving
 from tlssep import CLIENT_CERT, OPTIONAL_CERT, SERVER, Status
 
 NEW_SESSION_TICKET, KEY_UPDATE = 4, 24
@@ -263,3 +263,13 @@ def test_keys_are_updated_before_they_wear_out(link, init, ca, leaf, side):
         connection.write(data)
     assert heard.result().received == data
     assert 5 <= [kind for kind, _ in peer.messages].count(KEY_UPDATE) <= 10
+
+
+def test_a_key_that_cannot_be_updated_is_not_worn_out(link, init, ca, leaf):
+    context = init(brief=True, capath=ca.certpath, ciphers="ECDHE-ECDSA-AES128-GCM-SHA256")
+    heard = link.serve(Server(leaf, "1.2"))
+    with fails(Status.LIMIT, "TLS 1.2 cannot change keys"):
+        with context.connect(link.connect(), "a.test") as connection:
+            connection.write(bytes(3 * BRIEF_REKEY_BYTES))
+    assert heard.result().error
+    assert len(heard.result().received) <= 2 * BRIEF_REKEY_BYTES

@@ -95,7 +95,12 @@ class TestCrl:
             refused(meet(revoked), "is revoked$")
 
     def test_unusable_file_fails_the_handshake(self, judge, ca, leaf):
-        for data, cause in [(b"", "empty"), (ca.pem, "no CRL"), (ca.crl() + ca.crl()[:99], "END")]:
+        for data, cause in [
+            (b"", "empty"),
+            (ca.pem, "no CRL"),
+            (ca.crl() + ca.crl()[:99], "END"),
+            (ca.pem.replace(b"CERTIFICATE", b"X509 CRL"), "not a valid CRL"),
+        ]:
             refused(judge(ca.crl(), data)(leaf), rf"1\.crl.*{cause}", Status.CONFIG)
 
     def test_large_list(self, judge, ca, leaf):

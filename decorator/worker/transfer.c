@@ -5,10 +5,10 @@
 #include <string.h>
 
 /* AES-GCM is good for 2^24.5 full records under one key. OpenSSL does not count them. */
-#define KEY_LIMIT ((uint64_t)RECORD_SIZE << 24)
 #ifndef REKEY_BYTES
-#define REKEY_BYTES (KEY_LIMIT / 2)
+#define REKEY_BYTES ((uint64_t)RECORD_SIZE << 23)
 #endif
+#define KEY_LIMIT (2 * REKEY_BYTES)
 
 static uint8_t scratch[4 * RECORD_SIZE];
 

@@ -53,6 +53,11 @@ static struct message cache_key(const char *name)
 	return key;
 }
 
+bool tlsa_pending(void)
+{
+	return !LIST_EMPTY(&waiting);
+}
+
 void tlsa_forget(struct connection *connection)
 {
 	struct handshake *handshake = connection->handshake;

@@ -299,6 +299,8 @@ static bool look_briefly(int *ret_count)
 {
 	static struct spin flight = { .limit_ns = FLIGHT_NS }, answer = { .limit_ns = SPIN_NS };
 
+	if (tlsa_pending())
+		return false;
 	if (lane.handshakes > 0)
 		return spin_until(&flight, look, ret_count);
 	return lane.conversing && spin_until(&answer, look, ret_count);

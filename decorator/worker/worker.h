@@ -325,6 +325,9 @@ int check_staple(SSL *ssl, struct handshake *handshake);
 MUST_CHECK bool tlsa_request(struct connection *connection, struct error *error);
 void tlsa_serve_resolver(void);
 
+/* Whether a look-up is under way. The resolver then needs a core more than a spin does. */
+bool tlsa_pending(void);
+
 /* Ends the wait with no answer. */
 void tlsa_give_up(struct connection *connection);
 void tlsa_forget(struct connection *connection);

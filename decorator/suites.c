@@ -70,7 +70,7 @@ bool suites_check(const struct config *config, struct error *error)
 	AUTO(SSL_CTX) all = NULL;
 
 	for (size_t i = 0; i <= config->stanza_count; i++) {
-		const struct stanza *stanza = i ? &config->stanzas[i - 1] : &config->top;
+		const struct stanza *stanza = config_level(config, i);
 
 		if (!stanza->ciphers.count && !stanza->key_exchange.count)
 			continue;

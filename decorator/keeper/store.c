@@ -24,10 +24,10 @@ static bool existed; /* in time for Landlock to let us write there */
 
 static bool uses_first_use(const struct config *config)
 {
-	unsigned methods = config->top.quorum.methods;
+	unsigned methods = 0;
 
-	for (size_t i = 0; i < config->stanza_count; i++)
-		methods |= config->stanzas[i].quorum.methods;
+	for (size_t i = 0; i <= config->stanza_count; i++)
+		methods |= config_level(config, i)->quorum.methods;
 	return methods & METHOD(METHOD_FIRST_USE);
 }
 

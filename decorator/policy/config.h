@@ -65,6 +65,12 @@ struct config {
 	struct allocation *allocations;
 };
 
+/* The top level, and then each stanza: index runs from 0 to stanza_count inclusive. */
+static inline const struct stanza *config_level(const struct config *config, size_t index)
+{
+	return index ? &config->stanzas[index - 1] : &config->top;
+}
+
 /* The policy that holds when there is no file. */
 struct config *config_new(void);
 void config_free(struct config *config);

@@ -56,7 +56,7 @@ const struct stanza *select_stanza(const struct config *config, const char *host
 bool hosts_matter(const struct config *config)
 {
 	for (size_t i = 0; i <= config->stanza_count; i++) {
-		const struct stanza *stanza = i ? &config->stanzas[i - 1] : &config->top;
+		const struct stanza *stanza = config_level(config, i);
 
 		if (stanza->host)
 			return true;

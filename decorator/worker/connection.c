@@ -139,10 +139,15 @@ void connection_end_write(struct connection *connection, const struct error *err
 	connection_unstall(connection);
 }
 
+static void linger(struct connection *connection)
+{
+	lane_set_deadline(connection, MIN(deadline_in(LINGER_MS), connection->close_deadline));
+}
+
 static void begin_ending(struct connection *connection)
 {
 	connection->wire.progress_time = now_ms();
-	lane_set_deadline(connection, MIN(deadline_in(LINGER_MS), connection->close_deadline));
+	linger(connection);
 }
 
 static void end_tls(struct connection *connection, const struct error *error)
@@ -302,7 +307,6 @@ bool connection_serve(struct connection *connection)
 
 void connection_expire(struct connection *connection)
 {
-	size_t unacknowledged = wire_unacknowledged(&connection->wire);
 	struct error late;
 
 	lane_schedule(connection);
@@ -324,7 +328,8 @@ void connection_expire(struct connection *connection)
 
 		connection->close_deadline = NEVER;
 		connection_end_write(connection, &success);
-		if (lingered && (unacknowledged == 0 || !wire_progressing(&connection->wire)))
+		if (lingered && (wire_unacknowledged(&connection->wire) == 0 ||
+		                 !wire_progressing(&connection->wire)))
 			drop(connection, &success);
 	} else if (now_ms() >= connection->close_deadline || !wire_progressing(&connection->wire)) {
 		error_set(&late, TLSSEP_STATUS_TIMEOUT,
@@ -332,6 +337,5 @@ void connection_expire(struct connection *connection)
 		drop(connection, &late);
 	}
 	if (connection->wire.fd >= 0)
-		lane_set_deadline(connection,
-		                  MIN(deadline_in(LINGER_MS), connection->close_deadline));
+		linger(connection);
 }

@@ -253,3 +253,14 @@ def test_relative_path_in_the_environment(configure, init, ca, monkeypatch):
     config.path.write_text("nonsense = 1;")
     with fails(Status.CONFIG, f"^{config.path}:1: unknown setting"):
         init(config)
+
+
+@pytest.mark.parametrize("resolver", ["localhost", "127.0.0.1:53", "127.0.0.1@0", "::1@65536"])
+def test_resolver_that_is_no_address(init, resolver):
+    with fails(Status.CONFIG, r":\d+: a resolver is"):
+        init(dane_resolvers=[resolver])
+
+
+def test_pin_for_a_key_in_a_file(init, leaf):
+    with fails(Status.CONFIG, "pinpath is for a hardware key"):
+        init(**leaf.as_server, pinpath="/pin")

@@ -154,6 +154,28 @@ static void more_than_the_slot_holds(void **state)
 	}
 }
 
+static void supplying_more_than_the_slot_holds(void **state)
+{
+	static const uint32_t sizes[][2] = { { TLSSEP_MAX_SUPPLIED, 1 }, { UINT32_MAX, 0 } };
+	struct liar liar;
+
+	(void)state;
+	for (size_t i = 0; i < COUNT(sizes); i++) {
+		/* A server, with no strings, and then the sizes of ca, crl, certificate and key. */
+		struct message lie = WORDS(REQUEST_OPEN, 0, TLSSEP_SERVER, 1000, 0, 0, 0, 0, 0,
+		                           sizes[i][0], sizes[i][1], 0, 0);
+		int pair[2];
+
+		liar_begin(&liar);
+		must(socketpair(AF_UNIX, SOCK_STREAM, 0, pair));
+		send_packet(liar.lane->socket, &lie, pair, 2);
+		assert_last_words(liar.lane->socket, "it supplies more than fits");
+		must(close(pair[0]));
+		must(close(pair[1]));
+		liar_end(&liar);
+	}
+}
+
 /* Between these two, the library's one request is held up and has a descriptor changed. */
 struct tap {
 	int lane, ends[2];
@@ -392,6 +414,7 @@ int main(void)
 		LIAR_TEST(every_request_with_extra_or_missing_descriptors),
 		LIAR_TEST(unknown_requests_and_slots),
 		LIAR_TEST(more_than_the_slot_holds),
+		LIAR_TEST(supplying_more_than_the_slot_holds),
 		LIAR_TEST(descriptors_of_the_wrong_kind_to_open),
 		LIAR_TEST(descriptors_of_the_wrong_kind_to_send_or_relay),
 		LIAR_TEST(false_set_ups),

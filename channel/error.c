@@ -38,5 +38,6 @@ void error_import(struct error *error, uint32_t status, const char *untrusted, s
 	char text[sizeof error->text] = "";
 
 	memcpy(text, untrusted, MIN(size, sizeof text - 1));
-	error_set(error, (tlssep_status_t)MIN(status, TLSSEP_STATUS_SYSTEM), "%s", text);
+	error_set(error, (tlssep_status_t)MIN(status, TLSSEP_STATUS_SYSTEM), "%s",
+	          *text ? text : "the decorator gave no cause");
 }

@@ -51,8 +51,10 @@ static struct ub_ctx *configure_or_die(void)
 	check_or_die(CALL(ub_ctx_async)(dns, true), "a thread");
 	if (servers.size == 0)
 		check_or_die(CALL(ub_ctx_resolvconf)(dns, NULL), "/etc/resolv.conf");
-	for (const char *server; (server = get_string(&servers));)
+	for (const char *server; servers.at < servers.size && (server = get_string(&servers));)
 		check_or_die(CALL(ub_ctx_set_fwd)(dns, server), server);
+	if (!anchors || !message_done(&servers) || !message_done(&settings))
+		die(TLSSEP_STATUS_LOST, "the resolver's settings are malformed");
 	check_or_die(CALL(ub_ctx_add_ta_file)(dns, anchors), anchors);
 
 	/* It would answer for these private zones itself. The first call also reads the anchors. */
@@ -89,13 +91,17 @@ static void answer(void *name, int failure, struct ub_result *result)
 	free(name);
 }
 
-static void look_up(struct ub_ctx *dns)
+/* A liar gains the TLSA records of any name. */
+static void look_up_or_die(struct ub_ctx *dns)
 {
 	struct message untrusted = MESSAGE(buffer, sizeof buffer);
 
 	if (!message_receive(CONTEXT_FD, &untrusted, NULL, 0))
 		_exit(0);
-	char *name = strndup(get_string(&untrusted) ?: "", TLSSEP_MAX_NAME_SIZE);
+	const char *asked = get_string(&untrusted);
+	if (!asked || !message_done(&untrusted))
+		die(TLSSEP_STATUS_LOST, "the look-up is malformed");
+	char *name = strndup(asked, TLSSEP_MAX_NAME_SIZE);
 	if (!name)
 		die_errno("cannot look up a name");
 	int failure = CALL(ub_resolve_async)(dns, name, ns_t_tlsa, ns_c_in, name, answer, NULL);
@@ -113,7 +119,7 @@ void resolver_run(void)
 		if (watch[1].revents)
 			check_or_die(CALL(ub_process)(dns), "its thread");
 		if (watch[0].revents)
-			look_up(dns);
+			look_up_or_die(dns);
 	}
 	die_errno("the resolver cannot wait for events");
 }

@@ -1,7 +1,9 @@
-libtlssep = shared_library(
-  'tlssep',
+library_sources = files(
   'connection.c', 'context.c', 'dial.c', 'feed.c', 'lane.c', 'launch.c', 'notify.c', 'process.c',
   'read.c', 'relay.c', 'status.c', 'write.c',
+)
+libtlssep = shared_library(
+  'tlssep', library_sources,
   dependencies: [channel_dep, threads],
   gnu_symbol_visibility: 'hidden',
   link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'tlssep.map',

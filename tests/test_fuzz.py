@@ -6,6 +6,8 @@ import pytest
 
 from support import SOURCE, run
 
+TARGETS = sorted({path.stem for path in SOURCE.glob("tests/fuzz/*.c")} - {"fuzz", "replay"})
+
 
 @pytest.fixture(scope="module")
 def home(build, tmp_path_factory):
@@ -14,7 +16,7 @@ def home(build, tmp_path_factory):
     return home
 
 
-@pytest.mark.parametrize("target", ["config", "files", "keeper", "names", "worker"])
+@pytest.mark.parametrize("target", TARGETS)
 def test_corpus(build, home, target):
     program = build.decorator.parents[1] / f"tests/fuzz/fuzz-{target}"
     inputs = sorted((home / "corpus" / target).iterdir())

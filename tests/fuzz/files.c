@@ -5,7 +5,7 @@
 #include <openssl/err.h>
 #include <string.h>
 
-enum kind { CERTIFICATES, CHAIN, KEY, CRLS, STAPLE, PIN_ENTRY, KINDS };
+enum kind { CERTIFICATES, CHAIN, KEY, CRLS, STAPLE, PIN_ENTRY, DNS_ANCHORS, KINDS };
 
 static struct key own;
 static int directory;
@@ -54,6 +54,8 @@ static bool decode(enum kind kind, const struct file *file, struct error *error)
 {
 	if (kind == STAPLE || kind == PIN_ENTRY)
 		return (kind == STAPLE ? read_staple : read_pin_entry)(file, error);
+	if (kind == DNS_ANCHORS)
+		return has_trust_anchor(file->data) || fail(error, TLSSEP_STATUS_CONFIG, "none");
 	if (kind == KEY) {
 		AUTO(EVP_PKEY) key = decode_key(file, error);
 		return key;

@@ -1,6 +1,9 @@
 #include "fuzz.h"
 
+#include <fcntl.h>
 #include <openssl/err.h>
+#include <setjmp.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -11,10 +14,14 @@ int __real_clock_gettime(clockid_t clock, struct timespec *ret);
 int __wrap_clock_gettime(clockid_t clock, struct timespec *ret);
 bool __wrap_descriptor_send(int socket, int fd);
 int __wrap_fsync(int fd);
+noreturn void __wrap_die(tlssep_status_t status, const char *format, ...) PRINTF(2, 3);
+noreturn void __wrap_die_errno(const char *what);
 
 int resolver_end = -1;
 static int keepers_end = -1;
 static time_t monotonic = 1000;
+static jmp_buf death;
+static bool may_die;
 
 int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
@@ -44,6 +51,61 @@ bool check_outcome(bool succeeded, const struct error *error)
 	for (const char *at = error->text; *at; at++)
 		require(*at >= ' ' && *at <= '~');
 	return false;
+}
+
+bool survives(void (*function)(void))
+{
+	may_die = true;
+	if (setjmp(death) == 0)
+		function();
+	bool survived = may_die;
+	may_die = false;
+	return survived;
+}
+
+void __wrap_die(tlssep_status_t status, const char *format, ...)
+{
+	char text[sizeof(struct error)];
+	va_list arguments;
+
+	va_start(arguments, format);
+	(void)vsnprintf(text, sizeof text, format, arguments);
+	va_end(arguments);
+	if (!may_die || status == TLSSEP_STATUS_OK)
+		fuzz_fail(text, __FILE__, __LINE__);
+	may_die = false;
+	longjmp(death, 1);
+}
+
+void __wrap_die_errno(const char *what)
+{
+	__wrap_die(TLSSEP_STATUS_SYSTEM, "%s: %m", what);
+}
+
+uint64_t open_descriptors(void)
+{
+	uint64_t open = 0;
+
+	for (int fd = 0; fd < 64; fd++)
+		open |= fcntl(fd, F_GETFD) < 0 ? 0 : BIT(fd);
+	return open;
+}
+
+void close_descriptors_but(uint64_t kept)
+{
+	for (int fd = 0; fd < 64; fd++)
+		if (!(kept & BIT(fd)))
+			close(fd);
+}
+
+int new_context_socket(void)
+{
+	int pair[2];
+
+	require(dup2(STDERR_FILENO, CONTEXT_FD) >= 0);
+	require(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, pair) == 0);
+	move_fd_or_die(pair[0], CONTEXT_FD);
+	return pair[1];
 }
 
 uint8_t next_byte(struct message *input)

@@ -16,6 +16,16 @@ noreturn void fuzz_fail(const char *condition, const char *file, int line);
 /* A failure must have a status, and a line of printable ASCII. Returns succeeded. */
 bool check_outcome(bool succeeded, const struct error *error);
 
+/* Calls it, and returns false if that would have ended the process. Any other end is a finding. */
+bool survives(void (*function)(void));
+
+/* Closes what a process that ended would have left open, given what was open at its start. */
+uint64_t open_descriptors(void);
+void close_descriptors_but(uint64_t kept);
+
+/* Puts one end of a new socket pair on CONTEXT_FD, and returns the other. Neither blocks. */
+int new_context_socket(void);
+
 /* The next part of an input: two bytes of size, high first, and that many bytes or the rest. */
 struct message next_part(struct message *input);
 uint8_t next_byte(struct message *input);

@@ -3,11 +3,25 @@ fuzzing = '-fsanitize=fuzzer-no-link' in get_option('c_args')
 
 fuzz_support = static_library('fuzz', 'fuzz.c', fuzzing ? [] : 'replay.c', dependencies: decorator_deps)
 
-foreach name : ['config', 'files', 'keeper', 'names', 'worker']
-  wrapped = ['clock_gettime', 'descriptor_send', 'fsync']
-  wrapped += name == 'worker' ? ['die_lied_to', 'message_receive'] : []
+targets = {
+  'config': {},
+  'files': {},
+  'greeting': {},
+  'keeper': {},
+  'lane': { 'wrapped': ['fork_named'] },
+  'library': { 'sources': library_sources },
+  'names': {},
+  'program': { 'sources': files('../../cli/run/inspect.c') },
+  'worker': { 'wrapped': ['die_lied_to', 'message_receive'] },
+}
+targets += with_dane ? { 'resolver': {} } : {}
+
+foreach name, target : targets
+  wrapped = ['clock_gettime', 'descriptor_send', 'die', 'die_errno', 'fsync']
+  wrapped += target.get('wrapped', [])
   executable(
-    'fuzz-' + name, name + '.c',
+    'fuzz-' + name, name + '.c', target.get('sources', []),
+    export_dynamic: name == 'resolver',
     link_whole: fuzz_support,
     link_with: [decorator_parts, decorator_others],
     link_args: ['-Wl,--wrap=' + ',--wrap='.join(wrapped), fuzzing ? '-fsanitize=fuzzer' : []],

@@ -42,6 +42,8 @@ REQUEST = enumeration("channel/protocol.h", "request", "REQUEST")
 ASK = enumeration("decorator/questions.h", "question", "ASK")
 STEP = enumeration("tests/fuzz/worker.c", "step", "STEP")
 KIND = enumeration("tests/fuzz/files.c", "kind")
+DESCRIPTOR = enumeration("tests/fuzz/lane.c", "descriptor")
+VERSION = int(re.search(r"_VERSION (\d+)", (SOURCE / "channel/protocol.h").read_text())[1])
 FLAG_BITS = int(re.search(r"FLAG_BITS = (\d+)", (SOURCE / "channel/ring.h").read_text())[1])
 SERVER, CLIENT_CERT, EXPLAIN = 1, 4, 64
 
@@ -104,6 +106,8 @@ class Home:
             {"host": "narrow.a.test", "ciphers": "ECDHE-ECDSA-AES128-GCM-SHA256"},
             {"host": "group.a.test", "min_version": "1.3", "key_exchange": ["P-256", "X25519"]},
         ]
+        stanzas += [{"profile": name, "min_version": "1.3"} for name in ("bound", "other")]
+        stanzas += [{"path": self.write("program", b""), "min_version": "1.3"}]
         stanzas += [{"host": "dane.a.test", "verification": "dane"}] * dane
         return render(
             {
@@ -168,6 +172,8 @@ def files_inputs(home):
         ("good-crl-der", "CRLS", home.crl.public_bytes(Encoding.DER)),
         ("good-staple", "STAPLE", home.staple),
         ("good-entry", "PIN_ENTRY", entry),
+        ("good-anchors", "DNS_ANCHORS", b"; a\n. 60 IN DS 1 13 2 00\n"),
+        ("no-anchors", "DNS_ANCHORS", b"; . DS 1 13 2 00\n"),
         ("cut-pem", "CERTIFICATES", leaf.pem[:-20]),
         ("utf-16", "CERTIFICATES", b"\0".join(bytes([c]) for c in b"-----BEGIN ")),
         ("foreign-chain", "CHAIN", ca.pem),
@@ -203,6 +209,96 @@ def keeper_inputs(home):
     yield "other-role", ask("SIGN", client, "SHA256", 0, verify)
     yield "unlisted-pin", ask("PIN", "a.test", 443, None)
     yield "unlisted-dane", ask("RESOLVER", "dane.a.test") + ask("RESOLVER", "a.test")
+
+
+def greeting_inputs(home):
+    free, bound, program = b"\0", b"\1", str(home.path / "program")
+    yield "good-plain", free + message(VERSION, "/a", None)
+    yield "good-program", free + message(VERSION, program, None)
+    yield "good-profile", free + message(VERSION, "/a", "other")
+    yield "good-bound", bound + message(VERSION, None, None)
+    yield "good-bound-named", bound + message(VERSION, program, "bound")
+    yield "bound-other", bound + message(VERSION, "/a", "other")
+    yield "unknown-profile", free + message(VERSION, "/a", "\x1b[2J\n")
+    yield "version", free + message(VERSION + 1, "/a", None)
+    yield "unterminated", free + message(VERSION, b"/a", None)
+    yield "trailing", free + message(VERSION, "/a", None, 0)
+
+
+def lane_inputs(home):
+    def packet(fields, *descriptors):
+        return part(message(*fields)) + part(bytes(DESCRIPTOR[name] for name in descriptors))
+
+    request, set_up = packet([VERSION], "PACKETS"), packet([2], "SEALED", "EVENTFD", "PIDFD")
+    yield "good-usual", request + set_up
+    yield "good-no-pidfd", request + packet([2], "SEALED", "EVENTFD")
+    yield "version", packet([VERSION + 1], "PACKETS") + set_up
+    yield "stream", packet([VERSION], "STREAM") + set_up
+    yield "two-sockets", packet([VERSION], "PACKETS", "PACKETS") + set_up
+    yield "no-set-up", request
+    yield "no-slots", request + packet([0], "SEALED", "EVENTFD")
+    yield "wrong-size", request + packet([3], "SEALED", "EVENTFD")
+    yield "unsealed", request + packet([2], "UNSEALED", "EVENTFD")
+    yield "doorbell", request + packet([2], "SEALED", "PIPE")
+
+
+def resolver_inputs(home):
+    def look_up(name, *records, flags=3, rcode=0):
+        return part(name) + part(bytes([flags, rcode]) + b"".join(map(part, records)))
+
+    settings = part(message("/anchors", message("127.0.0.1@53", "::1")))
+    name, record = message("_443._tcp.a.test"), bytes([3, 1, 1]) + home.key_hash
+    yield "good-secure", settings + look_up(name, record, record)
+    yield "good-system", part(message("/anchors", b"")) + look_up(name, flags=1, rcode=3)
+    yield "good-insecure", settings + look_up(name, record, flags=2)
+    yield "good-bogus", settings + look_up(name, record, flags=7) + look_up(name, flags=8)
+    yield "good-long-name", settings + look_up(message("a" * 4000), rcode=2)
+    yield "no-anchors", part(message(None, b""))
+    yield "cut-servers", part(message("/anchors", message("::1")[:-1]))
+    yield "long-settings", part(message("/anchors", b"", 0))
+    yield "no-name", settings + look_up(message(None))
+    yield "unterminated-name", settings + look_up(message(b"a.test"))
+    yield "two-names", settings + look_up(name + name)
+
+
+def library_inputs(home):
+    def patch(offset, data):
+        return part(struct.pack(">H", offset) + data)
+
+    def worker(tail, facts=b"", end=b"", reply=(0, 0, 1), established=1):
+        rings = patch(0, struct.pack("=Q", tail)) + patch(6 * 64 + 8, message(established))
+        return part(message(*reply)) + part(facts) + part(end) + rings
+
+    data, ended = 100 << FLAG_BITS, 2
+    yield "good-data", worker(data, message(b"a.test", None, b"\0\xff"))
+    yield "good-end", worker(ended)
+    yield "good-long-fact", worker(data, message(2**32 - 1))
+    yield "cut", worker(ended, end=message(3) + b"\x1b" * 2000)
+    yield "unknown-status", worker(ended, end=message(999) + b"a", established=0)
+    yield "wild-tail", worker(1 << 40)
+    yield "refusal", worker(data, reply=(5, "\x1b[2J"))
+    yield "no-cause", worker(ended, end=message(3), reply=(5, ""))
+    yield "cut-reply", worker(data, reply=(5, b"a"))
+
+
+def program_inputs(home):
+    def elf(segment, title, symbol):
+        strings = b"\0" + title + b"\0" + symbol + b"\0"
+        symbols = struct.pack("=IBBHQQ", len(title) + 2, 0, 0, 1, 0, 0)
+        body = 64 + 56 + 2 * 64
+        header = Path(sys.executable).read_bytes()[:32]
+        header += struct.pack("=QQIHHHHHH", 64, 64 + 56, 0, 64, 56, 1, 64, 2, 0)
+        sections = struct.pack("=IIQQQQ24x", 1, 3, 0, 0, body + len(symbols), len(strings))
+        sections += struct.pack("=IIQQQQ24x", 0, 11, 0, 0, body, len(symbols))
+        return header + struct.pack("=I52x", segment) + sections + symbols + strings
+
+    yield "good-dynamic", elf(3, b".dynstr", b"main")
+    yield "good-script", b"#! /bin/sh -e\n"
+    yield "static", elf(1, b".dynstr", b"main")
+    yield "go", elf(3, b".go.buildinfo", b"main")
+    yield "own-tls", elf(3, b".dynstr", b"SSL_do_handshake")
+    yield "no-interpreter", b"#!" + b"a" * 300
+    yield "text", b"echo\n"
 
 
 def client_hello():
@@ -266,8 +362,13 @@ def make(path, build):
     for target, inputs in {
         "config": config_inputs(home),
         "files": files_inputs(home),
+        "greeting": greeting_inputs(home),
         "keeper": keeper_inputs(home),
+        "lane": lane_inputs(home),
+        "library": library_inputs(home),
         "names": names_inputs(home),
+        "program": program_inputs(home),
+        "resolver": resolver_inputs(home),
         "worker": worker_inputs(home, dane),
     }.items():
         (path / "corpus" / target).mkdir(parents=True)

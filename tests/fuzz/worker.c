@@ -83,13 +83,10 @@ bool __wrap_message_receive(int socket, struct message *message, struct fds *ret
 void fuzz_prepare(void)
 {
 	static struct board board;
-	int pair[2];
 
 	keeper_prepare();
 	worker_prepare();
-	require(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, pair) == 0);
-	move_fd_or_die(pair[0], CONTEXT_FD);
-	application = pair[1];
+	application = new_context_socket();
 	file = memfd_create("file", 0);
 	lane.board = &board;
 	lane.capacity = SLOTS;

@@ -3,6 +3,7 @@
 import os
 import re
 import socket
+import struct
 import subprocess
 from pathlib import Path
 
@@ -93,3 +94,18 @@ def full_listener(cleanup):
     listener.settimeout(PATIENCE)
     cleanup.enter_context(connect_to(listener.getsockname()))
     return listener
+
+
+def fields(data):
+    found = {}
+    while data:
+        kind, size = struct.unpack("!BH", data[:3])
+        found[kind], data = data[3 : 3 + size], data[3 + size :]
+    return found
+
+
+def read_proxy_header(sock):
+    """Gives the family and the rest."""
+    signature, command, family, size = struct.unpack("!12sBBH", sock.recv(16))
+    assert (signature, command) == (b"\r\n\r\n\0\r\nQUIT\n", 0x21)
+    return family, sock.recv(size)

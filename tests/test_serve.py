@@ -23,9 +23,11 @@ from proxy import (
     check_both_ways,
     check_cut,
     connect_to,
+    fields,
     full_listener,
     is_listening,
     read_all,
+    read_proxy_header,
     unix_listener,
 )
 from support import PATIENCE, decorator_processes, run, wait_until
@@ -246,21 +248,6 @@ def test_a_name_from_another_ca_is_refused(serve, link, accept, ca, other_ca, op
     with pytest.raises(ssl.SSLError, match="ALERT"):
         proxy.tls(peers.Client(ca, identity=other_ca.issue("alice.test"))).recv(1)
     check_both_ways(proxy.tls(peers.Client(ca, identity=ca.issue("alice.test"))), accept())
-
-
-def fields(data):
-    found = {}
-    while data:
-        kind, size = struct.unpack("!BH", data[:3])
-        found[kind], data = data[3 : 3 + size], data[3 + size :]
-    return found
-
-
-def read_proxy_header(sock):
-    """Gives the family and the rest."""
-    signature, command, family, size = struct.unpack("!12sBBH", sock.recv(16))
-    assert (signature, command) == (b"\r\n\r\n\0\r\nQUIT\n", 0x21)
-    return family, sock.recv(size)
 
 
 @pytest.mark.parametrize(
@@ -524,6 +511,13 @@ def test_the_listener_resets_its_client_for_a_bad_server(listen, link, ca, other
             check_cut(proxy.plain())
         assert served.result(PATIENCE).error
     assert proxy.log.count("certificate") >= 2
+
+
+def test_the_listener_resets_a_waiting_client_when_it_exits(listen, link, accept):
+    proxy = listen("--grace", 0.01, f"localhost:{link.port}")
+    plain, _ = proxy.plain(), accept()
+    proxy.process.terminate()
+    check_cut(plain)
 
 
 def test_a_slow_server_holds_up_no_other_client(listen, link, accept, leaf):

@@ -89,10 +89,7 @@ static void release(struct link *link)
 /* The client must not take our failure for an empty reply, so it gets no clean end. */
 static void cut(const struct link *link)
 {
-	if (!is_server())
-		setsockopt(link->client, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = 1 },
-		           sizeof(struct linger));
-	else if (link->secured)
+	if (is_server() && link->secured)
 		shutdown(link->client, SHUT_RDWR);
 }
 
@@ -281,6 +278,10 @@ void link_begin(int client, const struct address *from)
 {
 	struct link *link = malloc(sizeof *link);
 
+	/* A plain client is reset by any close before the relay, our exit included. */
+	if (!is_server())
+		setsockopt(client, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = 1 },
+		           sizeof(struct linger));
 	if (!link) {
 		complain("out of memory");
 		close(client);

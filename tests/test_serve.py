@@ -339,6 +339,12 @@ def test_a_command_sees_the_end_of_input(serve, build, config):
     assert result.stdout == b"1048576\n"
 
 
+def test_connect_passes_an_end_to_a_socket_that_is_also_its_input(serve, build, client):
+    far = serve("--", "echo", "hello")
+    near = serve("--", build.command, "connect", f"localhost:{far.address[1]}")
+    assert read_all(near.tls(client)) == b"hello\n"
+
+
 def test_a_command_sees_a_cut_as_an_error(serve, client):
     proxy = serve("--", "cat", env={"LC_ALL": "C"})
     tls = proxy.tls(client)

@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 /* One direction. It waits for its source when it is empty, and for its sink otherwise. */
 struct flow {
@@ -73,6 +74,17 @@ static enum exit_code move_up(struct relay *relay)
 	return EXIT_OK;
 }
 
+/* Closing ends nothing on a socket that is our input too. Any other may have more writers. */
+static enum exit_code end_output(void)
+{
+	struct stat in, out;
+
+	if (fstat(STDIN_FILENO, &in) == 0 && fstat(STDOUT_FILENO, &out) == 0 &&
+	    in.st_dev == out.st_dev && in.st_ino == out.st_ino)
+		shutdown(STDOUT_FILENO, SHUT_WR);
+	return close(STDOUT_FILENO) == 0 ? EXIT_OK : fail_unless_transient("standard output");
+}
+
 static enum exit_code receive(struct relay *relay)
 {
 	struct flow *down = &relay->down;
@@ -91,7 +103,7 @@ static enum exit_code receive(struct relay *relay)
 	down->ended = true;
 	if (isatty(STDIN_FILENO) && is_empty(&relay->up))
 		relay->up.ended = true;
-	return close(STDOUT_FILENO) == 0 ? EXIT_OK : fail_unless_transient("standard output");
+	return end_output();
 }
 
 static enum exit_code move_down(struct relay *relay)

@@ -370,6 +370,18 @@ def test_commands_wait_their_turn(serve, client):
     assert read_all(first) == read_all(third) == GREETING
 
 
+def test_a_newcomer_does_not_pass_a_waiting_client(serve, client):
+    proxy = serve("--max-commands", 1, "--", "sh", "-c", "echo $$; exec head -n1")
+    first, newcomer, waiting = proxy.tls(client), proxy.plain(), proxy.tls(client)
+    command = Path(f"/proc/{int(first.recv(100))}/stat")
+    proxy.process.send_signal(signal.SIGSTOP)
+    first.sendall(GREETING)
+    wait_until(lambda: ") Z " in command.read_text(), "the command to exit")
+    proxy.cleanup.enter_context(client.wrap(newcomer))
+    proxy.process.send_signal(signal.SIGCONT)
+    assert waiting.recv(100)
+
+
 # Nobody holds up anybody else
 
 

@@ -178,6 +178,9 @@ static void take_signals(void)
 	/* As a container's first process we also inherit orphans, which we never counted. */
 	while (waitpid(-1, NULL, WNOHANG) > 0)
 		loop.commands -= loop.commands > 0;
+	/* Before a newcomer can take the place. The links that this frees have no events. */
+	if (loop.settings->command)
+		links_sweep();
 }
 
 /* Returns whether it has stopped taking clients for now. */

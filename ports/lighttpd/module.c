@@ -38,7 +38,7 @@ struct module {
 	PLUGIN_DATA;
 	struct settings defaults;
 	tlssep_context_t context;
-	bool started;
+	bool started, logged;
 };
 
 int module_slot;
@@ -128,20 +128,25 @@ static bool parse_settings(server *srv, struct module *module)
 
 /* Start-up */
 
+static bool is_loaded(const server *srv, const char *name)
+{
+	const array *modules = srv->srvconf.modules;
+
+	for (size_t i = 0; i < modules->used; i++)
+		if (strcmp(name, ((const data_string *)modules->data[i])->value.ptr) == 0)
+			return true;
+	return false;
+}
+
 static bool is_only_tls_module(server *srv)
 {
 	static const char *const others[] = { "mod_openssl", "mod_gnutls", "mod_mbedtls", "mod_nss",
 		                              "mod_wolfssl" };
-	const array *modules = srv->srvconf.modules;
 
-	for (size_t i = 0; i < modules->used; i++) {
-		const char *name = ((const data_string *)modules->data[i])->value.ptr;
-
-		for (size_t j = 0; j < sizeof others / sizeof *others; j++) {
-			if (strcmp(name, others[j]) == 0) {
-				LOG(srv->errh, "remove %s and the ssl.* directives", name);
-				return false;
-			}
+	for (size_t i = 0; i < sizeof others / sizeof *others; i++) {
+		if (is_loaded(srv, others[i])) {
+			LOG(srv->errh, "remove %s and the ssl.* directives", others[i]);
+			return false;
 		}
 	}
 	return true;
@@ -168,6 +173,7 @@ static handler_t start(server *srv, void *data)
 	struct module *module = data;
 
 	module_slot = module->id;
+	module->logged = is_loaded(srv, "mod_accesslog");
 	if (!is_only_tls_module(srv) || !parse_settings(srv, module))
 		return HANDLER_ERROR;
 
@@ -248,11 +254,14 @@ static handler_t on_reset(request_st *r, void *data)
 /* A host or a URL may demand the certificate that its socket leaves optional. */
 static handler_t on_request(request_st *r, void *data)
 {
+	const struct module *module = data;
 	tlssep_desc_t *desc = transport_desc(r->con);
+	bool verified = desc && has_client_certificate(desc);
 
-	if (desc && has_client_certificate(desc))
-		return on_environment(r, data); /* now, for mod_auth */
-	if (settings_for(r, data).client_cert != TLSSEP_CLIENT_CERT)
+	/* mod_auth and mod_accesslog read the variables without asking for them. */
+	if (verified || module->logged)
+		on_environment(r, data);
+	if (verified || settings_for(r, module).client_cert != TLSSEP_CLIENT_CERT)
 		return HANDLER_GO_ON;
 	r->http_status = 403;
 	r->handler_module = NULL;

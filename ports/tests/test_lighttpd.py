@@ -202,6 +202,17 @@ def test_client_certificate_variables(lighttpd, curl, ca, alice, protocol):
     ]
 
 
+@each_protocol
+def test_the_log_gets_the_variables_for_a_static_file(lighttpd, curl, tmp_path, protocol):
+    directives = f"""
+        accesslog.filename = "{tmp_path}/access"
+        accesslog.format = "%U %{{SSL_PROTOCOL}}e %{{SSL_CLIENT_VERIFY}}e"
+    """
+    server = lighttpd(directives, modules=["mod_accesslog"])
+    curl(PROTOCOLS[protocol], f"{server.url}/small")
+    assert "/small TLSv1.3 NONE\n" in wait_until((tmp_path / "access").read_text, "the log")
+
+
 def test_a_socket_can_require_a_certificate(lighttpd, curl, ca, other_ca, alice):
     server = lighttpd('tlssep.client-cert = "required"', client_capath=ca.certpath)
     url = f"{server.url}/env.cgi"

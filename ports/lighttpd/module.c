@@ -6,6 +6,7 @@
  */
 #include "port.h"
 
+#include "configfile.h"
 #include "plugin.h"
 
 #include <stdlib.h>
@@ -79,15 +80,14 @@ static struct settings settings_for(request_st *r, const struct module *module)
 /* A handshake begins when only the socket is known. */
 static bool check_scope(server *srv, int condition, int key)
 {
-	config_cond_info info;
+	const data_config *block = (const data_config *)srv->config_context->data[condition];
 
-	if (condition == 0 || key == CLIENT_CERT || key == REMOTE_USER)
-		return true;
-	config_get_config_cond_info(&info, (uint32_t)condition);
-	if (key != PROFILE && info.comp == COMP_SERVER_SOCKET)
+	while (key != PROFILE && block->context_ndx != 0 && block->comp == COMP_SERVER_SOCKET)
+		block = block->parent;
+	if (block->context_ndx == 0 || key == CLIENT_CERT || key == REMOTE_USER)
 		return true;
 	LOG(srv->errh, "%s belongs at the top level%s", keys[key].k,
-	    key == PROFILE ? "" : " or under $SERVER[\"socket\"]");
+	    key == PROFILE ? "" : " or under $SERVER[\"socket\"] alone");
 	return false;
 }
 

@@ -268,6 +268,7 @@ def test_a_script_ends_when_its_client_is_reset(lighttpd, ca, tmp_path):
         ('tlssep.profile = "nothing"', [], "nothing"),
         ('$HTTP["host"] == "a" { tlssep.identity = "a" }', [], "tlssep.identity belongs at"),
         ('$HTTP["host"] == "a" { tlssep.engine = "enable" }', [], "tlssep.engine belongs at"),
+        ('$HTTP["host"] == "a" { $SERVER["socket"] != "" { tlssep.engine = 1 } }', [], "belongs"),
         ('$HTTP["host"] == "a" { tlssep.profile = "a" }', [], "profile belongs at"),
         ("", ["mod_openssl"], "remove mod_openssl"),
     ],

@@ -280,8 +280,10 @@ static void exit_if_lost(server *srv, struct module *module)
 static handler_t each_second(server *srv, void *data)
 {
 	exit_if_lost(srv, data);
-	for (connection *con = srv->conns; con; con = con->next)
+	for (connection *con = srv->conns; con; con = con->next) {
+		transport_notice_progress(con);
 		transport_notice_end(con);
+	}
 	return HANDLER_GO_ON;
 }
 

@@ -24,6 +24,8 @@ void transport_close(connection *con);
 tlssep_desc_t *transport_desc(const connection *con);
 /* Tells the core if the client has left while it was not reading. */
 void transport_notice_end(connection *con);
+/* Tells the core if the decorator is still sending. Call it each second. */
+void transport_notice_progress(connection *con);
 
 /* variables.c: facts for CGI, logs and other modules */
 

@@ -10,6 +10,7 @@
 #include "fdevent.h"
 
 #include <fcntl.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
@@ -227,4 +228,15 @@ void transport_notice_end(connection *con)
 		return;
 	transport->end_noticed = true;
 	con->fdn->handler(con, socket.revents == POLLRDHUP ? FDEVENT_RDHUP : FDEVENT_HUP);
+}
+
+/* A slow client can need longer than server.max-write-idle for what the decorator already holds. */
+void transport_notice_progress(connection *con)
+{
+	struct tcp_info tcp;
+
+	if (transport_of(con) && !chunkqueue_is_empty(con->write_queue) &&
+	    getsockopt(con->fd, IPPROTO_TCP, TCP_INFO, &tcp, &(socklen_t){ sizeof tcp }) == 0 &&
+	    tcp.tcpi_last_data_sent < 2000)
+		con->write_request_ts = log_monotonic_secs;
 }

@@ -7,6 +7,7 @@ import signal
 import socket
 import ssl
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -101,6 +102,17 @@ def test_a_rate_limit_holds(lighttpd, curl):
     result = curl("--http1.1", "-m", "2", f"{server.url}/large", check=False)
     assert result.returncode == 28
     assert len(result.stdout) < 1_000_000
+
+
+def test_a_slow_client_is_not_taken_for_an_idle_one(lighttpd, ca, site):
+    server, sock = lighttpd("server.max-write-idle = 2"), socket.socket()
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65536)
+    sock.connect(("127.0.0.1", server.port))
+    with Client(ca).wrap(sock) as tls:
+        tls.sendall(b"GET /large HTTP/1.0\r\n\r\n")
+        start = b"".join(time.sleep(0.02) or tls.recv(16384) for _ in range(300))
+        whole = (start + read_all(tls)).endswith((site / "large").read_bytes())
+    assert whole
 
 
 def test_a_file_that_shrinks_cuts_the_stream(lighttpd, ca, tmp_path):

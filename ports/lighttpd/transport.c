@@ -196,12 +196,21 @@ bool transport_open(connection *con, tlssep_context_t *context, const tlssep_opt
 	return true;
 }
 
+/* HTTP/2 frames its responses, but over HTTP/1 the stream's end may be all that marks one's. */
+static bool is_mid_response(const request_st *r)
+{
+	return r->http_version <= HTTP_VERSION_1_1 && r->resp_header_len > 0 &&
+	       !(r->resp_body_finished && chunkqueue_is_empty(&r->write_queue));
+}
+
 void transport_close(connection *con)
 {
 	struct transport *transport = transport_of(con);
 
 	if (!transport)
 		return;
+	if (is_mid_response(&con->request))
+		shutdown(con->fd, SHUT_RDWR); /* so that no close_notify follows */
 	fdevent_fdnode_event_del(con->srv->ev, con->fdn);
 	fdevent_unregister(con->srv->ev, con->fdn);
 	con->fdn = transport->socket_node;

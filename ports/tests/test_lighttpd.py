@@ -115,6 +115,23 @@ def test_a_slow_client_is_not_taken_for_an_idle_one(lighttpd, ca, site):
     assert whole
 
 
+@pytest.mark.parametrize("stalled", ["client", "script"])
+def test_a_response_that_times_out_has_no_clean_end(lighttpd, ca, tmp_path, stalled):
+    rest = {"client": "head -c 30000000 /dev/zero", "script": "sleep 60"}[stalled]
+    (tmp_path / "a.cgi").write_text(f"printf 'Status: 200\\n\\npart'; exec {rest}")
+    directives = """
+        server.max-write-idle = 1
+        server.stream-response-body = 2
+        debug.log-timeouts = "enable"
+    """
+    server = lighttpd(directives, root=tmp_path)
+    with connect(server, ca) as tls:
+        tls.sendall(b"GET /a.cgi HTTP/1.0\r\n\r\n")
+        wait_until(lambda: "timed out" in server.log.read_text(), "the time-out")
+        with pytest.raises((ssl.SSLError, ConnectionError)):
+            read_all(tls)
+
+
 def test_a_file_that_shrinks_cuts_the_stream(lighttpd, ca, tmp_path):
     server = lighttpd(root=tmp_path)
     with open(tmp_path / "file", "wb") as file, connect(server, ca) as tls:

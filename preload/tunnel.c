@@ -301,8 +301,6 @@ tlssep_status_t tunnel_handshake(struct tunnel *tunnel)
 tlssep_status_t tunnel_read(struct tunnel *tunnel, void *data, size_t size, unsigned flags,
                             size_t *ret_size)
 {
-	/* A program that asks what is pending will come back for more than its buffer holds. */
-	size_t budget = tunnel->asks_pending ? BATCH : MIN(size, BATCH);
 	__typeof__(&tlssep_read) take = flags & READ_PEEK ? tlssep_peek : tlssep_read;
 	int limit = (int)MIN(size, INT_MAX), got = 0;
 	tlssep_status_t status;
@@ -317,7 +315,7 @@ tlssep_status_t tunnel_read(struct tunnel *tunnel, void *data, size_t size, unsi
 			errno = EAGAIN;
 			break;
 		}
-		if ((status = pull(tunnel, budget)) != TLSSEP_STATUS_OK)
+		if ((status = pull(tunnel, MIN(size, BATCH))) != TLSSEP_STATUS_OK)
 			break;
 		/* The answer to a key update, say. A transport that is full must not stop us. */
 		if (pthread_mutex_trylock(&tunnel->push_lock) == 0)
@@ -331,7 +329,6 @@ size_t tunnel_pending(struct tunnel *tunnel)
 {
 	int size;
 
-	tunnel->asks_pending = true;
 	while (tlssep_peek(&tunnel->desc, NULL, INT_MAX, &size) == TLSSEP_STATUS_AGAIN &&
 	       tunnel->unfinished && pull(tunnel, 0) == TLSSEP_STATUS_OK)
 		continue;

@@ -45,7 +45,7 @@ struct tunnel {
 	/* The reader's. */
 	uint8_t *in;
 	size_t in_size, in_whole; /* in all, and in complete records */
-	bool asks_pending, unfinished, ended;
+	bool unfinished, ended;
 
 	/* The writer's. */
 	size_t accepted; /* plaintext that is on its way, though the program was told AGAIN */

@@ -71,9 +71,10 @@ def facts(port, minimum="TLSv1_2", ciphers=None):
 
 
 def poll_then_read(port, size, half):
-    """Never asks what is pending, and trusts the socket to announce every record and the end."""
+    """Trusts the socket to announce every record and the end."""
     received = b""
     with connect(port) as tls:
+        tls.pending()  # only once, as libpq does when a blocking call comes before the others
         tls.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, int(half))
         select.select([tls], [], [])  # until several records are there
         tls.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 1)
@@ -90,10 +91,9 @@ def poll_then_read(port, size, half):
 
 def leave_tls(port, size):
     with connect(port) as tls:
-        tls.pending()
         left = int(size)
         while left:
-            left -= len(tls.recv(left))
+            left -= len(tls.recv(100_000))
         emit(tls.unwrap().makefile("rb").read())
 
 

@@ -112,30 +112,20 @@ static size_t advance_queue(struct tunnel *tunnel, size_t sent)
 	return left;
 }
 
-/* Sends the queue. Needs the push lock, and releases it. */
-static tlssep_status_t push_and_unlock(struct tunnel *tunnel)
+/* Sends the queue. Once the tunnel is open, this needs the push lock. */
+static tlssep_status_t push(struct tunnel *tunnel)
 {
-	tlssep_status_t status = TLSSEP_STATUS_OK;
-
 	for (size_t left = advance_queue(tunnel, 0); left > 0;) {
 		ssize_t sent =
 			tunnel->adapter->push(tunnel->owner, tunnel->out + tunnel->out_at, left);
 
 		if (sent <= 0) {
 			errno = sent == 0 ? EPIPE : errno;
-			status = transport_failure(tunnel, true);
-			break;
+			return transport_failure(tunnel, true);
 		}
 		left = advance_queue(tunnel, (size_t)sent);
 	}
-	pthread_mutex_unlock(&tunnel->push_lock);
-	return status;
-}
-
-static tlssep_status_t push(struct tunnel *tunnel)
-{
-	pthread_mutex_lock(&tunnel->push_lock);
-	return push_and_unlock(tunnel);
+	return TLSSEP_STATUS_OK;
 }
 
 /* With its header. What is no record at all counts as a header, for the worker to refuse. */
@@ -318,8 +308,10 @@ tlssep_status_t tunnel_read(struct tunnel *tunnel, void *data, size_t size, unsi
 		if ((status = pull(tunnel, MIN(size, BATCH))) != TLSSEP_STATUS_OK)
 			break;
 		/* The answer to a key update, say. A transport that is full must not stop us. */
-		if (pthread_mutex_trylock(&tunnel->push_lock) == 0)
-			(void)push_and_unlock(tunnel);
+		if (pthread_mutex_trylock(&tunnel->push_lock) == 0) {
+			(void)push(tunnel);
+			pthread_mutex_unlock(&tunnel->push_lock);
+		}
 	}
 	*ret_size = (size_t)got;
 	return status;
@@ -346,6 +338,7 @@ tlssep_status_t tunnel_write(struct tunnel *tunnel, const void *data, size_t siz
 		errno = EAGAIN;
 		return transport_failure(tunnel, true);
 	}
+	pthread_mutex_lock(&tunnel->push_lock);
 	while ((status = push(tunnel)) == TLSSEP_STATUS_OK && tunnel->accepted < size &&
 	       !(partial && tunnel->accepted > 0)) {
 		int taken;
@@ -359,6 +352,7 @@ tlssep_status_t tunnel_write(struct tunnel *tunnel, const void *data, size_t siz
 		if (status != TLSSEP_STATUS_OK)
 			break;
 	}
+	pthread_mutex_unlock(&tunnel->push_lock);
 	if (status != TLSSEP_STATUS_OK)
 		return status;
 	/* GnuTLS lets a program repeat a write with no bytes at all. */
@@ -369,10 +363,15 @@ tlssep_status_t tunnel_write(struct tunnel *tunnel, const void *data, size_t siz
 
 tlssep_status_t tunnel_shutdown(struct tunnel *tunnel)
 {
-	tlssep_status_t status = TLSSEP_STATUS_OK;
+	/* This fails in a forked child, where the lock may be held for good. */
+	tlssep_status_t status =
+		tunnel->shut ? TLSSEP_STATUS_OK : told(tunnel, tlssep_shutdown(&tunnel->desc));
 
-	if (!tunnel->shut)
-		status = told(tunnel, tlssep_shutdown(&tunnel->desc)) ?: collect(tunnel);
-	tunnel->shut = status == TLSSEP_STATUS_OK;
-	return status ?: push(tunnel);
+	if (status != TLSSEP_STATUS_OK)
+		return status;
+	tunnel->shut = true;
+	pthread_mutex_lock(&tunnel->push_lock);
+	status = collect(tunnel) ?: push(tunnel);
+	pthread_mutex_unlock(&tunnel->push_lock);
+	return status;
 }

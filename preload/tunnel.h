@@ -51,7 +51,8 @@ struct tunnel {
 	size_t accepted; /* plaintext that is on its way, though the program was told AGAIN */
 	bool shut;
 
-	pthread_mutex_t push_lock; /* held while the transport is written */
+	/* Held for a whole write, or the reader could block on sending it, and stop reading. */
+	pthread_mutex_t push_lock;
 	pthread_mutex_t feed_lock; /* guards the rest; never held while the transport is used */
 	uint8_t *out;
 	size_t out_at, out_size;

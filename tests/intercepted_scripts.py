@@ -317,6 +317,36 @@ def gnutls_checks(port, verdict=None, purpose=None, priority=None):
         print(signed(gnutls.gnutls_handshake(session)) == 0)
 
 
+@contextlib.contextmanager
+def gnutls_connect(gnutls, port):
+    """Gives a socket with small buffers, and its session after the handshake."""
+    with socket.socket() as plain:
+        for option in (socket.SO_SNDBUF, socket.SO_RCVBUF):
+            plain.setsockopt(socket.SOL_SOCKET, option, 32768)
+        plain.connect(("127.0.0.1", int(port)))
+        session = gnutls_session(gnutls, plain.fileno())
+        gnutls.gnutls_handshake(session)
+        yield plain, session
+
+
+def gnutls_echo(port, size):
+    """One thread reads while another writes, on a socket that blocks."""
+    gnutls = Library("libgnutls.so.30")
+    data, buffer = bytes(1 << 20), ctypes.create_string_buffer(4096)
+
+    def move(call, *arguments):
+        left = int(size)
+        while left > 0:
+            left -= max(call(session, *arguments), 0)
+
+    with gnutls_connect(gnutls, port) as (_, session):
+        arguments = gnutls.gnutls_record_send, data, len(data)
+        threading.Thread(target=move, args=arguments, daemon=True).start()
+        move(gnutls.gnutls_record_recv, buffer, len(buffer))
+        emit(b"done\n")
+        os._exit(0)
+
+
 def gnutls_refusals():
     """Prints each call that does not fail for good, and whether anything reached the socket."""
     gnutls = Library("libgnutls.so.30")

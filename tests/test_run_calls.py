@@ -221,3 +221,14 @@ def test_fork(under, site, leaf):
         b"child has the page",
         b"parent has the page",
     ]
+
+
+def test_a_reader_never_waits_to_send_for_the_writer(under, site, ca):
+    def echo(tls):
+        for option in (socket.SO_SNDBUF, socket.SO_RCVBUF):
+            tls.setsockopt(socket.SOL_SOCKET, option, 32768)
+        while data := tls.recv(RECORD):
+            tls.sendall(data)
+
+    port = site(ca.issue("127.0.0.1"), echo).port
+    assert under(*script("gnutls_echo", port, 16_000_000)).stdout == b"done\n"

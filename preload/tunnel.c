@@ -41,9 +41,16 @@ void tunnel_init(struct tunnel *tunnel, const struct adapter *adapter, void *own
 	};
 }
 
+/* A forked child may have closed our descriptors, and have its own under their numbers. */
+static void close_if_ours(struct tunnel *tunnel)
+{
+	if (tunnel->process == getpid())
+		tlssep_close(&tunnel->desc);
+}
+
 void tunnel_done(struct tunnel *tunnel)
 {
-	tlssep_close(&tunnel->desc);
+	close_if_ours(tunnel);
 	free(TAKE(tunnel->chain));
 	free(TAKE(tunnel->in));
 	free(TAKE(tunnel->out));
@@ -195,7 +202,7 @@ static void give_up(struct tunnel *tunnel, tlssep_status_t status)
 {
 	tunnel->stage = STAGE_FAILED;
 	tunnel->failure = status;
-	tlssep_close(&tunnel->desc);
+	close_if_ours(tunnel);
 }
 
 void tunnel_refuse(struct tunnel *tunnel, const char *unsupported)
@@ -220,6 +227,7 @@ void tunnel_start(struct tunnel *tunnel, tlssep_options_t options, int fd)
 	options.server_name = options.server_name ?: "";
 
 	tunnel->stage = STAGE_SHAKING;
+	tunnel->process = getpid();
 	tunnel->in = malloc(IN_SIZE);
 	tunnel->out = malloc(OUT_SIZE);
 	tlssep_status_t status = tunnel->in && tunnel->out

@@ -34,6 +34,7 @@ struct tunnel {
 	enum stage stage;
 	tlssep_status_t failure; /* in STAGE_FAILED */
 	tlssep_desc_t desc;
+	pid_t process; /* that made desc */
 	_Atomic bool wants_write, complained;
 
 	/* Known from the approval on. */

@@ -153,6 +153,19 @@ def forks(port):
     emit(b"parent has " + get(inherited) + b"\n")
 
 
+def frees_in_a_child(port):
+    """The child closes all descriptors, opens its own, and only then drops the connection."""
+    inherited = connect(port)
+    if os.fork() == 0:
+        inherited.detach()
+        os.closerange(3, 1000)
+        own = [os.open(os.devnull, os.O_RDONLY) for _ in range(30)]
+        del inherited
+        emit(b"%d lost\n" % sum(not os.path.exists(f"/proc/self/fd/{fd}") for fd in own))
+        os._exit(0)
+    os.wait()
+
+
 def serve(cert, key):
     made = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     made.load_cert_chain(cert, key)

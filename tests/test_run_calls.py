@@ -223,6 +223,10 @@ def test_fork(under, site, leaf):
     ]
 
 
+def test_a_child_that_frees_a_connection_keeps_its_own_descriptors(under, site, leaf):
+    assert under(*script("frees_in_a_child", site(leaf).port)).stdout == b"0 lost\n"
+
+
 def test_a_reader_never_waits_to_send_for_the_writer(under, site, ca):
     def echo(tls):
         for option in (socket.SO_SNDBUF, socket.SO_RCVBUF):

@@ -150,6 +150,11 @@ static size_t record_size(const uint8_t *header)
  */
 static tlssep_status_t gather(struct tunnel *tunnel, size_t budget)
 {
+	if (tunnel->untold_errno) {
+		errno = tunnel->untold_errno;
+		tunnel->untold_errno = 0;
+		return TLSSEP_STATUS_NETWORK;
+	}
 	for (bool drained = false;;) {
 		size_t whole = tunnel->in_whole, held = tunnel->in_size - whole;
 		size_t size = held < HEADER_SIZE ? HEADER_SIZE : record_size(tunnel->in + whole);
@@ -164,8 +169,11 @@ static tlssep_status_t gather(struct tunnel *tunnel, size_t budget)
 		size_t wanted = size - held + (bulk ? HEADER_SIZE : 0);
 		ssize_t got =
 			tunnel->adapter->pull(tunnel->owner, tunnel->in + tunnel->in_size, wanted);
-		if (got <= 0 && whole > 0)
+		if (got <= 0 && whole > 0) {
+			if (got < 0 && transport_failure(tunnel, false) == TLSSEP_STATUS_NETWORK)
+				tunnel->untold_errno = errno;
 			return TLSSEP_STATUS_OK;
+		}
 		if (got <= 0)
 			return got < 0 ? transport_failure(tunnel, false) : TLSSEP_STATUS_TRUNCATED;
 		tunnel->in_size += (size_t)got;

@@ -46,6 +46,7 @@ struct tunnel {
 	/* The reader's. */
 	uint8_t *in;
 	size_t in_size, in_whole; /* in all, and in complete records */
+	int untold_errno; /* came behind whole records; a socket reports a reset only once */
 	bool unfinished, ended;
 
 	/* The writer's. */

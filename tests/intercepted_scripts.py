@@ -232,6 +232,21 @@ def libssl_callback(port, kind, verdict):
         print(*depths, result)
 
 
+def libssl_read_after_a_reset(port):
+    """Prints what two reads give, and what the second one's failure is."""
+    libssl = Library("libssl.so.3")
+    buffer = ctypes.create_string_buffer(100_000)
+    with socket.create_connection(("127.0.0.1", int(port))) as plain:
+        _, tls = libssl_client(libssl, plain.fileno())
+        libssl.SSL_set_options(tls, int(ssl.OP_IGNORE_UNEXPECTED_EOF))
+        libssl.SSL_write(tls, b"!", 1)
+        poller = select.poll()
+        poller.register(plain, select.POLLHUP)
+        poller.poll()
+        results = [signed(libssl.SSL_read(tls, buffer, len(buffer))) for _ in range(2)]
+        print(*results, ssl.SSLErrorNumber(signed(libssl.SSL_get_error(tls, results[1]))).name)
+
+
 def libssl_refusals():
     """Prints each call's result, and whether anything reached the socket."""
     libssl = Library("libssl.so.3")

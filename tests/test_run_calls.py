@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import socket
+import struct
 import subprocess
 import threading
 from pathlib import Path
@@ -225,6 +226,18 @@ def test_fork(under, site, leaf):
 
 def test_a_child_that_frees_a_connection_keeps_its_own_descriptors(under, site, leaf):
     assert under(*script("frees_in_a_child", site(leaf).port)).stdout == b"0 lost\n"
+
+
+def test_a_reset_behind_a_record_is_not_a_clean_end(under, site, ca):
+    def reset(tls):
+        tls.recv(1)
+        tls.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        tls.sendall(bytes(2000))
+        os.write(tls.fileno(), b"\x17\3\3\x10\0")  # the next record's header
+        tls.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+    result = under(*script("libssl_read_after_a_reset", site(ca.issue("127.0.0.1"), reset).port))
+    assert result.stdout == b"2000 -1 SSL_ERROR_SYSCALL\n"
 
 
 def test_a_reader_never_waits_to_send_for_the_writer(under, site, ca):

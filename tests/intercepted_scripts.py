@@ -116,6 +116,20 @@ def write_against_pressure(port, size):
     print(hashlib.sha256(data).hexdigest())
 
 
+def write_less_after_a_refusal(port):
+    with connect(port) as tls:
+        tls.setblocking(False)
+        with contextlib.suppress(ssl.SSLWantWriteError):
+            while True:
+                tls.send(bytes(100_000))
+        emit(b"full\n")
+        tls.setblocking(True)
+        try:
+            print(tls.send(b"QUIT"))
+        except ssl.SSLError as error:
+            print(error.reason)
+
+
 def echo_in_two_threads(port, size):
     data = os.urandom(int(size))
     with connect(port) as tls:

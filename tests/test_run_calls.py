@@ -228,6 +228,16 @@ def test_a_child_that_frees_a_connection_keeps_its_own_descriptors(under, site, 
     assert under(*script("frees_in_a_child", site(leaf).port)).stdout == b"0 lost\n"
 
 
+def test_a_shorter_write_after_a_refusal_is_an_error(under, site, leaf):
+    full = threading.Event()
+    server = site(leaf, lambda tls: full.wait(PATIENCE) and tls.makefile("rb").read())
+    command = under.command(*script("write_less_after_a_refusal", server.port))
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as client:
+        assert client.stdout.readline() == b"full\n"
+        full.set()
+        assert client.stdout.read() == b"BAD_LENGTH\n"
+
+
 def test_a_reset_behind_a_record_is_not_a_clean_end(under, site, ca):
     def reset(tls):
         tls.recv(1)

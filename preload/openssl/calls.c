@@ -185,7 +185,8 @@ static int transmit(SSL *ssl, const void *data, size_t size, size_t *ret_size)
 	*ret_size = 0;
 	if (result <= 0)
 		return result;
-	if (size == 0 && connection->tunnel.accepted > 0)
+	/* Less than the record that is on its way cannot be a repeat, and would be lost. */
+	if (size < MIN(connection->tunnel.accepted, (size_t)SSL3_RT_MAX_PLAIN_LENGTH))
 		return fail(connection, SSL_R_BAD_LENGTH);
 	if (size == 0)
 		connection->error =

@@ -246,6 +246,14 @@ def libssl_callback(port, kind, verdict):
         print(*depths, result)
 
 
+def libssl_read_nothing(port):
+    """Reads no bytes, to learn how many there are."""
+    libssl = Library("libssl.so.3")
+    with socket.create_connection(("127.0.0.1", int(port))) as plain:
+        _, tls = libssl_client(libssl, plain.fileno())
+        print(signed(libssl.SSL_read(tls, None, 0)), signed(libssl.SSL_pending(tls)))
+
+
 def libssl_read_after_a_reset(port):
     """Prints what two reads give, and what the second one's failure is."""
     libssl = Library("libssl.so.3")

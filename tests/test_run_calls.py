@@ -250,6 +250,11 @@ def test_a_reset_behind_a_record_is_not_a_clean_end(under, site, ca):
     assert result.stdout == b"2000 -1 SSL_ERROR_SYSCALL\n"
 
 
+def test_a_read_of_no_bytes_makes_a_record_pending(under, site, ca):
+    port = site(ca.issue("127.0.0.1"), greet).port
+    assert under(*script("libssl_read_nothing", port)).stdout == b"0 1\n"
+
+
 def test_a_reader_never_waits_to_send_for_the_writer(under, site, ca):
     def echo(tls):
         for option in (socket.SO_SNDBUF, socket.SO_RCVBUF):

@@ -128,10 +128,20 @@ static int receive(SSL *ssl, void *data, size_t size, unsigned flags, size_t *re
 	*ret_size = 0;
 	if (result <= 0)
 		return result;
+	/* A read of no bytes waits for a record, which is then pending. */
+	bool empty = size == 0;
+	flags |= empty ? READ_PEEK : 0;
 	flags |= has_mode(ssl, SSL_MODE_AUTO_RETRY) ? 0 : READ_ONE_RECORD;
-	result = translate(connection,
-	                   tunnel_read(&connection->tunnel, data, size, flags, ret_size));
-	return result > 0 && *ret_size == 0 ? end_cleanly(connection) : result;
+	result = translate(connection, tunnel_read(&connection->tunnel, empty ? &(char){ 0 } : data,
+	                                           empty ? 1 : size, flags, ret_size));
+	if (result > 0 && *ret_size == 0)
+		return end_cleanly(connection);
+	if (result > 0 && empty) {
+		connection->error = SSL_ERROR_SYSCALL;
+		*ret_size = 0;
+		return 0;
+	}
+	return result;
 }
 
 static int receive_int(SSL *ssl, void *data, int size, unsigned flags)

@@ -246,6 +246,18 @@ def libssl_callback(port, kind, verdict):
         print(*depths, result)
 
 
+def libssl_reuse(*ports):
+    """Connects one object to each port in turn, and prints the results."""
+    libssl = Library("libssl.so.3")
+    _, tls = libssl_client(libssl, 0)
+    libssl.SSL_set_verify(tls, 1, None)
+    for port in ports:
+        with socket.create_connection(("127.0.0.1", int(port))) as plain:
+            libssl.SSL_set_fd(tls, plain.fileno())
+            libssl.SSL_set_connect_state(tls)
+            print(signed(libssl.SSL_connect(tls)))
+
+
 def libssl_read_nothing(port):
     """Reads no bytes, to learn how many there are."""
     libssl = Library("libssl.so.3")

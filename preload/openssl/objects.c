@@ -136,6 +136,16 @@ HOOK int SSL_clear(SSL *ssl)
 	return REAL(SSL_clear)(ssl);
 }
 
+/* This too makes a used object ready for a new handshake. */
+HOOK void SSL_set_connect_state(SSL *ssl)
+{
+	struct connection *connection = find_connection(ssl);
+
+	if (connection)
+		connection_reset(connection);
+	REAL(SSL_set_connect_state)(ssl);
+}
+
 /* Settings that libssl offers no way to read back */
 
 static bool read_alpn(const uint8_t *wire, size_t size, struct alpn *ret)

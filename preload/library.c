@@ -12,7 +12,7 @@ static const char *library_of(const char *function)
 {
 	if (strncmp(function, "gnutls_", strlen("gnutls_")) == 0)
 		return "libgnutls.so.30";
-	if (strncmp(function, "SSL_", strlen("SSL_")) == 0)
+	if (strncmp(function, "SSL_", strlen("SSL_")) == 0 || strstr(function, "_SSL_"))
 		return "libssl.so." OPENSSL_MSTR(OPENSSL_SHLIB_VERSION);
 	return "libcrypto.so." OPENSSL_MSTR(OPENSSL_SHLIB_VERSION);
 }

@@ -246,6 +246,21 @@ def libssl_callback(port, kind, verdict):
         print(*depths, result)
 
 
+def libssl_session(port):
+    """Asks about the session without a test for NULL, as is safe after a handshake."""
+    libssl = Library("libssl.so.3")
+    with socket.create_connection(("127.0.0.1", int(port))) as plain:
+        _, tls = libssl_client(libssl, plain.fileno())
+        libssl.SSL_connect(tls)
+        session = libssl.SSL_get_session(tls)
+        print(
+            signed(libssl.SSL_SESSION_get_protocol_version(session)) == libssl.SSL_version(tls),
+            libssl.SSL_SESSION_get0_cipher(session) == libssl.SSL_get_current_cipher(tls),
+            signed(libssl.SSL_SESSION_is_resumable(session)),
+            libssl.SSL_get_verify_result(tls),
+        )
+
+
 def libssl_reuse(*ports):
     """Connects one object to each port in turn, and prints the results."""
     libssl = Library("libssl.so.3")

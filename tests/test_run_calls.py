@@ -250,6 +250,11 @@ def test_a_reset_behind_a_record_is_not_a_clean_end(under, site, ca):
     assert result.stdout == b"2000 -1 SSL_ERROR_SYSCALL\n"
 
 
+def test_libssl_has_a_session_after_the_handshake(version, under, site, ca):
+    port = site(ca.issue("127.0.0.1"), greet, version=version).port
+    assert under(*script("libssl_session", port)).stdout == b"True True 0 0\n"
+
+
 def test_an_object_that_is_used_again_shakes_hands_again(under, site, ca, other_ca):
     good, bad = (site(issuer.issue("127.0.0.1"), greet).port for issuer in (ca, other_ca))
     assert under(*script("libssl_reuse", good, bad, good)).stdout == b"1\n-1\n1\n"

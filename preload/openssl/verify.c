@@ -104,6 +104,31 @@ static bool configure(X509_STORE_CTX *verifier, SSL *ssl)
 	       REAL(X509_VERIFY_PARAM_set1)(parameters, given);
 }
 
+/*
+ * Programs rely on having a session after a handshake. Ours has no ID and no key. It is made from
+ * libssl's format for saved sessions, since no call sets a session's verdict.
+ */
+static bool set_empty_session(const struct connection *connection, bool verified)
+{
+	uint16_t suite = REAL(SSL_CIPHER_get_protocol_id)(connection->cipher);
+	/* clang-format off */
+	const uint8_t der[] = {
+		0x30, 20,
+		2, 1, 1,                                   /* format */
+		2, 2, 3, connection->tunnel.tls13 ? 4 : 3, /* version */
+		4, 2, (uint8_t)(suite >> 8), (uint8_t)suite,
+		4, 0,                                      /* ID */
+		4, 0,                                      /* key */
+		0xa5, 3, 2, 1, verified ? X509_V_OK : X509_V_ERR_UNSPECIFIED,
+	};
+	/* clang-format on */
+	SSL_SESSION *session = REAL(d2i_SSL_SESSION)(NULL, &(const uint8_t *){ der }, sizeof der);
+	bool set = session && REAL(SSL_set_session)(connection->ssl, session);
+
+	REAL(SSL_SESSION_free)(session);
+	return set;
+}
+
 /* Under SSL_VERIFY_NONE a failure is only recorded, for the program to look at. */
 static tlssep_status_t verify(struct connection *connection)
 {
@@ -121,6 +146,8 @@ static tlssep_status_t verify(struct connection *connection)
 	int verdict = notes->verify ? notes->verify(verifier, notes->verify_argument)
 	                            : REAL(X509_verify_cert)(verifier);
 	int result = REAL(X509_STORE_CTX_get_error)(verifier);
+	if (!set_empty_session(connection, result == X509_V_OK))
+		return TLSSEP_STATUS_LIMIT;
 	REAL(SSL_set_verify_result)(ssl, result);
 	connection->verified_chain = REAL(X509_STORE_CTX_get1_chain)(verifier);
 	return verdict > 0 || REAL(SSL_get_verify_mode)(ssl) == SSL_VERIFY_NONE

@@ -406,6 +406,15 @@ def gnutls_connect(gnutls, port):
         yield plain, session
 
 
+def gnutls_facts(port):
+    gnutls = Library("libgnutls.so.30")
+    key = ctypes.create_string_buffer(32)
+    with gnutls_connect(gnutls, port) as (_, session):
+        print(signed(gnutls.gnutls_auth_get_type(session)))
+        print(signed(gnutls.gnutls_prf_rfc5705(session, 1, b"a", 0, None, 32, key)) < 0)
+        print(signed(gnutls.gnutls_prf(session, 1, b"a", 0, 0, None, 32, key)) < 0)
+
+
 def gnutls_echo(port, size):
     """One thread reads while another writes, on a socket that blocks."""
     gnutls = Library("libgnutls.so.30")

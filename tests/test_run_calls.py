@@ -265,6 +265,11 @@ def test_a_read_of_no_bytes_makes_a_record_pending(under, site, ca):
     assert under(*script("libssl_read_nothing", port)).stdout == b"0 1\n"
 
 
+def test_gnutls_tells_of_certificates_and_exports_no_key(version, under, site, ca):
+    port = site(ca.issue("127.0.0.1"), greet, version=version).port
+    assert under(*script("gnutls_facts", port)).stdout == b"1\nTrue\nTrue\n"
+
+
 def test_a_reader_never_waits_to_send_for_the_writer(under, site, ca):
     def echo(tls):
         for option in (socket.SO_SNDBUF, socket.SO_RCVBUF):

@@ -199,6 +199,17 @@ HOOK gnutls_protocol_t gnutls_protocol_get_version(gnutls_session_t real)
 	return facts->tunnel.tls13 ? GNUTLS_TLS1_3 : GNUTLS_TLS1_2;
 }
 
+/* Some programs look at the chain only if this says that there is one. */
+HOOK gnutls_credentials_type_t gnutls_auth_get_type(gnutls_session_t real)
+{
+	return facts_of(real)->real ? GNUTLS_CRD_CERTIFICATE : 0;
+}
+
+HOOK gnutls_credentials_type_t gnutls_auth_server_get_type(gnutls_session_t real)
+{
+	return gnutls_auth_get_type(real);
+}
+
 HOOK gnutls_cipher_algorithm_t gnutls_cipher_get(gnutls_session_t real)
 {
 	return facts_of(real)->cipher ?: GNUTLS_CIPHER_NULL;

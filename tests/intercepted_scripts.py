@@ -415,6 +415,26 @@ def gnutls_facts(port):
         print(signed(gnutls.gnutls_prf(session, 1, b"a", 0, 0, None, 32, key)) < 0)
 
 
+def gnutls_cork(port, size):
+    """A corked send takes everything, even if the socket is full, so its result is not needed."""
+    gnutls = Library("libgnutls.so.30")
+    data = os.urandom(int(size))
+    with gnutls_connect(gnutls, port) as (plain, session):
+        plain.setblocking(False)
+        for flags in (0, 1):  # GNUTLS_RECORD_WAIT
+            gnutls.gnutls_record_cork(session)
+            gnutls.gnutls_record_send(session, data[:10], 10)
+            gnutls.gnutls_record_send(session, data[10:], len(data) - 10)
+            print(gnutls.gnutls_record_check_corked(session))
+            while (result := signed(gnutls.gnutls_record_uncork(session, flags))) < 0:
+                select.select([], [plain], [])
+        plain.setblocking(True)
+        print(result, gnutls.gnutls_record_send(session, b"end", 3))
+        while signed(gnutls.gnutls_bye(session, 0)) == -28:  # GNUTLS_E_AGAIN, after a ticket
+            pass
+    print(hashlib.sha256(data + data + b"end").hexdigest())
+
+
 def gnutls_echo(port, size):
     """One thread reads while another writes, on a socket that blocks."""
     gnutls = Library("libgnutls.so.30")

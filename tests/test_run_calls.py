@@ -270,6 +270,17 @@ def test_gnutls_tells_of_certificates_and_exports_no_key(version, under, site, c
     assert under(*script("gnutls_facts", port)).stdout == b"1\nTrue\nTrue\n"
 
 
+def test_corked_data_is_all_sent(under, site, ca):
+    def converse(tls):
+        digest = hashlib.sha256(tls.makefile("rb").read()).hexdigest()
+        tls.unwrap()
+        return digest
+
+    server = site(ca.issue("127.0.0.1"), converse)
+    words = under(*script("gnutls_cork", server.port, 500_000)).stdout.decode().split()
+    assert words == ["500000", "500000", "500000", "3", server.outcome()]
+
+
 def test_a_reader_never_waits_to_send_for_the_writer(under, site, ca):
     def echo(tls):
         for option in (socket.SO_SNDBUF, socket.SO_RCVBUF):

@@ -27,6 +27,10 @@ struct session {
 	gnutls_vec_push_func vector_push;
 	gnutls_errno_func get_errno;
 
+	bool corked;
+	uint8_t *held; /* what was sent while corked */
+	size_t held_size;
+
 	char *server_name;
 	struct alpn alpn;
 	bool refuses_tls12, refuses_tls13;

@@ -1,6 +1,8 @@
 /* The calls that move bytes, with the results that GnuTLS would give, and those that we refuse. */
 #include "preload/gnutls/adapter.h"
 
+#include <string.h>
+
 /* Every failure is one that gnutls_error_is_fatal() knows, for wget repeats any other for good. */
 static int translate(tlssep_status_t status, int transport_error)
 {
@@ -60,15 +62,66 @@ HOOK ssize_t gnutls_record_recv(gnutls_session_t real, void *data, size_t size)
 	return translate(status, GNUTLS_E_PULL_ERROR) ?: (ssize_t)done;
 }
 
+static ssize_t hold_back(struct session *session, const void *data, size_t size)
+{
+	if (size == 0)
+		return 0;
+	uint8_t *grown = realloc(session->held, session->held_size + size);
+
+	if (!grown)
+		return GNUTLS_E_MEMORY_ERROR;
+	memcpy(grown + session->held_size, data, size);
+	session->held = grown;
+	session->held_size += size;
+	return (ssize_t)size;
+}
+
 HOOK ssize_t gnutls_record_send(gnutls_session_t real, const void *data, size_t size)
 {
-	struct tunnel *tunnel = open_tunnel(real);
+	struct session *session = session_of(real);
 	size_t done;
 
-	if (!tunnel)
+	if (!session || session->tunnel.stage != STAGE_OPEN)
 		return GNUTLS_E_INVALID_SESSION;
-	tlssep_status_t status = tunnel_write(tunnel, data, size, true, &done);
+	if (session->corked)
+		return hold_back(session, data, size);
+	tlssep_status_t status = tunnel_write(&session->tunnel, data, size, true, &done);
 	return translate(status, GNUTLS_E_PUSH_ERROR) ?: (ssize_t)done;
+}
+
+HOOK void gnutls_record_cork(gnutls_session_t real)
+{
+	struct session *session = session_of(real);
+
+	if (session)
+		session->corked = true;
+}
+
+HOOK size_t gnutls_record_check_corked(gnutls_session_t real)
+{
+	const struct session *session = session_of(real);
+
+	return session ? session->held_size : 0;
+}
+
+HOOK int gnutls_record_uncork(gnutls_session_t real, unsigned int flags)
+{
+	struct session *session = session_of(real);
+	size_t done = 0;
+
+	if (!session)
+		return GNUTLS_E_INVALID_SESSION;
+	while (session->held_size > 0 && done == 0) {
+		tlssep_status_t status = tunnel_write(&session->tunnel, session->held,
+		                                      session->held_size, false, &done);
+		if (status != TLSSEP_STATUS_OK &&
+		    (status != TLSSEP_STATUS_AGAIN || !(flags & GNUTLS_RECORD_WAIT)))
+			return translate(status, GNUTLS_E_PUSH_ERROR);
+	}
+	free(TAKE(session->held));
+	session->held_size = 0;
+	session->corked = false;
+	return (int)done;
 }
 
 HOOK size_t gnutls_record_check_pending(gnutls_session_t real)

@@ -72,6 +72,7 @@ HOOK void gnutls_deinit(gnutls_session_t real)
 
 	if (session) {
 		tunnel_done(&session->tunnel);
+		free(session->held);
 		free(session->server_name);
 	}
 	REAL(gnutls_deinit)(real);

@@ -17,7 +17,7 @@
 #include "channel/error.h"
 #include "channel/ring.h"
 
-#define PROTOCOL_VERSION 1
+#define PROTOCOL_VERSION 2
 #define CONTEXT_FD 3 /* where a decorator that the library starts finds the context socket */
 #define REQUEST_MAX ((size_t)8192)
 #define REPLY_MAX (sizeof(struct error) + 16)
@@ -31,7 +31,7 @@ enum request {
 	REQUEST_OPEN,
 	REQUEST_FILE,     /* u64 offset, u64 length; fds: the file */
 	REQUEST_SHUTDOWN, /* nothing */
-	REQUEST_CLOSE,    /* u32 timeout, or 0 for none; frees the slot when it is done */
+	REQUEST_CLOSE,    /* u32 timeout or 0, u32 with close_notify; frees the slot when done */
 	REQUEST_SYNC,  /* u32 bytes in the slot's fed <- status; u32 enum sync, u32 bytes taken */
 	REQUEST_CHECK, /* string identity; the slot is unused <- status */
 	REQUEST_RELAY, /* u32 detached; fds: the plain socket; frees the slot when it is done */

@@ -276,7 +276,8 @@ tlssep_status_t tlssep_feed(tlssep_desc_t *desc, const void *in, int in_size, in
  * fork and exec, and outlives the context and the process. Shutting it down or closing it ends our
  * half cleanly, unless the peer then takes nothing for 30 seconds. The peer's clean end reads as 0.
  * A cut stream or a dead worker gives one read ECONNRESET, after all the data; as with TCP, later
- * reads give 0 and writes give EPIPE. Do not shrink its buffers.
+ * reads give 0 and writes give EPIPE. Do not shrink its buffers. If this call fails, the peer sees
+ * a cut stream.
  */
 tlssep_status_t tlssep_detach(tlssep_desc_t *desc, int *file_descriptor);
 

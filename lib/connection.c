@@ -184,15 +184,6 @@ tlssep_status_t tlssep_handshake(tlssep_desc_t *desc)
 	                            &(int64_t){ 0 });
 }
 
-tlssep_status_t connection_discard(tlssep_desc_t *desc)
-{
-	struct error cause = last_error;
-
-	tlssep_close(desc);
-	last_error = cause;
-	return cause.status;
-}
-
 tlssep_status_t connection_make(tlssep_context_t *context, int fd, const tlssep_options_t *options,
                                 char *name, tlssep_desc_t *desc)
 {
@@ -265,7 +256,7 @@ tlssep_status_t tlssep_info(tlssep_desc_t *desc, tlssep_info_t fact, void *buf, 
 }
 
 /* The worker hangs up the notification socket once it knows how the stream ended. */
-static tlssep_status_t request_close(struct connection *connection)
+static tlssep_status_t request_close(struct connection *connection, bool clean)
 {
 	int timeout = connection->close_timeout;
 	bool established = connection->slot->established;
@@ -276,6 +267,7 @@ static tlssep_status_t request_close(struct connection *connection)
 
 	REQUEST(request, REQUEST_CLOSE, connection->index);
 	put_u32(&request, timeout > 0 ? (uint32_t)timeout : 0);
+	put_u32(&request, clean);
 	bool sent = lane_send(connection->lane, &request, NULL, 0);
 	if (!established)
 		return TLSSEP_STATUS_OK;
@@ -288,7 +280,7 @@ static tlssep_status_t request_close(struct connection *connection)
 	return sent ? status ?: report_abandoned(connection) : last_error.status;
 }
 
-tlssep_status_t tlssep_close(tlssep_desc_t *desc)
+static tlssep_status_t close_descriptor(tlssep_desc_t *desc, bool clean)
 {
 	if (!desc)
 		return report(TLSSEP_STATUS_INVALID, "the descriptor is NULL");
@@ -296,5 +288,19 @@ tlssep_status_t tlssep_close(tlssep_desc_t *desc)
 	desc->notificationfd = -1;
 	if (!connection || !process_is(connection->lane->process))
 		return TLSSEP_STATUS_OK;
-	return request_close(connection);
+	return request_close(connection, clean);
+}
+
+tlssep_status_t tlssep_close(tlssep_desc_t *desc)
+{
+	return close_descriptor(desc, true);
+}
+
+tlssep_status_t connection_discard(tlssep_desc_t *desc)
+{
+	struct error cause = last_error;
+
+	close_descriptor(desc, false);
+	last_error = cause;
+	return cause.status;
 }

@@ -122,7 +122,7 @@ tlssep_status_t connection_make(tlssep_context_t *context, int fd, const tlssep_
 
 void connection_free(struct connection *connection);
 
-/* Closes a descriptor that a call has failed on, and gives that failure. */
+/* Closes a descriptor that a call has failed on, with no clean end, and gives that failure. */
 tlssep_status_t connection_discard(tlssep_desc_t *desc);
 
 /* notify.c */

@@ -35,7 +35,7 @@ struct link {
 	int target, watched;
 	struct route route;
 	tlssep_desc_t tls;
-	bool secured;
+	bool refused;   /* its handshake has failed, and an alert may be on its way */
 	size_t address; /* which of the targets */
 	int64_t began, deadline, next_address;
 };
@@ -89,7 +89,7 @@ static void release(struct link *link)
 /* The client must not take our failure for an empty reply, so it gets no clean end. */
 static void cut(const struct link *link)
 {
-	if (is_server() && link->secured)
+	if (is_server() && !link->refused)
 		shutdown(link->client, SHUT_RDWR);
 }
 
@@ -263,8 +263,8 @@ static void finish_handshake(struct link *link)
 	if (status == TLSSEP_STATUS_AGAIN)
 		return;
 	unwatch(link);
-	link->secured = status == TLSSEP_STATUS_OK;
-	if (!link->secured)
+	link->refused = status != TLSSEP_STATUS_OK;
+	if (link->refused)
 		drop(link, "%s", tlssep_detail());
 	else if (!is_server())
 		relay(link, take_fd(&link->client));

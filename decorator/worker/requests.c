@@ -120,13 +120,14 @@ static void serve_shutdown(struct call *call)
 static void serve_close(struct call *call)
 {
 	uint32_t timeout = get_u32(&call->untrusted);
+	bool clean = get_u32(&call->untrusted);
 
 	finish_decoding(call);
 	if (!call->connection) {
 		lane_free_slot(call->index);
 		return;
 	}
-	call->connection->shut = true;
+	call->connection->shut |= clean;
 	connection_release(call->connection, timeout ? deadline_in(timeout) : NEVER);
 }
 

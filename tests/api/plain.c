@@ -501,7 +501,7 @@ static void assert_relay_refuses(tlssep_context_t *context, int fd, const char *
 	assert_fails(tlssep_relay(&pair.client, fd), INVALID, words);
 	assert_false(is_open(fd));
 	assert_fails(write_byte(&pair.client), INVALID, "not open");
-	assert_true(polls(pair.server.notificationfd, POLLIN, PATIENCE));
+	assert_fails(read_nothing(&pair.server), TRUNCATED, "without close_notify");
 	tlssep_close(&pair.server);
 }
 
@@ -547,6 +547,7 @@ static void calls_at_the_wrong_time_are_refused(void **state)
 	}
 	pair_talk(&pair);
 	assert_fails(tlssep_detach(&pair.client, NULL), INVALID, "no place");
+	assert_fails(read_nothing(&pair.server), TRUNCATED, "without close_notify");
 	kill_process(own_process("tlssep-worker"));
 	assert_fails(tlssep_detach(&pair.server, &fd), DIED, "worker");
 }

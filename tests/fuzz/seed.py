@@ -333,7 +333,7 @@ def worker_inputs(home, dane):
         yield f"good-{host}", pair(f"{host}.a.test:443")
     own = [home.ca.der, home.crl.public_bytes(Encoding.DER), home.leaf.pem, home.leaf.key_pem]
     yield "good-supplied", pair("own.a.test", CLIENT_CERT, pins=home.pin, supplied=own)
-    ending = request("SHUTDOWN", 0) + request("SYNC", 1, 0) + request("CLOSE", 0, 1000)
+    ending = request("SHUTDOWN", 0) + request("SYNC", 1, 0) + request("CLOSE", 0, 1000, 1)
     file = step("REQUEST", message(REQUEST["FILE"], 0) + struct.pack("=QQ", 1, 70000))
     data = step("HEADERS", out_tail + struct.pack("=Q", 100 << FLAG_BITS))
     yield "good-data", usual + data + file + ending + step("TIME", b"\x40")

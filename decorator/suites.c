@@ -1,5 +1,6 @@
 #include "decorator/suites.h"
 
+#include <openssl/decoder.h>
 #include <openssl/err.h>
 #include <string.h>
 
@@ -9,6 +10,34 @@
 struct list {
 	char text[4096];
 };
+
+static SSL_CTX *spare;
+
+SSL_CTX *suites_context(struct error *error)
+{
+	SSL_CTX *tls = TAKE(spare) ?: SSL_CTX_new(TLS_method());
+
+	if (!tls)
+		error_set(error, TLSSEP_STATUS_SYSTEM, "cannot start OpenSSL: %s", openssl_cause());
+	return tls;
+}
+
+/* OpenSSL builds its table of decoders at the first use, which the keeper and a worker both make.
+ */
+static void list_decoders(void)
+{
+	EVP_PKEY *none = NULL;
+
+	OSSL_DECODER_CTX_free(
+		OSSL_DECODER_CTX_new_for_pkey(&none, "DER", NULL, "EC", 0, NULL, NULL));
+}
+
+bool suites_prepare(struct error *error)
+{
+	spare = suites_context(error);
+	list_decoders();
+	return spare;
+}
 
 static void append(struct list *list, const char *name)
 {
@@ -65,10 +94,24 @@ static bool check_stanza(SSL_CTX *all, const struct stanza *stanza, struct error
 	return true;
 }
 
+/* A context that knows every name, whatever the system's policy allows. It is kept for reloads. */
+static SSL_CTX *dictionary(struct error *error)
+{
+	static SSL_CTX *all;
+
+	if (all || !(all = suites_context(error)))
+		return all;
+	if (!SSL_CTX_set_cipher_list(all, "ALL") ||
+	    !SSL_CTX_set_ciphersuites(all, "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:"
+	                                   "TLS_CHACHA20_POLY1305_SHA256:TLS_AES_128_CCM_SHA256")) {
+		error_set(error, TLSSEP_STATUS_SYSTEM, "cannot list suites: %s", openssl_cause());
+		SSL_CTX_free(TAKE(all));
+	}
+	return all;
+}
+
 bool suites_check(const struct config *config, struct error *error)
 {
-	AUTO(SSL_CTX) all = NULL;
-
 	for (size_t i = 0; i <= config->stanza_count; i++) {
 		const struct stanza *stanza = config_level(config, i);
 
@@ -77,14 +120,8 @@ bool suites_check(const struct config *config, struct error *error)
 		if (i && stanza->ciphers.item == config->top.ciphers.item &&
 		    stanza->key_exchange.item == config->top.key_exchange.item)
 			continue;
-		if (!all &&
-		    (!(all = SSL_CTX_new(TLS_method())) || !SSL_CTX_set_cipher_list(all, "ALL") ||
-		     !SSL_CTX_set_ciphersuites(all, "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:"
-		                                    "TLS_CHACHA20_POLY1305_SHA256:"
-		                                    "TLS_AES_128_CCM_SHA256")))
-			return fail(error, TLSSEP_STATUS_SYSTEM, "cannot start OpenSSL: %s",
-			            openssl_cause());
-		if (!check_stanza(all, stanza, error))
+		SSL_CTX *all = dictionary(error);
+		if (!all || !check_stanza(all, stanza, error))
 			return false;
 	}
 	return true;

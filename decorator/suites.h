@@ -10,6 +10,12 @@
 DEFINE_AUTO(SSL, SSL_free)
 DEFINE_AUTO(SSL_CTX, SSL_CTX_free)
 
+/* Starts OpenSSL, and makes a context that each process forked from here on takes for its first. */
+MUST_CHECK bool suites_prepare(struct error *error);
+
+/* A context as the system's policy makes it. */
+SSL_CTX *suites_context(struct error *error);
+
 /* Finds names in ciphers and key_exchange that mean nothing, or less than the floor. */
 MUST_CHECK bool suites_check(const struct config *config, struct error *error);
 

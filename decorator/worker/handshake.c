@@ -6,8 +6,6 @@
 /* A ticket carries the client's chain, and its leaf once more, in under 64 KiB. */
 #define CLIENT_CHAIN_MAX_BYTES (30L * 1024)
 
-static SSL_CTX *floor_context; /* for rules that narrow nothing */
-
 static struct handshake *handshake_of(const SSL *ssl)
 {
 	return ((struct connection *)SSL_get_app_data(ssl))->handshake;
@@ -70,13 +68,9 @@ static int on_staple(SSL *ssl, void *unused)
 
 static SSL_CTX *context_new(struct message narrowing, struct error *error)
 {
-	AUTO(SSL_CTX) tls = SSL_CTX_new(TLS_method());
+	AUTO(SSL_CTX) tls = suites_context(error);
 
-	if (!tls) {
-		error_set(error, TLSSEP_STATUS_SYSTEM, "cannot start OpenSSL: %s", openssl_cause());
-		return NULL;
-	}
-	if (!suites_narrow(tls, narrowing, error))
+	if (!tls || !suites_narrow(tls, narrowing, error))
 		return NULL;
 	/* The system's policy could turn these on. Anyone with the socket can read kTLS's keys. */
 	SSL_CTX_clear_options(tls, SSL_OP_ENABLE_KTLS | SSL_OP_ALLOW_NO_DHE_KEX |
@@ -93,12 +87,6 @@ static SSL_CTX *context_new(struct message narrowing, struct error *error)
 	return TAKE(tls);
 }
 
-bool handshake_prepare(struct error *error)
-{
-	floor_context = context_new(MESSAGE(NULL, 0), error);
-	return floor_context;
-}
-
 static void context_release(void *tls)
 {
 	SSL_CTX_free(tls);
@@ -106,11 +94,8 @@ static void context_release(void *tls)
 
 static SSL_CTX *context_for(struct message narrowing, struct error *error)
 {
-	static const uint8_t none[3 * sizeof(uint32_t)];
-
-	if (narrowing.size == sizeof none && memcmp(narrowing.data, none, sizeof none) == 0)
-		return floor_context;
 	struct message key = ask_begin(CACHED_CONTEXT);
+
 	put_raw(&key, narrowing.data, narrowing.size);
 	SSL_CTX *tls = cache_get(&key);
 	if (tls)

@@ -328,7 +328,7 @@ void worker_prepare(void)
 	mallopt(M_MMAP_THRESHOLD, 4 * BATCH_SIZE); /* or each backlog is mapped afresh */
 	tzset();
 	wire_prepare();
-	if (!handshake_prepare(&error))
+	if (!suites_prepare(&error))
 		die(error.status, "%s", error.text);
 }
 

@@ -258,7 +258,6 @@ void wire_close(struct wire *wire);
 
 /* handshake.c */
 
-MUST_CHECK bool handshake_prepare(struct error *error);
 MUST_CHECK bool handshake_begin(struct connection *connection, const struct open_request *untrusted,
                                 struct error *error);
 

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from plan import Command, Daemon, Plan
@@ -86,9 +87,27 @@ def memory(pids: set[int]) -> int:
     return total * 1024
 
 
+deadlines: dict[Process, float] = {}
+
+
+@cache
+def start_watchdog() -> None:
+    """One for all: a thread that started beside each process would take a core from it."""
+
+    def watch() -> None:
+        while True:
+            time.sleep(5)
+            for process, deadline in deadlines.copy().items():
+                if time.monotonic() > deadline:
+                    process.kill()
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
 @contextmanager
 def running(command: Command, output: int = subprocess.PIPE) -> Iterator[Process]:
     """Linux may share the cores out by session. A decorator has its own, so everything gets one."""
+    start_watchdog()
     inherited = {name: value for name, value in os.environ.items() if "TLSSEP_" not in name}
     with subprocess.Popen(
         command.argv,
@@ -98,12 +117,11 @@ def running(command: Command, output: int = subprocess.PIPE) -> Iterator[Process
         text=True,
         start_new_session=True,
     ) as process:
-        watchdog = threading.Timer(TIME_LIMIT, process.kill)
-        watchdog.start()
+        deadlines[process] = time.monotonic() + TIME_LIMIT
         try:
             yield process
         finally:
-            watchdog.cancel()
+            del deadlines[process]
             process.kill()
 
 

@@ -186,7 +186,9 @@ def downloader(build: Path, row: Row, keys: Keys, contestant: str) -> list[str]:
 def plan_download(build: Path, files: Path, row: Row, contestants: dict[End, str]) -> Plan:
     keys, (port,) = make_keys(files, row.key), free_ports(1)
     download = make_download(files, row.number("size"))
-    ours = tlssep_environment(build, files, row) | {"LD_LIBRARY_PATH": str(build / "lib")}
+    ours = tlssep_environment(build, files, row)
+    if row.workload == "wget":
+        ours["LD_LIBRARY_PATH"] = str(build / "lib")  # for the ports
     # wget on OpenSSL would load the system's CAs too, which ours is not asked to.
     theirs = {"SSL_CERT_FILE": str(keys.ca)}
 

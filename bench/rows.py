@@ -211,7 +211,7 @@ TARGETS = [
       for name, title, parallel, ends, goals in PAPER_PORTS),
 
     *(Row(name, f"curl under tlssep run fetches 1 KiB, {title}", "curl", {"size": KIB, "runs": 10},
-          (Goal("adds", 5),), "client", PAIR, system_trust=system)
+          (Goal("adds", 5),), "client", PAIR, system_trust=system, rounds=15)
       for name, title, system in (("run-fetch", "system trust store", True),
                                   ("run-fetch-cacert", "--cacert with one CA", False))),
     Row("run-bulk", "curl under tlssep run downloads 1,000 MB", "curl", {"size": 1000 * MB},

@@ -2,22 +2,16 @@
 #include "lib/internal.h"
 
 #include "channel/socket.h"
+#include "channel/start.h"
 #include "paths.h"
 
 #include <limits.h>
-#include <spawn.h>
+#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
-
-static const char *variable(const char *name)
-{
-	const char *value = secure_getenv(name);
-
-	return value && *value ? value : NULL;
-}
 
 /* NULL if it cannot be known. After an upgrade, the kernel adds a mark to the old file's name. */
 static const char *own_program(char path[static PATH_MAX])
@@ -57,29 +51,32 @@ static bool greet(int *socket, const tlssep_context_options_t *who, struct conte
 	return true;
 }
 
-static bool spawn(const char *config, const tlssep_context_options_t *who, struct context *context)
+/* The context socket of a decorator that tlssep run has started for this process, or -1. */
+static int claim_head_start(void)
 {
-	const char *program = variable("TLSSEP_DECORATOR") ?: DECORATOR_PATH;
-	const char *arguments[] = { "tlssep-decorator", config ? "--config" : NULL, config, NULL };
-	char *no_environment[] = { NULL };
-	AUTO_CLOSE int ours = -1, theirs = -1;
-	posix_spawn_file_actions_t actions;
+	int64_t deadline = strtoll(variable(HEAD_START_VARIABLE) ?: "0", NULL, 10);
+	struct sockaddr_un address;
+	int claimed = -1;
+
+	if (now_ms() >= deadline || !head_start_address(deadline, &address))
+		return -1;
+	AUTO_CLOSE int holder = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	if (connect(holder, (struct sockaddr *)&address, sizeof address) == 0 &&
+	    is_peer(holder, getpid()) && poll_until(holder, POLLIN, deadline) > 0)
+		(void)!descriptor_receive(holder, &claimed);
+	return above_stdio(claimed);
+}
+
+static bool spawn(const tlssep_context_options_t *who, struct context *context)
+{
+	AUTO_CLOSE int ours = claim_head_start(), theirs = -1;
 	pid_t child;
 
-	if (!socket_pair(SOCK_SEQPACKET, &ours, &theirs))
+	if (ours >= 0)
+		return greet(&ours, who, context);
+	if (!socket_pair(SOCK_SEQPACKET, &ours, &theirs) ||
+	    !start_decorator(theirs, &child, &last_error))
 		return false;
-	int failure = posix_spawn_file_actions_init(&actions);
-	if (!failure) {
-		failure = posix_spawn_file_actions_adddup2(&actions, theirs, CONTEXT_FD)
-		                  ?: posix_spawn(&child, program, &actions, NULL,
-		                                 (char **)arguments, no_environment);
-		posix_spawn_file_actions_destroy(&actions);
-	}
-	if (failure) {
-		errno = failure;
-		return fail(&last_error, TLSSEP_STATUS_LOST, "cannot start the decorator %s: %m",
-		            program);
-	}
 	close_fd(&theirs);
 	bool greeted = greet(&ours, who, context);
 
@@ -137,15 +134,15 @@ bool launch(tlssep_context_options_t options, struct context *context)
 	if (service)
 		return use_service(service, &options, context);
 	if (config || variable("TLSSEP_DECORATOR") || !service_installed())
-		return spawn(config, &options, context);
+		return spawn(&options, context);
 
 	/* The service stands in wherever the setuid bit has no effect, or the binary is absent. */
-	if (prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) != 1 && spawn(NULL, &options, context) &&
+	if (prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) != 1 && spawn(&options, context) &&
 	    context->mode == TLSSEP_MODE_SETUID)
 		return true;
 	close_fd(&context->socket);
 
 	/* A socket that a stopped service left behind is as good as none. */
 	AUTO_CLOSE int socket = connect_service(SERVICE_SOCKET);
-	return socket >= 0 ? greet(&socket, &options, context) : spawn(NULL, &options, context);
+	return socket >= 0 ? greet(&socket, &options, context) : spawn(&options, context);
 }

@@ -51,13 +51,13 @@ def test_bad_usage(words, build):
     assert run(build.command, "run", *words, check=False).returncode == 2
 
 
-def test_a_program_without_tls_gains_no_tls_library_and_no_decorator(under):
+def test_a_program_without_tls_gains_no_tls_library_and_needs_no_decorator(under):
     result = under("cat", "/proc/self/maps", env={"TLSSEP_DECORATOR": "/absent"})
     assert b"libtlssep-preload" in result.stdout and result.stderr == b""
     assert not re.search(b"libssl|libcrypto|libgnutls", result.stdout)
 
 
-def test_the_decorator_starts_with_the_first_handshake(under, site, leaf, web_root):
+def test_a_missing_decorator_is_told_at_the_first_handshake(under, site, leaf, web_root):
     env = {"TLSSEP_DECORATOR": "/absent"}
     assert under("curl", "-qsS", f"file://{web_root}/page", env=env).stderr == b""
     result = under(*fetch("curl", site(leaf).port, lax=True), env=env, check=False)

@@ -1,3 +1,3 @@
 if is_variable('preload')
-  command_sources += files('inspect.c', 'run.c')
+  command_sources += files('head-start.c', 'inspect.c', 'run.c')
 endif

@@ -1,4 +1,5 @@
 /* tlssep run: starts an unmodified program with the preload. */
+#include "cli/run/head-start.h"
 #include "cli/run/inspect.h"
 
 #include "channel/util.h"
@@ -99,6 +100,7 @@ static enum exit_code run(int argc, char **argv)
 	enum exit_code code = inspect_program(program) ?: set_environment(profile);
 	if (code != EXIT_OK)
 		return code;
+	head_start();
 	execv(program, argv + optind);
 	return fail(EXIT_OTHER, "cannot run %s: %s", program, strerror(errno));
 }

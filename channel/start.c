@@ -1,0 +1,64 @@
+#include "channel/start.h"
+
+#include "channel/protocol.h"
+#include "paths.h"
+
+#include <spawn.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+const char *variable(const char *name)
+{
+	const char *value = secure_getenv(name);
+
+	return value && *value ? value : NULL;
+}
+
+static const char *decorator_path(void)
+{
+	return variable("TLSSEP_DECORATOR") ?: DECORATOR_PATH;
+}
+
+bool start_decorator(int socket, pid_t *ret_child, struct error *error)
+{
+	const char *config = variable("TLSSEP_CONFIG");
+	const char *arguments[] = { "tlssep-decorator", config ? "--config" : NULL, config, NULL };
+	char *no_environment[] = { NULL };
+	posix_spawn_file_actions_t actions;
+	int failure = posix_spawn_file_actions_init(&actions);
+
+	if (!failure) {
+		failure = posix_spawn_file_actions_adddup2(&actions, socket, CONTEXT_FD)
+		                  ?: posix_spawn(ret_child, decorator_path(), &actions, NULL,
+		                                 (char **)arguments, no_environment);
+		posix_spawn_file_actions_destroy(&actions);
+	}
+	errno = failure;
+	return !failure || fail(error, TLSSEP_STATUS_LOST, "cannot start the decorator %s: %m",
+	                        decorator_path());
+}
+
+bool head_start_address(int64_t deadline, struct sockaddr_un *ret)
+{
+	struct stat program, policy;
+
+	*ret = (struct sockaddr_un){ .sun_family = AF_UNIX };
+	return stat(decorator_path(), &program) == 0 &&
+	       stat(variable("TLSSEP_CONFIG") ?: "/", &policy) == 0 &&
+	       snprintf(ret->sun_path + 1, sizeof ret->sun_path - 1,
+	                "tlssep-%x-%jx-%jx.%jx-%jx.%jx-%d", (unsigned)getpid(), (uintmax_t)deadline,
+	                (uintmax_t)program.st_dev, (uintmax_t)program.st_ino,
+	                (uintmax_t)policy.st_dev, (uintmax_t)policy.st_ino,
+	                prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0)) > 0;
+}
+
+bool is_peer(int socket, pid_t process)
+{
+	struct ucred peer;
+
+	return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof peer }) ==
+	               0 &&
+	       peer.pid == process && peer.uid == geteuid() && peer.gid == getegid();
+}

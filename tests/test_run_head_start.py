@@ -1,0 +1,152 @@
+"""The decorator that tlssep run starts ahead of the program: who gets it, and what is left over."""
+
+import os
+import sys
+
+import pytest
+
+from intercepted import PAGE, script
+from support import decorator_processes, run, wait_until
+
+pytest_plugins = ["intercepted"]
+
+pytestmark = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+as_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+
+PROGRAM = """
+import ctypes, os, select, socket, sys, threading, time
+
+def now():
+    return time.monotonic() * 1000
+
+def address():
+    deadline = int(os.environ["TLSSEP_HEAD_START"])
+    files = [os.stat(os.environ[name]) for name in ("TLSSEP_DECORATOR", "TLSSEP_CONFIG")]
+    words = [f"{os.getpid():x}", f"{deadline:x}", *(f"{f.st_dev:x}.{f.st_ino:x}" for f in files)]
+    confined = ctypes.CDLL(None).prctl(39, 0, 0, 0, 0)
+    return f"\\0tlssep-{'-'.join(words)}-{confined}".ljust(108, "\\0")
+
+def claim(name):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as holder:
+        try:
+            holder.connect(name)
+            return len(socket.recv_fds(holder, 1, 1)[1])
+        except ConnectionError:
+            return 0
+
+def in_child(function):
+    if os.fork() == 0:
+        os._exit(function())
+    return os.waitstatus_to_exitcode(os.wait()[1])
+
+def report(*results):
+    print(*results, "late" if now() > int(os.environ["TLSSEP_HEAD_START"]) else "")
+"""
+
+
+def in_time(under, code, **arguments):
+    """What the code reports, from a run that a busy machine has not held up past the deadline."""
+
+    def attempt():
+        words = under(sys.executable, "-I", "-S", "-c", PROGRAM + code, **arguments).stdout.split()
+        return b"late" not in words and words
+
+    return [int(word) for word in wait_until(attempt, "a run that is in time")]
+
+
+def test_the_program_gets_it_once(under):
+    assert in_time(under, "report(claim(address()), claim(address()))") == [1, 0]
+
+
+def test_another_process_does_not_get_it(under):
+    code = "name = address(); report(in_child(lambda: claim(name)), claim(name))"
+    assert in_time(under, code) == [0, 1]
+
+
+@as_root
+@pytest.mark.parametrize(
+    ("change", "undo"),
+    [
+        ("seteuid(1)", "seteuid(0)"),
+        ("setegid(1)", "setegid(gid)"),
+        ("setgroups([1])", "setgroups(old)"),
+    ],
+)
+def test_a_program_that_has_changed_its_ids_does_not_get_it(under, change, undo):
+    code = f"""
+name, gid, old = address(), os.getegid(), os.getgroups()
+os.{change}
+changed = claim(name)
+os.{undo}
+report(changed, claim(name))
+"""
+    assert in_time(under, code) == [0, 1]
+
+
+def test_it_is_given_up_at_the_deadline(under):
+    code = "time.sleep(max(0, int(os.environ['TLSSEP_HEAD_START']) - now()) / 1000 + 0.1)\n"
+    code += "print(claim(address()))"
+    assert under(sys.executable, "-I", "-S", "-c", PROGRAM + code).stdout == b"0\n"
+
+
+HANDSHAKE = """
+import ssl
+try:
+    tls = ssl.create_default_context().wrap_bio(ssl.MemoryBIO(), ssl.MemoryBIO(), False, "a.test")
+    tls.do_handshake()
+except ssl.SSLWantReadError:
+    began = 1
+except ssl.SSLError:
+    began = 0
+"""
+
+
+def test_the_first_handshake_takes_it(under):
+    assert in_time(under, HANDSHAKE + "report(began, claim(address()))") == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "change",
+    ["os.environ['TLSSEP_CONFIG'] = '{other}'", "ctypes.CDLL(None).prctl(38, 1, 0, 0, 0)"],
+    ids=["policy", "no_new_privs"],
+)
+def test_a_program_that_asks_for_another_decorator_leaves_it(under, configure, change):
+    code = f"name = address(); {change.format(other=configure().env['TLSSEP_CONFIG'])}"
+    assert in_time(under, code + HANDSHAKE + "report(began, claim(name))") == [1, 1]
+
+
+@pytest.mark.parametrize(("listen", "began"), [("{}()", 0), ("in_child({})", 1)])
+def test_only_a_socket_that_the_process_made_is_believed(under, listen, began):
+    """What the listener gives is no decorator, so a program that believes it cannot begin."""
+    code = f"""
+os.environ["TLSSEP_HEAD_START"] = str(int(now()) + 30000)
+listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+listener.bind(address())
+{listen.format("(lambda: listener.listen() or 0)")}
+def give():
+    socket.send_fds(listener.accept()[0], [b"x"], [os.open(os.devnull, os.O_RDWR)])
+threading.Thread(target=give, daemon=True).start()
+"""
+    assert in_time(under, code + HANDSHAKE + "report(began)") == [began]
+
+
+def test_the_program_finds_no_child_and_no_descriptor_of_ours(under):
+    look = [
+        "sh",
+        "-c",
+        "read -r children </proc/$$/task/$$/children; echo $children; ls /proc/$$/fd",
+    ]
+    assert under(*look).stdout == run(*look).stdout
+
+
+def test_nothing_outlives_a_program_without_tls(under):
+    under("true")
+    marker = under.config.env["TLSSEP_CONFIG"]
+    wait_until(lambda: not decorator_processes(marker), "the decorator to end")
+
+
+def test_a_fault_in_the_policy_is_told_at_the_first_handshake(launcher, site, leaf):
+    broken = launcher(verification="nonsense")
+    assert broken("true").stderr == b""
+    result = broken(*script("urllib", "localhost", site(leaf).port), check=False)
+    assert PAGE not in result.stdout and b"nonsense" in result.stderr

@@ -44,7 +44,10 @@ bool peer_target(const char *name, int fd, char ret[static TARGET_SIZE])
 
 	if (!name && !known)
 		return false;
-	name = name ?: address;
+	/* A certificate has an IPv4 address as such, not as a dual-stack socket gives it. */
+	bool mapped = peer.ss_family == AF_INET6 &&
+	              IN6_IS_ADDR_V4MAPPED(&((struct sockaddr_in6 *)&peer)->sin6_addr);
+	name = name ?: address + (mapped ? strlen("::ffff:") : 0);
 	bool bare_ipv6 = name[0] != '[' && strchr(name, ':');
 	return snprintf(ret, TARGET_SIZE, "%s%s%s%s%s", bare_ipv6 ? "[" : "", name,
 	                bare_ipv6 ? "]" : "", known ? ":" : "",

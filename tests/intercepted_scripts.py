@@ -56,6 +56,13 @@ def asyncio(host, port, **options):
     run(get())
 
 
+def dual_stack(port):
+    plain = socket.create_connection(("::ffff:127.0.0.1", int(port)))
+    with context(lax=True).wrap_socket(plain) as tls:
+        tls.sendall(REQUEST)
+        emit(tls.makefile("rb").read())
+
+
 def facts(port, minimum="TLSv1_2", ciphers=None):
     made = context()
     made.set_alpn_protocols(["one", "two"])
@@ -413,6 +420,7 @@ def gnutls_facts(port):
         print(signed(gnutls.gnutls_auth_get_type(session)))
         print(signed(gnutls.gnutls_prf_rfc5705(session, 1, b"a", 0, None, 32, key)) < 0)
         print(signed(gnutls.gnutls_prf(session, 1, b"a", 0, 0, None, 32, key)) < 0)
+        print(signed(gnutls.gnutls_handshake(session)) < 0)
 
 
 def gnutls_cork(port, size):

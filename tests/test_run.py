@@ -72,6 +72,11 @@ def test_an_ipv6_address(client, host, under, site, ca):
     assert under(*fetch(client, server.port, host=host)).stdout.endswith(PAGE)
 
 
+@pytest.mark.skipif(not Path("/proc/net/if_inet6").exists(), reason="no IPv6")
+def test_an_ipv4_server_of_a_dual_stack_socket(under, site, ca):
+    assert under(*script("dual_stack", site(ca.issue("127.0.0.1")).port)).stdout.endswith(PAGE)
+
+
 @pytest.mark.parametrize("client", ONE_OF_EACH)
 def test_a_verdict_that_needs_no_ca_stands_too(client, version, launcher, site, tmp_path):
     port = site(Certificate(tmp_path, "localhost"), version=version).port

@@ -265,9 +265,9 @@ def test_a_read_of_no_bytes_makes_a_record_pending(under, site, ca):
     assert under(*script("libssl_read_nothing", port)).stdout == b"0 1\n"
 
 
-def test_gnutls_tells_of_certificates_and_exports_no_key(version, under, site, ca):
+def test_gnutls_gives_facts_but_no_key_and_no_second_handshake(version, under, site, ca):
     port = site(ca.issue("127.0.0.1"), greet, version=version).port
-    assert under(*script("gnutls_facts", port)).stdout == b"1\nTrue\nTrue\n"
+    assert under(*script("gnutls_facts", port)).stdout == b"1\nTrue\nTrue\nTrue\n"
 
 
 def test_corked_data_is_all_sent(under, site, ca):

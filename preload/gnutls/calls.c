@@ -43,6 +43,10 @@ HOOK int gnutls_handshake(gnutls_session_t real)
 
 	if (!session)
 		return GNUTLS_E_INVALID_SESSION;
+	if (session->tunnel.stage == STAGE_OPEN) {
+		complain_unsupported("a second handshake on one session");
+		return GNUTLS_E_UNIMPLEMENTED_FEATURE;
+	}
 	if (session->tunnel.stage == STAGE_NEW)
 		session_start(session);
 	int result = translate(tunnel_handshake(&session->tunnel), GNUTLS_E_PULL_ERROR);

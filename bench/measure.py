@@ -36,6 +36,8 @@ class Sample:
     cost: float  # seconds
     cpu: float | None
     resumed: float | None = None
+    client_cpu: float | None = None  # these two are parts of cpu, in rows about a tunnel
+    tunnel_cpu: float | None = None
 
 
 def adopt_orphans() -> None:
@@ -166,14 +168,16 @@ def check_stunnels(plan: Plan, row: Row) -> int:
     return resumed
 
 
-def time_work(plan: Plan, row: Row, others: set[int]) -> Sample:
+def time_work(plan: Plan, row: Row, others: set[int], server: set[int]) -> Sample:
     with running(plan.client) as client:
         expect(client, "ready")
         before = cpu_times(descendants() - others)
         release(client)
         done = expect(client, "done")
-        cpu = cpu_since(before, descendants() - others)
+        client_cpu, server_cpu = cpu_since(before, {client.pid}), cpu_since(before, server)
+        rest_cpu = cpu_since(before, descendants() - others - server - {client.pid})
         finish(client)
+    cpu = client_cpu + server_cpu + rest_cpu
     units = row.number("count") * row.number("threads")
     units *= row.number("size") if row.workload == "stream" else 1
     resumed = max(done["resumed"], check_stunnels(plan, row))
@@ -181,6 +185,8 @@ def time_work(plan: Plan, row: Row, others: set[int]) -> Sample:
         done["seconds"] / units,
         None if row.workload == "contexts" else cpu / units,  # those decorators are gone by now
         resumed / units if row.workload == "connects" else None,
+        client_cpu / units if row.tunnel else None,
+        rest_cpu / units if row.tunnel and plan.daemons else None,
     )
 
 
@@ -256,8 +262,12 @@ def measure(plan: Plan, row: Row, first: bool) -> Sample:
             await_daemon(daemon, stack.enter_context(running(daemon.command)))
         if plan.download and first:
             check_download(plan.client, plan.download)
-        method = weigh_idle if idle else time_processes if row.has("cold") else time_work
-        sample = time_downloads(plan, row) if plan.download else method(plan, row, others)
+        if plan.download:
+            sample = time_downloads(plan, row)
+        elif idle or row.has("cold"):
+            sample = (weigh_idle if idle else time_processes)(plan, row, others)
+        else:
+            sample = time_work(plan, row, others, {server.pid} if server else set())
         if server:
             finish(server)
     return sample

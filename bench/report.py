@@ -30,8 +30,8 @@ def ratio(results: Results, row: str, contestant: str, other: str) -> float | No
     return divide(cost(results, row, other), cost(results, row, contestant))
 
 
-def median_cpu(samples: list[Sample]) -> float | None:
-    times = [sample.cpu for sample in samples if sample.cpu is not None]
+def median_cpu(samples: list[Sample], part: str = "cpu") -> float | None:
+    times = [time for sample in samples if (time := getattr(sample, part)) is not None]
     return statistics.median(times) if times else None
 
 
@@ -117,12 +117,17 @@ def detail(row: Row, contestant: str, results: Results) -> list[str]:
     costs = [sample.cost for sample in samples]
     spread = divide(max(costs) - min(costs), statistics.median(costs)) if len(costs) > 1 else None
     resumed = [sample.resumed for sample in samples if sample.resumed is not None]
+    parts = [
+        f"{part} {show_cpu(row, time)}"
+        for part in ("client", "tunnel")
+        if (time := median_cpu(samples, f"{part}_cpu"))
+    ]
     return [
         f"`{row.name}`",
         LABELS[contestant],
         show_cost(row, statistics.median(costs)),
         "" if spread is None else f"{spread:.0%} of {len(costs)} runs",
-        show_cpu(row, median_cpu(samples)),
+        "; ".join([show_cpu(row, median_cpu(samples)), *parts]),
         f"{statistics.mean(resumed):.0%}" if resumed else "",
         show_ratio(ratio(results, row.name, contestant, row.baseline)),
     ]

@@ -204,7 +204,9 @@ TARGETS = [
       for name, title, workload, settings in (
           ("bulk", "bulk", "stream", BULK),
           ("trip", "64-byte round trip", "requests", TRIP | {"count": 5000}),
-          ("connects", "connections with full handshakes", "connects", FULL))),
+          ("connects", "connections with full handshakes", "connects", FULL),
+          ("crowd", "the same from 16 clients at once", "connects",
+           FULL | {"count": 50, "threads": 16}))),
 
     *(Row(name, f"Paper, Table {title}", "wget", {"size": 1000 * MB, "parallel": parallel},
           goals, ends, PAIR, "rsa", rounds=3)

@@ -220,6 +220,7 @@ def test_its_own_ca_widens_only_where_the_policy_allows(wget, url, ca, other_ca)
 
 def test_a_directory_of_cas(wget, url, ca, other_ca, tmp_path):
     both = hashed_directory(tmp_path / "both", ca, other_ca)
+    (both / "00000000.0").symlink_to("a removed CA")
     assert_fetched(wget(f"--ca-directory={both}", url()))
     other = hashed_directory(tmp_path / "other", other_ca)
     assert_failed(wget(f"--ca-directory={other}", url()), UNTRUSTED, "libtlssep: ")
@@ -298,6 +299,7 @@ def test_a_minimum_version(wget, url):
 def test_an_option_that_cannot_be_honoured_is_an_error(wget, url, tmp_path, option, message):
     for name, size in (("empty", 0), ("text", 10), ("huge", 600_000)):
         (tmp_path / name).write_text("x" * size)
+    (tmp_path / "00000000.0").symlink_to("a removed CA")
     assert_failed(wget(option, url()), BAD_USAGE, message)
 
 

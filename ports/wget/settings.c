@@ -14,6 +14,7 @@
 #include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define PIN_PREFIX "sha256//"
 #define PEM_KEY_BEGIN "-----BEGIN PUBLIC KEY-----"
@@ -64,6 +65,7 @@ static int is_hashed_certificate(const struct dirent *entry)
 static bool append_directory(const char *option, const char *path, tlssep_bytes_t *bytes)
 {
 	struct dirent **entries;
+	size_t before = bytes->size;
 	bool ok = true;
 
 	if (!path)
@@ -74,12 +76,15 @@ static bool append_directory(const char *option, const char *path, tlssep_bytes_
 	for (int i = 0; i < count; i++) {
 		char *file = aprintf("%s/%s", path, entries[i]->d_name);
 
-		ok = ok && append_file(option, file, bytes);
+		/* Removing a CA often leaves its link behind. */
+		if (ok && (access(file, F_OK) == 0 || errno != ENOENT))
+			ok = append_file(option, file, bytes);
 		free(file);
 		free(entries[i]);
 	}
 	free(entries);
-	return count > 0 ? ok : refuse_file(option, path, "no certificates; run openssl rehash");
+	return ok && (bytes->size > before ||
+	              refuse_file(option, path, "no certificates; run openssl rehash"));
 }
 
 /* Turns a PEM key into DER in place, and leaves any other as it is. */

@@ -359,15 +359,18 @@ def test_a_missing_command_cuts_the_client(serve, client, tmp_path):
     proxy.wait_for("cannot run .*none: No such file")
 
 
-def test_commands_wait_their_turn(serve, client):
-    proxy = serve("--max-commands", 1, "--timeout", 2, "--", "head", "-n1")
+def test_commands_wait_their_turn_whatever_other_child_ends(serve, client):
+    adopt = ["sh", "-c", 'sleep 30 & CHILD=$! exec "$@"', "sh"]
+    command = ["sh", "-c", "[ -e /proc/$CHILD ] && kill $CHILD; printf .; exec head -n1"]
+    proxy = serve("--max-commands", 1, "--timeout", 2, "--", *command, before=adopt)
     first = proxy.tls(client)
+    assert first.recv(1) == b"."
     check_cut(proxy.tls(client))
     assert "limit of --max-commands" in proxy.log
     third = proxy.tls(client)
     for tls in third, first:
         tls.sendall(GREETING)
-    assert read_all(first) == read_all(third) == GREETING
+    assert b"." + read_all(first) == read_all(third) == b"." + GREETING
 
 
 def test_a_newcomer_does_not_pass_a_waiting_client(serve, client):

@@ -14,6 +14,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/queue.h>
+#include <sys/wait.h>
 
 #define DEFAULT_TIMEOUT 30000
 #define PATIENCE 2000 /* with one address, while there is another to try */
@@ -21,6 +22,7 @@
 #define RESOLVE_EVERY 60000
 #define RESOLVE_AFTER_FAILURE 1000
 #define LINES_PER_SECOND 10
+#define PROCESS_IDS (1 << 22) /* the most that Linux allows */
 
 enum stage {
 	HANDSHAKING,
@@ -41,6 +43,9 @@ struct link {
 };
 
 static TAILQ_HEAD(, link) links = TAILQ_HEAD_INITIALIZER(links);
+
+/* As a container's first process, we have other children too. */
+static bool is_command[PROCESS_IDS];
 
 void complain(const char *format, ...)
 {
@@ -229,8 +234,15 @@ static void run(struct link *link)
 		become_command(link, plain, &facts);
 	if (child < 0)
 		return drop(link, "cannot start a command: %m");
+	is_command[child] = true;
 	loop.commands++;
 	release(link);
+}
+
+void commands_reap(void)
+{
+	for (pid_t child; (child = waitpid(-1, NULL, WNOHANG)) > 0; is_command[child] = false)
+		loop.commands -= is_command[child];
 }
 
 static void find_target(struct link *link)

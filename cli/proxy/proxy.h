@@ -102,6 +102,9 @@ void link_ready(struct link *link);
 /* Deals with time limits, and tries again where there was nothing to wait on. */
 void links_sweep(void);
 
+/* Collects the children that have ended, and frees the places of those that were commands. */
+void commands_reap(void);
+
 /* Drops the oldest link, unless it has only just begun. */
 bool links_make_room(void);
 

@@ -6,7 +6,6 @@
 #include <sys/epoll.h>
 #include <sys/signalfd.h>
 #include <sys/time.h>
-#include <sys/wait.h>
 
 #define DEFAULT_GRACE 10000
 #define BUSY_TICK 20  /* between sweeps of the links */
@@ -175,9 +174,7 @@ static void take_signals(void)
 	while (read(signals, &caught, sizeof caught) > 0)
 		if (caught.ssi_signo != SIGCHLD)
 			begin_stop();
-	/* As a container's first process we also inherit orphans, which we never counted. */
-	while (waitpid(-1, NULL, WNOHANG) > 0)
-		loop.commands -= loop.commands > 0;
+	commands_reap();
 	/* Before a newcomer can take the place. The links that this frees have no events. */
 	if (loop.settings->command)
 		links_sweep();

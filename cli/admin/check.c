@@ -59,9 +59,8 @@ void check_in_child(void (*check)(const void *), const void *argument)
 
 void each_stanza(void (*check)(const struct stanza *))
 {
-	check(&policy->top);
-	for (size_t i = 0; i < policy->stanza_count; i++)
-		check(&policy->stanzas[i]);
+	for (size_t i = 0; i <= policy->stanza_count; i++)
+		check(config_level(policy, i));
 }
 
 static bool survey(struct error *error)

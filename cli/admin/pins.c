@@ -6,8 +6,6 @@
 #include <dirent.h>
 #include <string.h>
 
-#define STORE_PREFIX "pins-"
-
 struct visit {
 	const char *target; /* NULL for every entry */
 	struct entry_name wanted;

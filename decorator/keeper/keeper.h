@@ -96,6 +96,8 @@ MUST_CHECK bool has_trust_anchor(char *zone);
 
 /* store.c: first-use keys, in the format that docs/trust.md fixes */
 
+#define STORE_PREFIX "pins-" /* of each caller's directory */
+
 struct stored {
 	char host[TLSSEP_MAX_NAME_SIZE];
 	unsigned port;

@@ -101,17 +101,17 @@ static bool check_state_directory(int fd, struct error *error)
 int store_open(bool make, struct error *error)
 {
 	AUTO_CLOSE int state = open(state_directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	char name[sizeof "pins-profile-" + sizeof(struct entry_name)];
+	char name[sizeof STORE_PREFIX "profile-" + sizeof(struct entry_name)];
 
 	if (!check_state_directory(state, error)) {
 		errno = EINVAL;
 		return -1;
 	}
 	if (served.caller.bound_profile)
-		(void)snprintf(name, sizeof name, "pins-profile-%s",
+		(void)snprintf(name, sizeof name, STORE_PREFIX "profile-%s",
 		               hash_of(served.caller.bound_profile).text);
 	else
-		(void)snprintf(name, sizeof name, "pins-%u", served.caller.uid);
+		(void)snprintf(name, sizeof name, STORE_PREFIX "%u", served.caller.uid);
 	if (make && ((mkdirat(state, name, 0700) < 0 && errno != EEXIST) || fsync(state) < 0)) {
 		fail_store(error, "cannot make a directory");
 		return -1;

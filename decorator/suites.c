@@ -36,7 +36,7 @@ bool suites_prepare(struct error *error)
 {
 	spare = suites_context(error);
 	list_decoders();
-	return spare;
+	return spare && suites_narrow(spare, MESSAGE(NULL, 0), error);
 }
 
 static void append(struct list *list, const char *name)

@@ -147,6 +147,11 @@ class TestStricterSystem:
                 client, Server(leaf), Status.CONFIG, f"no {message} that the system"
             )
 
+    def test_a_system_that_allows_nothing_fails_init(self, install, restrict, ca):
+        restrict("MaxProtocol = TLSv1.1")
+        with fails(Status.CONFIG, "no suite that the system"):
+            self.client(install, ca)
+
     def test_group_is_not_brought_back(self, link, install, restrict, ca, leaf):
         restrict()
         for policy in ({}, {"key_exchange": ["P-521", "P-384"]}):

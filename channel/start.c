@@ -5,7 +5,6 @@
 
 #include <spawn.h>
 #include <stdio.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
@@ -42,16 +41,15 @@ bool start_decorator(int socket, pid_t *ret_child, struct error *error)
 
 bool head_start_address(int64_t deadline, struct sockaddr_un *ret)
 {
-	struct stat program, policy;
+	const char *config = variable("TLSSEP_CONFIG");
+	struct stat program, policy = { 0 };
 
 	*ret = (struct sockaddr_un){ .sun_family = AF_UNIX };
-	return stat(decorator_path(), &program) == 0 &&
-	       stat(variable("TLSSEP_CONFIG") ?: "/", &policy) == 0 &&
+	return stat(decorator_path(), &program) == 0 && (!config || stat(config, &policy) == 0) &&
 	       snprintf(ret->sun_path + 1, sizeof ret->sun_path - 1,
-	                "tlssep-%x-%jx-%jx.%jx-%jx.%jx-%d", (unsigned)getpid(), (uintmax_t)deadline,
+	                "tlssep-%x-%jx-%jx.%jx-%jx.%jx", (unsigned)getpid(), (uintmax_t)deadline,
 	                (uintmax_t)program.st_dev, (uintmax_t)program.st_ino,
-	                (uintmax_t)policy.st_dev, (uintmax_t)policy.st_ino,
-	                prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0)) > 0;
+	                (uintmax_t)policy.st_dev, (uintmax_t)policy.st_ino) > 0;
 }
 
 bool is_peer(int socket, pid_t process)
@@ -60,5 +58,5 @@ bool is_peer(int socket, pid_t process)
 
 	return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof peer }) ==
 	               0 &&
-	       peer.pid == process && peer.uid == geteuid() && peer.gid == getegid();
+	       peer.pid == process && peer.uid == geteuid();
 }

@@ -72,8 +72,9 @@ static bool spawn(const tlssep_context_options_t *who, struct context *context)
 	AUTO_CLOSE int ours = claim_head_start(), theirs = -1;
 	pid_t child;
 
-	if (ours >= 0)
-		return greet(&ours, who, context);
+	if (ours >= 0 && greet(&ours, who, context))
+		return true;
+	close_fd(&ours);
 	if (!socket_pair(SOCK_SEQPACKET, &ours, &theirs) ||
 	    !start_decorator(theirs, &child, &last_error))
 		return false;

@@ -23,8 +23,7 @@ def address():
     deadline = int(os.environ["TLSSEP_HEAD_START"])
     files = [os.stat(os.environ[name]) for name in ("TLSSEP_DECORATOR", "TLSSEP_CONFIG")]
     words = [f"{os.getpid():x}", f"{deadline:x}", *(f"{f.st_dev:x}.{f.st_ino:x}" for f in files)]
-    confined = ctypes.CDLL(None).prctl(39, 0, 0, 0, 0)
-    return f"\\0tlssep-{'-'.join(words)}-{confined}".ljust(108, "\\0")
+    return f"\\0tlssep-{'-'.join(words)}".ljust(108, "\\0")
 
 def claim(name):
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as holder:
@@ -63,24 +62,21 @@ def test_another_process_does_not_get_it(under):
     assert in_time(under, code) == [0, 1]
 
 
-@as_root
 @pytest.mark.parametrize(
-    ("change", "undo"),
+    "change",
     [
-        ("seteuid(1)", "seteuid(0)"),
-        ("setegid(1)", "setegid(gid)"),
-        ("setgroups([1])", "setgroups(old)"),
+        pytest.param("os.setresuid(1, 0, 0)", marks=as_root),
+        pytest.param("os.setresgid(1, 0, 0)", marks=as_root),
+        pytest.param("os.setgroups([1])", marks=as_root),
+        pytest.param("os.chroot('/usr')", marks=as_root),
+        pytest.param("assert libc.prctl(24, 1, 0, 0, 0) == 0  # PR_CAPBSET_DROP", marks=as_root),
+        pytest.param("assert libc.unshare(0x20000) == 0  # CLONE_NEWNS", marks=as_root),
+        "assert libc.prctl(38, 1, 0, 0, 0) == 0  # PR_SET_NO_NEW_PRIVS",
     ],
 )
-def test_a_program_that_has_changed_its_ids_does_not_get_it(under, change, undo):
-    code = f"""
-name, gid, old = address(), os.getegid(), os.getgroups()
-os.{change}
-changed = claim(name)
-os.{undo}
-report(changed, claim(name))
-"""
-    assert in_time(under, code) == [0, 1]
+def test_a_program_that_has_changed_its_standing_does_not_get_it(under, change):
+    code = f"name, libc = address(), ctypes.CDLL(None)\n{change}\nreport(claim(name))"
+    assert in_time(under, code) == [0]
 
 
 def test_it_is_given_up_at_the_deadline(under):
@@ -105,29 +101,48 @@ def test_the_first_handshake_takes_it(under):
     assert in_time(under, HANDSHAKE + "report(began, claim(address()))") == [1, 0]
 
 
-@pytest.mark.parametrize(
-    "change",
-    ["os.environ['TLSSEP_CONFIG'] = '{other}'", "ctypes.CDLL(None).prctl(38, 1, 0, 0, 0)"],
-    ids=["policy", "no_new_privs"],
-)
-def test_a_program_that_asks_for_another_decorator_leaves_it(under, configure, change):
-    code = f"name = address(); {change.format(other=configure().env['TLSSEP_CONFIG'])}"
+def test_a_program_that_asks_for_another_policy_leaves_it(under, configure):
+    code = f"name = address(); os.environ['TLSSEP_CONFIG'] = '{configure().env['TLSSEP_CONFIG']}'"
     assert in_time(under, code + HANDSHAKE + "report(began, claim(name))") == [1, 1]
 
 
-@pytest.mark.parametrize(("listen", "began"), [("{}()", 0), ("in_child({})", 1)])
-def test_only_a_socket_that_the_process_made_is_believed(under, listen, began):
-    """What the listener gives is no decorator, so a program that believes it cannot begin."""
+@pytest.mark.parametrize(("listen", "greeted"), [("{}()", 1), ("in_child({})", 0)])
+def test_only_a_socket_that_the_process_made_is_believed(under, listen, greeted):
+    """What the listener gives hangs up, so even a program that believes it must start its own."""
     code = f"""
 os.environ["TLSSEP_HEAD_START"] = str(int(now()) + 30000)
 listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
 listener.bind(address())
 {listen.format("(lambda: listener.listen() or 0)")}
+ours, gift = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+ours.shutdown(socket.SHUT_WR)
 def give():
-    socket.send_fds(listener.accept()[0], [b"x"], [os.open(os.devnull, os.O_RDWR)])
+    socket.send_fds(listener.accept()[0], [b"x"], [gift.fileno()])
 threading.Thread(target=give, daemon=True).start()
+{HANDSHAKE}
+report(began, len(select.select([ours], [], [], 0)[0]))
 """
-    assert in_time(under, code + HANDSHAKE + "report(began)") == [began]
+    assert in_time(under, code) == [1, greeted]
+
+
+@pytest.mark.parametrize(
+    ("before", "made"),
+    [
+        ("pass", True),
+        ("os.close(0)", True),
+        ("os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])", False),
+        ("ctypes.CDLL(None).prctl(36, 1, 0, 0, 0)  # PR_SET_CHILD_SUBREAPER", False),
+        ("signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])", False),
+        ("resource.setrlimit(resource.RLIMIT_NPROC, (999, 999))", False),
+        pytest.param("sys.argv[1:1] = ['unshare', '--pid', '--fork']", False, marks=as_root),
+    ],
+)
+def test_none_is_made_where_it_would_show_or_not_pay(under, before, made):
+    code = (
+        f"import ctypes, os, resource, signal, sys\n{before}\nos.execvp(sys.argv[1], sys.argv[1:])"
+    )
+    output = run(sys.executable, "-c", code, *under.command("env")).stdout
+    assert (b"TLSSEP_HEAD_START=" in output) == made
 
 
 def test_the_program_finds_no_child_and_no_descriptor_of_ours(under):

@@ -4,51 +4,95 @@
 #include "channel/message.h"
 #include "channel/start.h"
 
-#include <limits.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdnoreturn.h>
 #include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-/* A program that takes longer to its first handshake would not notice the gain. */
-#define HOLD_MS 1000
+#define HOLD_MS 1000       /* A program that is slower to its first handshake would not notice. */
+#define PROCESSES_MIN 1000 /* Below this limit, the program may miss the three that we take. */
 
-enum { LISTENER, PROGRAM, CONTEXT };
+/* The holder's descriptors: its socket, the program's pidfd and /proc directory, and the gift. */
+enum { LISTENER, PROGRAM, PROGRAM_DIRECTORY, CONTEXT, DESCRIPTORS };
 
-/* A program that has given up a user or a group must not get its keys back. */
-static bool is_unchanged(int socket, pid_t program)
+/* A process's rights and its view of the files, as a decorator would inherit them. */
+struct standing {
+	char status[4096];
+	struct {
+		uint64_t device, inode;
+	} places[3];
+};
+
+static bool read_standing(int process, struct standing *ret)
 {
-	static gid_t ours[NGROUPS_MAX], theirs[NGROUPS_MAX];
-	int count = getgroups(NGROUPS_MAX, ours);
-	socklen_t size = sizeof theirs;
+	static const char *const places[] = { "root", "ns/mnt", "ns/user" };
+	static const char *const fields[] = {
+		"Uid", "Gid", "Groups", "Cap", "NoNewPrivs", "Seccomp"
+	};
+	char status[sizeof ret->status] = "", *kept = ret->status;
+	AUTO_CLOSE int fd = openat(process, "status", O_RDONLY | O_CLOEXEC);
+	ssize_t size = read(fd, status, sizeof status);
+	struct stat place;
 
-	return is_peer(socket, program) && count >= 0 &&
-	       getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, theirs, &size) == 0 &&
-	       size == (size_t)count * sizeof *ours && memcmp(ours, theirs, size) == 0;
+	*ret = (struct standing){ .status = "" };
+	if (size <= 0 || size == sizeof status)
+		return false;
+	for (char *rest = status, *line; (line = strsep(&rest, "\n"));)
+		for (size_t i = 0; i < COUNT(fields); i++)
+			if (strncmp(line, fields[i], strlen(fields[i])) == 0)
+				kept = stpcpy(kept, line);
+	for (size_t i = 0; i < COUNT(places); i++) {
+		if (fstatat(process, places[i], &place, 0) < 0)
+			return false;
+		ret->places[i].device = place.st_dev;
+		ret->places[i].inode = place.st_ino;
+	}
+	return true;
+}
+
+/* A program that has given up a user, a group or a file must not get its keys back. */
+static bool is_unchanged(int program_directory)
+{
+	AUTO_CLOSE int self = open("/proc/self", O_PATH | O_CLOEXEC);
+	struct standing ours, theirs;
+
+	return read_standing(self, &ours) && read_standing(program_directory, &theirs) &&
+	       memcmp(&ours, &theirs, sizeof ours) == 0;
 }
 
 /* Keeps none of the program's descriptors, for someone may be waiting for it to close them. */
-static noreturn void hold(int listener, int pidfd, pid_t program, int64_t deadline)
+static noreturn void hold(int fds[static DESCRIPTORS], pid_t program, int64_t deadline)
 {
 	struct pollfd watch[] = { { LISTENER, POLLIN, 0 }, { PROGRAM, POLLIN, 0 } };
 	int pair[2];
 
+	signal(SIGCHLD, SIG_IGN);
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0 ||
-	    !start_decorator(pair[1], &(pid_t){ 0 }, &(struct error){ 0 }) ||
-	    dup2(listener, LISTENER) < 0 || dup2(pidfd, PROGRAM) < 0 || dup2(pair[0], CONTEXT) < 0)
+	    !start_decorator(pair[1], &(pid_t){ 0 }, &(struct error){ 0 }))
 		_exit(1);
-	closefrom(CONTEXT + 1);
+	/* They were opened in this order, so none is overwritten before it has moved. */
+	fds[CONTEXT] = pair[0];
+	for (int place = 0; place < DESCRIPTORS; place++)
+		if (dup2(fds[place], place) < 0)
+			_exit(1);
+	closefrom(DESCRIPTORS);
 
 	while (now_ms() < deadline && poll(watch, COUNT(watch), ms_until(deadline)) > 0 &&
 	       !watch[PROGRAM].revents) {
 		AUTO_CLOSE int caller = accept(LISTENER, NULL, NULL);
 
-		if (is_unchanged(caller, program))
-			_exit(!descriptor_send(caller, CONTEXT));
+		if (is_peer(caller, program))
+			_exit(!is_unchanged(PROGRAM_DIRECTORY) ||
+			      !descriptor_send(caller, CONTEXT));
 	}
 	_exit(0);
 }
@@ -62,6 +106,18 @@ static bool is_worthwhile(void)
 	       (sched_getaffinity(0, sizeof cores, &cores) < 0 || CPU_COUNT(&cores) > 1);
 }
 
+/* Whether the program would inherit our processes, a signal from one, or a shortage of them. */
+static bool would_show(void)
+{
+	struct rlimit processes;
+	sigset_t blocked;
+	int reaps = 0;
+
+	return getpid() == 1 || prctl(PR_GET_CHILD_SUBREAPER, &reaps) < 0 || reaps ||
+	       sigprocmask(SIG_BLOCK, NULL, &blocked) < 0 || sigismember(&blocked, SIGCHLD) ||
+	       getrlimit(RLIMIT_NPROC, &processes) < 0 || processes.rlim_cur < PROCESSES_MIN;
+}
+
 void head_start(void)
 {
 	int64_t deadline = deadline_in(HOLD_MS);
@@ -69,12 +125,13 @@ void head_start(void)
 	struct sockaddr_un address;
 	char text[32];
 
-	if (!is_worthwhile() || !head_start_address(deadline, &address))
+	if (!is_worthwhile() || would_show() || !head_start_address(deadline, &address))
 		return;
 	AUTO_CLOSE int listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 	AUTO_CLOSE int pidfd = (int)syscall(SYS_pidfd_open, program, 0);
+	AUTO_CLOSE int directory = open("/proc/self", O_PATH | O_CLOEXEC);
 	(void)snprintf(text, sizeof text, "%jd", (intmax_t)deadline);
-	if (listener <= CONTEXT || pidfd < 0 ||
+	if (pidfd < 0 || directory < 0 ||
 	    bind(listener, (struct sockaddr *)&address, sizeof address) < 0 ||
 	    listen(listener, 1) < 0 || setenv(HEAD_START_VARIABLE, text, 1) < 0)
 		return;
@@ -82,7 +139,7 @@ void head_start(void)
 	/* Twice, so that the program has no child that it does not know of. */
 	pid_t child = fork();
 	if (child == 0 && fork() == 0)
-		hold(listener, pidfd, program, deadline);
+		hold((int[DESCRIPTORS]){ listener, pidfd, directory }, program, deadline);
 	if (child == 0)
 		_exit(0);
 	if (child > 0)

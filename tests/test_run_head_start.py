@@ -14,7 +14,7 @@ pytestmark = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 
 PROGRAM = """
-import ctypes, os, select, socket, sys, threading, time
+import ctypes, os, select, socket, struct, sys, threading, time
 
 def now():
     return time.monotonic() * 1000
@@ -37,6 +37,15 @@ def in_child(function):
     if os.fork() == 0:
         os._exit(function())
     return os.waitstatus_to_exitcode(os.wait()[1])
+
+def add_a_filter(libc):
+    allow_all = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0x7FFF0000))
+    assert libc.prctl(22, 2, struct.pack("HP", 1, ctypes.addressof(allow_all)), 0, 0) == 0
+
+def as_another_user(function):
+    os.seteuid(1)
+    function()
+    os.seteuid(0)
 
 def report(*results):
     print(*results, "late" if now() > int(os.environ["TLSSEP_HEAD_START"]) else "")
@@ -71,6 +80,8 @@ def test_another_process_does_not_get_it(under):
         pytest.param("os.chroot('/usr')", marks=as_root),
         pytest.param("assert libc.prctl(24, 1, 0, 0, 0) == 0  # PR_CAPBSET_DROP", marks=as_root),
         pytest.param("assert libc.unshare(0x20000) == 0  # CLONE_NEWNS", marks=as_root),
+        pytest.param("assert libc.unshare(0x10000000) == 0  # CLONE_NEWUSER", marks=as_root),
+        pytest.param("add_a_filter(libc)", marks=as_root),
         "assert libc.prctl(38, 1, 0, 0, 0) == 0  # PR_SET_NO_NEW_PRIVS",
     ],
 )
@@ -106,7 +117,10 @@ def test_a_program_that_asks_for_another_policy_leaves_it(under, configure):
     assert in_time(under, code + HANDSHAKE + "report(began, claim(name))") == [1, 1]
 
 
-@pytest.mark.parametrize(("listen", "greeted"), [("{}()", 1), ("in_child({})", 0)])
+@pytest.mark.parametrize(
+    ("listen", "greeted"),
+    [("{}()", 1), ("in_child({})", 0), pytest.param("as_another_user({})", 0, marks=as_root)],
+)
 def test_only_a_socket_that_the_process_made_is_believed(under, listen, greeted):
     """What the listener gives hangs up, so even a program that believes it must start its own."""
     code = f"""

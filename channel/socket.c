@@ -10,6 +10,11 @@ int socket_option(int fd, int option)
 	return getsockopt(fd, SOL_SOCKET, option, &value, &size) == 0 ? value : -1;
 }
 
+bool socket_peer(int fd, struct ucred *ret)
+{
+	return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, ret, &(socklen_t){ sizeof *ret }) == 0;
+}
+
 bool socket_connected(int fd, struct ends *ret, struct error *error)
 {
 	socklen_t local_size = sizeof ret->local, remote_size = sizeof ret->remote;

@@ -10,6 +10,9 @@
 /* The value of an integer option at SOL_SOCKET, or -1. */
 int socket_option(int fd, int option);
 
+/* Who made the other end of a UNIX socket, with the effective IDs of that moment. */
+MUST_CHECK bool socket_peer(int fd, struct ucred *ret);
+
 struct ends {
 	struct sockaddr_storage local, remote;
 };

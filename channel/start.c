@@ -1,11 +1,11 @@
 #include "channel/start.h"
 
 #include "channel/protocol.h"
+#include "channel/socket.h"
 #include "paths.h"
 
 #include <spawn.h>
 #include <stdio.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 
 const char *variable(const char *name)
@@ -56,7 +56,5 @@ bool is_peer(int socket, pid_t process)
 {
 	struct ucred peer;
 
-	return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof peer }) ==
-	               0 &&
-	       peer.pid == process && peer.uid == geteuid();
+	return socket_peer(socket, &peer) && peer.pid == process && peer.uid == geteuid();
 }

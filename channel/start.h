@@ -25,7 +25,7 @@ MUST_CHECK bool start_decorator(int socket, pid_t *ret_child, struct error *erro
 /* The name is another for each process, and for each decorator and policy that it may ask for. */
 MUST_CHECK bool head_start_address(int64_t deadline, struct sockaddr_un *ret);
 
-/* Whether the other end of a socket was made by this process, as our effective user. */
+/* Whether the other end of a socket was made by that process, as our effective user. */
 bool is_peer(int socket, pid_t process);
 
 #endif

@@ -129,9 +129,8 @@ static void reap_spawners(void)
 static void open_account_or_die(void)
 {
 	struct ucred peer;
-	socklen_t size = sizeof peer;
 
-	if (getsockopt(CONTEXT_FD, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0)
+	if (!socket_peer(CONTEXT_FD, &peer))
 		die_errno("cannot identify the caller");
 	if (!own_account)
 		die(TLSSEP_STATUS_LIMIT, "the service is at its limit of %d contexts",

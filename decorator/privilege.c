@@ -1,13 +1,13 @@
 /* Who is calling, and whom we run as. */
 #include "decorator/decorator.h"
 
+#include "channel/socket.h"
 #include "paths.h"
 
 #include <grp.h>
 #include <limits.h>
 #include <linux/capability.h>
 #include <sys/prctl.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
@@ -48,9 +48,9 @@ void identify_parent_or_die(struct caller *ret)
 void identify_peer_or_die(int socket, struct caller *ret)
 {
 	struct ucred peer;
-	socklen_t size = sizeof peer, groups_size = NGROUPS_MAX * sizeof(gid_t);
+	socklen_t groups_size = NGROUPS_MAX * sizeof(gid_t);
 
-	if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0 ||
+	if (!socket_peer(socket, &peer) ||
 	    getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, begin_caller(ret, peer.uid, peer.gid),
 	               &groups_size) < 0)
 		die_errno("cannot identify the caller");

@@ -22,8 +22,7 @@ SSL_CTX *suites_context(struct error *error)
 	return tls;
 }
 
-/* OpenSSL builds its table of decoders at the first use, which the keeper and a worker both make.
- */
+/* OpenSSL lists its decoders at their first use, which the keeper and each worker would repeat. */
 static void list_decoders(void)
 {
 	EVP_PKEY *none = NULL;

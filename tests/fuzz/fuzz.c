@@ -122,6 +122,12 @@ struct message next_part(struct message *input)
 	return MESSAGE(message_claim(input, size), size);
 }
 
+void copy_rest(void *to, size_t capacity, struct message bytes)
+{
+	if (bytes.at < bytes.size)
+		memcpy(to, bytes.data + bytes.at, MIN(capacity, bytes.size - bytes.at));
+}
+
 struct file file_of(struct message bytes)
 {
 	size_t size = bytes.size - bytes.at;

@@ -29,6 +29,7 @@ int new_context_socket(void);
 /* The next part of an input: two bytes of size, high first, and that many bytes or the rest. */
 struct message next_part(struct message *input);
 uint8_t next_byte(struct message *input);
+void copy_rest(void *to, size_t capacity, struct message bytes);
 
 /* A copy with a NUL after it and nothing more, so that a sanitizer sees any overrun. */
 struct file file_of(struct message bytes);

@@ -6,7 +6,6 @@
 
 #include "lib/internal.h"
 
-#include <string.h>
 #include <sys/socket.h>
 
 static int spawner;
@@ -22,22 +21,17 @@ static bool check(tlssep_status_t status)
 	return status != TLSSEP_STATUS_AGAIN && check_outcome(!status, &last_error);
 }
 
-static void copy(void *to, size_t capacity, struct message bytes)
-{
-	memcpy(to, bytes.data + bytes.at, MIN(capacity, bytes.size - bytes.at));
-}
-
 static void write_slot(struct slot *slot, struct message *input)
 {
-	copy(slot->facts, sizeof slot->facts, next_part(input));
-	copy(&slot->read_end, sizeof slot->read_end, next_part(input));
+	copy_rest(slot->facts, sizeof slot->facts, next_part(input));
+	copy_rest(&slot->read_end, sizeof slot->read_end, next_part(input));
 	slot->write_end = slot->read_end;
 	while (input->at < input->size) {
 		struct message change = next_part(input);
 		size_t offset = (size_t)next_byte(&change) << 8;
 
 		offset = (offset | next_byte(&change)) % offsetof(struct slot, facts);
-		copy((uint8_t *)slot + offset, offsetof(struct slot, facts) - offset, change);
+		copy_rest((uint8_t *)slot + offset, offsetof(struct slot, facts) - offset, change);
 	}
 	slot->out.held =
 		false; /* A worker that holds on can make us wait, as it can in any case. */

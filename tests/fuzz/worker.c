@@ -125,12 +125,6 @@ static void send_request(struct message packet)
 	require(message_send(application, &packet, fds.fd, fds.count));
 }
 
-static void copy_rest(void *to, size_t capacity, struct message bytes)
-{
-	if (bytes.at < bytes.size)
-		memcpy(to, bytes.data + bytes.at, MIN(capacity, bytes.size - bytes.at));
-}
-
 static void take_step(enum step step, struct message part)
 {
 	if (step == STEP_REQUEST)

@@ -65,9 +65,9 @@ def key_digest(keys: Keys) -> bytes:
 @cache
 def signed_zone(files: Path, keys: Keys) -> list[str]:
     """Serves the key's TLSA record for every port, and gives the settings for it."""
-    sys.path.append(str(SOURCE / "tests"))
+    sys.path.append(str(SOURCE / "tests/harness"))
     record = f"*._tcp.n0.bench TLSA 3 1 1 {key_digest(keys).hex()}"
-    zone = importlib.import_module("zone").Zone(files, [record], [], str)
+    zone = importlib.import_module("dns_zone").Zone(files, [record], [], str)
     cleanups.callback(zone.close)
     return [f"{name} = {quoted(value)};" for name, value in zone.settings.items()]
 

@@ -15,16 +15,17 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("proxy", "talk")
+sys.path.insert(0, str(Path(__file__).with_name("harness")))
+pytest.register_assert_rewrite("proxy", "conversation")
 
-import scratch  # noqa: E402
+import installs  # noqa: E402
 import tlssep  # noqa: E402
+from app_process import App, app_command  # noqa: E402
 from config import Config, render  # noqa: E402
-from party import Party, party_command  # noqa: E402
+from conversation import Link  # noqa: E402
 from peers import Syslog  # noqa: E402
 from pki import Certificate  # noqa: E402
 from support import decorator_processes, wait_until  # noqa: E402
-from talk import Link  # noqa: E402
 
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|SUMMARY): \w+Sanitizer|: runtime error: ")
 
@@ -157,16 +158,16 @@ def shared(build, tmp_path_factory):
 
 
 @pytest.fixture
-def party(build, cleanup):
-    """party(config) gives a party.Party. program is where to put its executable."""
+def app(build, cleanup):
+    """app(config) gives an app_process.App. program is where to put its executable."""
 
-    def party(config, profile=None, program=None):
+    def app(config, profile=None, program=None):
         if program and not program.exists():
             shutil.copy(sys.executable, program)
-        started = Party(party_command(build.library, program), os.environ | config.env, profile)
+        started = App(app_command(build.library, program), os.environ | config.env, profile)
         return cleanup.enter_context(contextlib.closing(started))
 
-    return party
+    return app
 
 
 @pytest.fixture(scope="session")
@@ -179,16 +180,16 @@ def shared_tmp(tmp_path_factory):
 @pytest.fixture(scope="session")
 def session_install(shared_tmp):
     try:
-        install = scratch.Install()
-    except scratch.Unavailable as reason:
+        install = installs.Install()
+    except installs.Unavailable as reason:
         pytest.skip(str(reason))
     with contextlib.closing(install):
-        install.install(scratch.build(shared_tmp / "scratch-build", scratch.PREFIX))
+        install.install(installs.build(shared_tmp / "scratch-build", installs.PREFIX))
         yield install
 
 
 @pytest.fixture
 def install(session_install):
-    """A scratch.Install with no configuration. Undo any change outside its SYSCONFDIR."""
+    """A installs.Install with no configuration. Undo any change outside its SYSCONFDIR."""
     yield session_install
     session_install.reset()

@@ -3,11 +3,11 @@ cmocka = dependency('cmocka', version: '>= 1.1.5', required: false, disabler: tr
 support_dep = declare_dependency(
   link_with: static_library(
     'support',
-    'support/check.c', 'support/fixture.c', 'support/pair.c', 'support/peer.c',
-    'support/processes.c', 'support/random.c', 'support/sockets.c', 'support/thread.c',
+    'harness/c/check.c', 'harness/c/fixture.c', 'harness/c/pair.c', 'harness/c/peer.c',
+    'harness/c/processes.c', 'harness/c/random.c', 'harness/c/sockets.c', 'harness/c/thread.c',
     dependencies: [cmocka, libssl, tlssep_dep],
   ),
-  include_directories: include_directories('support'),
+  include_directories: include_directories('harness/c'),
   dependencies: [cmocka, libssl, libcrypto, threads, tlssep_dep],
 )
 

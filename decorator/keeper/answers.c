@@ -2,7 +2,7 @@
 #include "decorator/keeper/keeper.h"
 
 #include "channel/host.h"
-#include "decorator/suites.h"
+#include "decorator/pki/suites.h"
 
 #include <openssl/err.h>
 #include <openssl/rand.h>

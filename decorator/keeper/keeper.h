@@ -7,9 +7,9 @@
 #define KEEPER_KEEPER_H
 
 #include "decorator/decorator.h"
-#include "decorator/pem.h"
+#include "decorator/pki/pem.h"
 #include "decorator/policy/select.h"
-#include "decorator/questions.h"
+#include "decorator/rpc/questions.h"
 
 #include <syslog.h>
 

@@ -1,7 +1,7 @@
 /* The configuration as it applies to our caller. Start-up and reload are the same path. */
 #include "decorator/keeper/keeper.h"
 
-#include "decorator/suites.h"
+#include "decorator/pki/suites.h"
 #include "paths.h"
 
 #include <dirent.h>

@@ -7,10 +7,10 @@
 
 #include "channel/host.h"
 #include "decorator/decorator.h"
-#include "decorator/pem.h"
+#include "decorator/pki/pem.h"
 #include "decorator/policy/select.h"
-#include "decorator/questions.h"
-#include "decorator/suites.h"
+#include "decorator/rpc/questions.h"
+#include "decorator/pki/suites.h"
 
 #include <openssl/sha.h>
 #include <sys/queue.h>

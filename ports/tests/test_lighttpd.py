@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from ported import LIGHTTPD, MODULES, SIZES, lighttpd_config, own_session
 
-import scratch
+import installs
 from peers import Client, reserved_port
 from pki import CLIENT_AUTH
 from support import PATIENCE, decorator_processes, run, wait_until
@@ -386,12 +386,12 @@ def test_it_fails_when_its_decorator_is_lost(lighttpd, curl, workers):
 def test_a_key_that_its_user_cannot_read(install, cleanup, curl, leaf, site):
     identity = install.identity(leaf)
     install.configure(**identity, users=["alice"])
-    home, port = scratch.PREFIX / "lighttpd", cleanup.enter_context(reserved_port())
+    home, port = installs.PREFIX / "lighttpd", cleanup.enter_context(reserved_port())
     for source in (LIGHTTPD, MODULES / "mod_tlssep.so", site / "medium"):
         install.put(home / source.name, source.read_bytes(), 0o755)
     config = install.put(home / "conf", lighttpd_config(port, home, 'tlssep.engine = "enable"'))
     command = [home / "lighttpd", "-D", "-m", home, "-f", config]
-    library = {"LD_LIBRARY_PATH": str(scratch.LIBRARY.parent)}
+    library = {"LD_LIBRARY_PATH": str(installs.LIBRARY.parent)}
 
     refused = install.run(*command, user="bob", env=library, check=False)
     assert refused.returncode != 0 and b"tlssep: " in refused.stderr
@@ -399,7 +399,7 @@ def test_a_key_that_its_user_cannot_read(install, cleanup, curl, leaf, site):
     assert b"Permission denied" in reading.stderr
 
     as_alice = install.command(*command, user="alice")
-    env = scratch.ENVIRONMENT | library
+    env = installs.ENVIRONMENT | library
     with own_session(as_alice, port, env=env, stderr=subprocess.DEVNULL) as process:
         for option in PROTOCOLS.values():
             result = curl(option, f"https://localhost:{port}/medium")

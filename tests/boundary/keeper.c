@@ -8,8 +8,8 @@
 #include <syslog.h>
 
 #include "decorator/policy/config.h"
-#include "decorator/questions.h"
-#include "decorator/x509.h"
+#include "decorator/rpc/questions.h"
+#include "decorator/pki/x509.h"
 
 DEFINE_AUTO(EVP_MD_CTX, EVP_MD_CTX_free)
 

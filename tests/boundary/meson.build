@@ -1,6 +1,6 @@
 # What decorator_parts leaves out, but for main.c. The fuzz targets use it too.
 decorator_others = static_library(
-  'others', '../../decorator/keeper/answers.c', '../../decorator/worker/transfer.c',
+  'others', '../../decorator/keeper/answers.c', '../../decorator/worker/stream/transfer.c',
   dependencies: decorator_deps,
 )
 

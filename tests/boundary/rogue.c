@@ -2,7 +2,7 @@
 
 #include <sys/socket.h>
 
-#include "decorator/questions.h"
+#include "decorator/rpc/questions.h"
 
 void __real_answer_worker(int socket);
 void __wrap_answer_worker(int socket);

@@ -1,7 +1,7 @@
 /* The configuration: a main file, and after a form feed a drop-in. */
 #include "fuzz.h"
 
-#include "decorator/suites.h"
+#include "decorator/pki/suites.h"
 
 #include <string.h>
 

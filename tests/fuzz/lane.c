@@ -4,7 +4,7 @@
  */
 #include "fuzz.h"
 
-#include "decorator/spawner.c"       /* NOLINT(bugprone-suspicious-include) */
+#include "decorator/boot/spawner.c"       /* NOLINT(bugprone-suspicious-include) */
 #include "decorator/worker/worker.c" /* NOLINT(bugprone-suspicious-include) */
 
 #include <sys/eventfd.h>

@@ -1,4 +1,4 @@
-# scripts/fuzz builds these with libFuzzer. Otherwise they replay files, for tests/test_fuzz.py.
+# scripts/fuzz builds these with libFuzzer. Otherwise they replay files, for tests/fuzz/test_fuzz.py.
 fuzzing = '-fsanitize=fuzzer-no-link' in get_option('c_args')
 
 fuzz_support = static_library('fuzz', 'fuzz.c', fuzzing ? [] : 'replay.c', dependencies: decorator_deps)

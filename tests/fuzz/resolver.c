@@ -4,7 +4,7 @@
  */
 #include "fuzz.h"
 
-#include "decorator/resolver.c" /* NOLINT(bugprone-suspicious-include) */
+#include "decorator/resolver/resolver.c" /* NOLINT(bugprone-suspicious-include) */
 
 #include <sys/socket.h>
 

@@ -25,7 +25,7 @@ from cryptography.hazmat.primitives.serialization import (
 from cryptography.x509 import ocsp
 
 SOURCE = Path(__file__).resolve().parents[2]
-sys.path.insert(0, str(SOURCE / "tests"))
+sys.path.insert(0, str(SOURCE / "tests/harness"))
 
 from config import render  # noqa: E402
 from pki import Certificate  # noqa: E402
@@ -39,7 +39,7 @@ def enumeration(path, name, prefix=""):
 
 
 REQUEST = enumeration("channel/protocol.h", "request", "REQUEST")
-ASK = enumeration("decorator/questions.h", "question", "ASK")
+ASK = enumeration("decorator/rpc/questions.h", "question", "ASK")
 STEP = enumeration("tests/fuzz/worker.c", "step", "STEP")
 KIND = enumeration("tests/fuzz/files.c", "kind")
 DESCRIPTOR = enumeration("tests/fuzz/lane.c", "descriptor")

@@ -1,4 +1,4 @@
-/* From the socket to a read: lib/read.c and notify.c, decorator/worker/transfer.c. */
+/* From the socket to a read: lib/read.c and notify.c, decorator/worker/stream/transfer.c. */
 #include "lane.pml"
 
 byte waiting; /* in the socket */

@@ -1,0 +1,5 @@
+decorator_sources += files(
+  'listener.c',
+  'privilege.c',
+  'spawner.c',
+)

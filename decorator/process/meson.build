@@ -1,0 +1,4 @@
+decorator_sources += files(
+  'process.c',
+  'sandbox.c',
+)

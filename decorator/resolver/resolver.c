@@ -1,0 +1,134 @@
+/*
+ * TLSA look-ups for one worker, validated by libunbound. Only this process ever loads that library,
+ * and it gives up opening files before the first packet.
+ */
+#include "decorator/decorator.h"
+
+#include "decorator/rpc/questions.h"
+#include "paths.h"
+
+#if WITH_DANE
+
+#include <arpa/nameser.h>
+#include <dlfcn.h>
+#include <poll.h>
+#include <string.h>
+#include <unbound.h>
+
+#define LIBRARY "libunbound.so.8"
+#define CALL(function) ((__typeof__(function) *)find_or_die(#function))
+
+static void *library;
+static uint8_t buffer[LOOKUP_MAX];
+
+static void *find_or_die(const char *name)
+{
+	library = library ?: dlopen(LIBRARY, RTLD_NOW);
+	void *function = library ? dlsym(library, name) : NULL;
+
+	if (!function)
+		die(TLSSEP_STATUS_CONFIG, "dane needs %s", dlerror());
+	return function;
+}
+
+static void check_or_die(int failure, const char *what)
+{
+	if (failure)
+		die(TLSSEP_STATUS_CONFIG, "dane cannot use %s: %s", what,
+		    CALL(ub_strerror)(failure));
+}
+
+static struct ub_ctx *configure_or_die(void)
+{
+	struct message settings = MESSAGE(buffer, sizeof buffer);
+	struct ub_ctx *dns = CALL(ub_ctx_create)();
+
+	if (!dns || !message_receive(CONTEXT_FD, &settings, NULL, 0))
+		die_errno("cannot start the resolver");
+	const char *anchors = get_string(&settings);
+	struct message servers = get_bytes(&settings);
+
+	check_or_die(CALL(ub_ctx_async)(dns, true), "a thread");
+	if (servers.size == 0)
+		check_or_die(CALL(ub_ctx_resolvconf)(dns, NULL), "/etc/resolv.conf");
+	for (const char *server; servers.at < servers.size && (server = get_string(&servers));)
+		check_or_die(CALL(ub_ctx_set_fwd)(dns, server), server);
+	if (!anchors || !message_done(&servers) || !message_done(&settings))
+		die(TLSSEP_STATUS_LOST, "the resolver's settings are malformed");
+	check_or_die(CALL(ub_ctx_add_ta_file)(dns, anchors), anchors);
+
+	/* It would answer for these private zones itself. The first call also reads the anchors. */
+	check_or_die(CALL(ub_ctx_zone_remove)(dns, "test."), anchors);
+	check_or_die(CALL(ub_ctx_zone_remove)(dns, "home.arpa."), anchors);
+	return dns;
+}
+
+static const char *distrust(int failure, const struct ub_result *result)
+{
+	if (failure || !result)
+		return CALL(ub_strerror)(failure) ?: "the look-up failed";
+	if (result->bogus)
+		return "the DNSSEC answer is bogus";
+	if (result->rcode != ns_r_noerror && result->rcode != ns_r_nxdomain)
+		return "the name server failed to answer";
+	return NULL;
+}
+
+static void answer(void *name, int failure, struct ub_result *result)
+{
+	struct message reply = MESSAGE(buffer, sizeof buffer);
+	const char *fault = distrust(failure, result);
+
+	put_u32(&reply, TLSSEP_STATUS_OK);
+	put_string(&reply, name);
+	put_u32(&reply, fault ? 0 : (uint32_t)result->ttl);
+	put_string(&reply, fault);
+	for (size_t i = 0; !fault && result->secure && result->havedata && result->data[i]; i++)
+		put_bytes(&reply, result->data[i], (size_t)result->len[i]);
+	if (!message_send(CONTEXT_FD, &reply, NULL, 0))
+		_exit(0);
+	CALL(ub_resolve_free)(result);
+	free(name);
+}
+
+/* A liar gains the TLSA records of any name. */
+static void look_up_or_die(struct ub_ctx *dns)
+{
+	struct message untrusted = MESSAGE(buffer, sizeof buffer);
+
+	if (!message_receive(CONTEXT_FD, &untrusted, NULL, 0))
+		_exit(0);
+	const char *asked = get_string(&untrusted);
+	if (!asked || !message_done(&untrusted))
+		die(TLSSEP_STATUS_LOST, "the look-up is malformed");
+	char *name = strndup(asked, TLSSEP_MAX_NAME_SIZE);
+	if (!name)
+		die_errno("cannot look up a name");
+	int failure = CALL(ub_resolve_async)(dns, name, ns_t_tlsa, ns_c_in, name, answer, NULL);
+	if (failure)
+		answer(name, failure, NULL);
+}
+
+void resolver_run(void)
+{
+	struct ub_ctx *dns = configure_or_die();
+	struct pollfd watch[] = { { CONTEXT_FD, POLLIN, 0 }, { CALL(ub_fd)(dns), POLLIN, 0 } };
+
+	enter_sandbox_or_die(SANDBOX_RESOLVER);
+	while (TEMP_FAILURE_RETRY(poll(watch, COUNT(watch), -1)) > 0) {
+		if (watch[1].revents)
+			check_or_die(CALL(ub_process)(dns), "its thread");
+		if (watch[0].revents)
+			look_up_or_die(dns);
+	}
+	die_errno("the resolver cannot wait for events");
+}
+
+#else
+
+void resolver_run(void)
+{
+	die(TLSSEP_STATUS_CONFIG, "this decorator was built without dane");
+}
+
+#endif

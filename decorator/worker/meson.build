@@ -1,0 +1,8 @@
+decorator_sources += files(
+  'ask.c',
+  'requests.c',
+  'worker.c',
+)
+subdir('stream')
+subdir('tls')
+subdir('verify')

@@ -1,0 +1,5 @@
+decorator_sources += files(
+  'connection.c',
+  'relay.c',
+  'wire.c',
+)

@@ -1,0 +1,9 @@
+decorator_sources += files(
+  'methods.c',
+  'names.c',
+  'path.c',
+  'revocation.c',
+  'strict.c',
+  'tlsa.c',
+  'verify.c',
+)

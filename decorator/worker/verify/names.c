@@ -1,0 +1,184 @@
+/* The names in a peer's certificate. */
+#include "decorator/worker/verify/trial.h"
+
+#include <arpa/inet.h>
+#include <openssl/x509v3.h>
+#include <stdio.h>
+#include <string.h>
+
+#define HOST_FLAGS (X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS | X509_CHECK_FLAG_NEVER_CHECK_SUBJECT)
+
+DEFINE_AUTO(GENERAL_NAMES, GENERAL_NAMES_free)
+
+/* A name is used whole or not at all. */
+static bool copy_name(const uint8_t *untrusted, int size, char ret[static TLSSEP_MAX_NAME_SIZE],
+                      struct error *error)
+{
+	if (size <= 0 || size >= TLSSEP_MAX_NAME_SIZE)
+		return fail_untrusted(error,
+		                      "a name in the peer's certificate is empty or too long");
+	if (memchr(untrusted, '\0', (size_t)size))
+		return fail_untrusted(error, "a name in the peer's certificate holds a NUL byte");
+	for (int i = 0; i < size; i++) {
+		bool c1 = untrusted[i] == 0xc2 && i + 1 < size && untrusted[i + 1] < 0xa0;
+
+		if (untrusted[i] < ' ' || untrusted[i] == 0x7f || c1)
+			return fail_untrusted(
+				error,
+				"a name in the peer's certificate holds a control character");
+	}
+	*(char *)mempcpy(ret, untrusted, (size_t)size) = '\0';
+	return true;
+}
+
+/* Gives an empty string for the kinds of name that have no plain text. */
+static bool read_alternative(const GENERAL_NAME *name, char ret[static TLSSEP_MAX_NAME_SIZE],
+                             struct error *error)
+{
+	int type;
+	const ASN1_STRING *value = GENERAL_NAME_get0_value(name, &type);
+
+	ret[0] = '\0';
+	if (type == GEN_DNS || type == GEN_EMAIL || type == GEN_URI)
+		return copy_name(ASN1_STRING_get0_data(value), ASN1_STRING_length(value), ret,
+		                 error);
+	if (type != GEN_IPADD)
+		return true;
+	int size = ASN1_STRING_length(value);
+	return ((size == 4 || size == 16) &&
+	        inet_ntop(size == 4 ? AF_INET : AF_INET6, ASN1_STRING_get0_data(value), ret,
+	                  TLSSEP_MAX_NAME_SIZE)) ||
+	       fail_untrusted(error, "an address in the peer's certificate is malformed");
+}
+
+/* A CA's constraints hold for each kind of name apart, so no kind may pass for another. */
+static bool looks_its_kind(int type, const char *text)
+{
+	struct in6_addr address;
+	bool has_colon = strchr(text, ':'), has_at = strchr(text, '@');
+
+	if (type == GEN_URI)
+		return has_colon && inet_pton(AF_INET6, text, &address) != 1;
+	if (type == GEN_EMAIL)
+		return has_at && !has_colon;
+	return type != GEN_DNS ||
+	       (!has_at && !has_colon && inet_pton(AF_INET, text, &address) != 1);
+}
+
+struct alternatives {
+	char first[TLSSEP_MAX_NAME_SIZE]; /* empty if there is none */
+	int count;
+	bool has_wanted, has_lookalike;
+};
+
+static bool read_alternatives(const X509 *leaf, const char *wanted, struct alternatives *ret,
+                              struct error *error)
+{
+	int found;
+	AUTO(GENERAL_NAMES) names = X509_get_ext_d2i(leaf, NID_subject_alt_name, &found, NULL);
+
+	*ret = (struct alternatives){ .first = "" };
+	if (!names && found != -1)
+		return fail_untrusted(
+			error, "the alternative names in the peer's certificate are malformed");
+	for (int i = 0; i < sk_GENERAL_NAME_num(names); i++) {
+		char text[TLSSEP_MAX_NAME_SIZE];
+		const GENERAL_NAME *name = sk_GENERAL_NAME_value(names, i);
+
+		if (!read_alternative(name, text, error))
+			return false;
+		bool genuine = text[0] && looks_its_kind(name->type, text);
+		if (genuine && !ret->first[0])
+			memcpy(ret->first, text, sizeof text);
+		ret->count += text[0] != '\0';
+		if (wanted && strcmp(text, wanted) == 0)
+			*(genuine ? &ret->has_wanted : &ret->has_lookalike) = true;
+	}
+	return true;
+}
+
+bool read_common_name(const X509_NAME *subject, char ret[static TLSSEP_MAX_NAME_SIZE],
+                      struct error *error)
+{
+	int index = X509_NAME_get_index_by_NID(subject, NID_commonName, -1);
+	uint8_t *text = NULL;
+
+	if (index < 0)
+		return fail_untrusted(error, "the client's certificate has no name");
+	if (X509_NAME_get_index_by_NID(subject, NID_commonName, index) >= 0)
+		return fail_untrusted(error,
+		                      "the client's certificate has more than one common name");
+	int size = ASN1_STRING_to_UTF8(
+		&text, X509_NAME_ENTRY_get_data(X509_NAME_get_entry(subject, index)));
+	bool copied = copy_name(text, size, ret, error);
+	OPENSSL_free(text);
+	return copied;
+}
+
+struct label label_of(const X509_NAME *name)
+{
+	char common[TLSSEP_MAX_NAME_SIZE];
+	struct label label = { "" };
+
+	if (read_common_name(name, common, &(struct error){ 0 }))
+		OPENSSL_strlcpy(label.text, common, sizeof label.text);
+	else
+		X509_NAME_oneline(name, label.text, sizeof label.text);
+	return label;
+}
+
+static bool names_host(X509 *leaf, const struct host *host)
+{
+	if (host->address_size)
+		return X509_check_ip(leaf, host->address, host->address_size, HOST_FLAGS) == 1;
+	return X509_check_host(leaf, host->name, strlen(host->name), HOST_FLAGS, NULL) == 1;
+}
+
+bool check_server_name(X509 *leaf, const struct host *host, struct error *error)
+{
+	struct alternatives names;
+	char others[sizeof " and -2147483648 more"] = "";
+
+	if (!read_alternatives(leaf, host->name, &names, error))
+		return false;
+	if (names_host(leaf, host))
+		return true;
+	if (names.count == 0)
+		return fail_untrusted(
+			error,
+			"certificate \"%s\" is not for %s: it has no alternative names, "
+			"and a common name does not count",
+			label_of(X509_get_subject_name(leaf)).text, host->name);
+	if (names.count > 1)
+		(void)snprintf(others, sizeof others, " and %d more", names.count - 1);
+
+	const char *hint = "";
+	if (names.has_wanted || names.has_lookalike)
+		hint = " (it has that text, but as the wrong kind of name)";
+	else if (strchr(host->name, '_'))
+		hint = " (a wildcard does not stand for a label with an underscore)";
+	return fail_untrusted(error, "certificate is for %.128s%s, not for %s%s",
+	                      names.first[0] ? names.first : "a malformed name", others, host->name,
+	                      hint);
+}
+
+bool check_client_name(X509 *leaf, const char *expected, char ret[static TLSSEP_MAX_NAME_SIZE],
+                       struct error *error)
+{
+	struct alternatives names;
+	struct host host;
+
+	if (!read_alternatives(leaf, expected, &names, error))
+		return false;
+	memcpy(ret, names.first, sizeof names.first);
+	if (names.count == 0 && !read_common_name(X509_get_subject_name(leaf), ret, error))
+		return false;
+	if (!ret[0])
+		return fail_untrusted(
+			error, "no name in the client's certificate has the form of its kind");
+	if (!expected || names.has_wanted || strcmp(ret, expected) == 0 ||
+	    (host_parse(expected, &host, error) && names_host(leaf, &host)))
+		return true;
+	return fail_untrusted(error, "the client's certificate is for %.128s, not for %s", ret,
+	                      expected);
+}

@@ -1,0 +1,10 @@
+/* Rules for chains that OpenSSL leaves out. docs/chains.md lists them. */
+#ifndef WORKER_STRICT_H
+#define WORKER_STRICT_H
+
+#include "decorator/pki/x509.h"
+
+/* Takes a chain that OpenSSL has verified: the leaf first, the anchor last. */
+MUST_CHECK bool chain_strict(const certificates *verified, struct error *error);
+
+#endif

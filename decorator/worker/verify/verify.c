@@ -1,0 +1,146 @@
+/* The vote on a peer's chain. It replaces OpenSSL's verdict, and no option leads around it. */
+#include "decorator/worker/verify/trial.h"
+
+#include <openssl/err.h>
+#include <stdio.h>
+#include <string.h>
+
+struct tally {
+	unsigned passed, vetoed;
+	struct error misnamed;         /* OK if the certificate has the name */
+	struct error failures, vetoes; /* the reasons, joined */
+};
+
+static void add_reason(struct error *reasons, const struct error *reason)
+{
+	if (!strstr(reasons->text, reason->text))
+		error_set(reasons, TLSSEP_STATUS_UNTRUSTED, "%s%s%s", reasons->text,
+		          reasons->text[0] ? "; " : "", reason->text);
+}
+
+static const char *praise(const struct trial *trial, enum method method)
+{
+	static const char *const reasons[METHOD_COUNT] = {
+		[METHOD_CA] = "the chain leads to an anchor",
+		[METHOD_PIN] = "a pinned key matches",
+		[METHOD_FIRST_USE] = "the key is the stored one",
+		[METHOD_APPLICATION] = "the program's CA or pins hold",
+		[METHOD_SELF_SIGNED] = "the certificate is signed by its own key",
+		[METHOD_DANE] = "a TLSA record matches",
+	};
+
+	return method == METHOD_FIRST_USE && trial->handshake->first_use
+	               ? "this is the first use, and a real connection would store the key"
+	               : reasons[method];
+}
+
+/* Fails only if the method cannot vote, which is never outvoted. */
+static bool take_vote(const struct trial *trial, enum method method, struct tally *tally,
+                      struct error *reason)
+{
+	enum vote vote = voters[method](trial, reason);
+
+	if (vote != VOTE_PASS_ANY_NAME && vote != VOTE_PASS &&
+	    reason->status != TLSSEP_STATUS_UNTRUSTED)
+		return false;
+	if (tally->misnamed.status && (vote == VOTE_PASS || vote == VOTE_FAIL)) {
+		*reason = tally->misnamed;
+		vote = method == METHOD_APPLICATION && vote == VOTE_PASS ? VOTE_VETO : VOTE_FAIL;
+	}
+	if (vote == VOTE_VETO) {
+		tally->vetoed |= METHOD(method);
+		add_reason(&tally->vetoes, reason);
+		explain(trial->handshake, "vote\t%s\tveto\t%s", method_name(method), reason->text);
+	} else if (vote == VOTE_FAIL) {
+		add_reason(&tally->failures, reason);
+		explain(trial->handshake, "vote\t%s\tfail\t%s", method_name(method), reason->text);
+	} else {
+		tally->passed |= METHOD(method);
+		explain(trial->handshake, "vote\t%s\tpass\t%s", method_name(method),
+		        praise(trial, method));
+	}
+	return true;
+}
+
+static bool hold_vote(const struct trial *trial, struct tally *tally, struct error *error)
+{
+	const struct quorum *quorum = &trial->handshake->rule.quorum;
+	unsigned voting = quorum->methods;
+
+	if (supplied_trust(trial->handshake->supplied))
+		voting |= METHOD(METHOD_APPLICATION);
+	for (enum method method = 0; method < METHOD_COUNT; method++)
+		if (voting & METHOD(method) && !take_vote(trial, method, tally, error))
+			return false;
+	if (verdict(quorum, tally->passed, tally->vetoed))
+		return true;
+
+	*error = tally->vetoed ? tally->vetoes : tally->failures;
+	if (!tally->vetoed && tally->passed & ~quorum->methods)
+		error_set(error, TLSSEP_STATUS_DENIED,
+		          "the program's own CA or pins would admit the peer, but the policy does "
+		          "not list "
+		          "\"application\": %s",
+		          error->text);
+	return false;
+}
+
+static bool judge(struct trial *trial, struct error *error)
+{
+	struct handshake *handshake = trial->handshake;
+	struct tally tally = { .passed = 0 };
+	bool is_client = handshake->role == ROLE_SERVER;
+
+	if (sk_X509_num(trial->sent) > CHAIN_MAX)
+		return fail_untrusted(error, "the peer sent more than %d certificates", CHAIN_MAX);
+	if (is_client) {
+		(void)snprintf(trial->subject, sizeof trial->subject, "client \"%s\"",
+		               label_of(X509_get_subject_name(trial->leaf)).text);
+	} else {
+		memcpy(trial->subject, handshake->host.name, sizeof trial->subject);
+		memcpy(handshake->peer_name, handshake->host.name, sizeof handshake->peer_name);
+		(void)!check_server_name(trial->leaf, &handshake->host, &tally.misnamed);
+	}
+	if (!hold_vote(trial, &tally, error) ||
+	    (is_client && !check_client_name(trial->leaf, handshake->expected_client,
+	                                     handshake->peer_name, error)))
+		return false;
+	if (!check_crls(trial, tally.passed, error)) {
+		explain(handshake, "vote\trevocation\tveto\t%s", error->text);
+		return false;
+	}
+	handshake->methods = tally.passed & handshake->rule.quorum.methods;
+	if (handshake->methods == METHOD(METHOD_SELF_SIGNED))
+		ask_log(LOG_WARNING,
+		        "accepted %s on a self-signed certificate, which anyone can make",
+		        trial->subject);
+	return true;
+}
+
+int verify_peer(X509_STORE_CTX *presented, void *unused)
+{
+	const SSL *ssl =
+		X509_STORE_CTX_get_ex_data(presented, SSL_get_ex_data_X509_STORE_CTX_idx());
+	const struct connection *connection = SSL_get_app_data(ssl);
+	struct trial trial = {
+		.presented = presented,
+		.leaf = X509_STORE_CTX_get0_cert(presented),
+		.sent = X509_STORE_CTX_get0_untrusted(presented),
+		.handshake = connection->handshake,
+	};
+	struct error error;
+
+	(void)unused;
+	if (!trial.handshake)
+		return 0;
+	/* This chooses the alert. A method that fails may put a better one in its place. */
+	X509_STORE_CTX_set_error(presented, X509_V_ERR_CERT_REJECTED);
+	ERR_set_mark();
+	bool trusted = judge(&trial, &error);
+	ERR_pop_to_mark();
+	if (trusted)
+		X509_STORE_CTX_set_error(presented, X509_V_OK);
+	else
+		trial.handshake->error = error;
+	return trusted;
+}

@@ -3,7 +3,7 @@
  *
  * The context socket carries one greeting, and then requests for lanes:
  *	-> u32 version, string program, string profile
- *	<- status; u32 mode
+ *	<- status; u32 mode, u32 exempt from tlssep run
  *	-> u32 version; fds: the lane's socket
  *
  * A lane socket carries its set-up, and then the requests below, as u32 request, u32 slot, body:
@@ -17,7 +17,7 @@
 #include "channel/error.h"
 #include "channel/ring.h"
 
-#define PROTOCOL_VERSION 2
+#define PROTOCOL_VERSION 3
 #define CONTEXT_FD 3 /* where a decorator that the library starts finds the context socket */
 #define REQUEST_MAX ((size_t)8192)
 #define REPLY_MAX (sizeof(struct error) + 16)

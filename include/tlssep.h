@@ -87,10 +87,11 @@ const char *tlssep_detail(void);
 
 /* Zero means the default in every field, here and in tlssep_options_t. */
 typedef struct {
-	const char *profile; /* selects a stanza, and must exist; default: $TLSSEP_PROFILE */
-	unsigned int lanes;  /* workers that share this process's connections; default: 1 */
-	const char *program; /* the absolute path that selects stanzas; default: our own */
-	void *reserved[5];
+	const char *profile;   /* selects a stanza, and must exist; default: $TLSSEP_PROFILE */
+	unsigned int lanes;    /* workers that share this process's connections; default: 1 */
+	const char *program;   /* the absolute path that selects stanzas; default: our own */
+	unsigned long timeout; /* the limit on init itself; default: 30 seconds */
+	void *reserved[4];     /* must be zero */
 } tlssep_context_options_t;
 
 typedef enum {
@@ -115,6 +116,12 @@ tlssep_status_t tlssep_mode(tlssep_context_t *context, tlssep_mode_t *mode);
  * default ones: granted, readable, a matching pair and within its dates.
  */
 tlssep_status_t tlssep_check_identity(tlssep_context_t *context, const char *identity);
+
+/*
+ * For launchers such as tlssep run: gives OK if, at init, the program's stanza set
+ * exempt_from_run and so let it do its own TLS. Otherwise gives TLSSEP_STATUS_DENIED.
+ */
+tlssep_status_t tlssep_check_exempt(tlssep_context_t *context);
 
 /*
  * Waits until this process's accepted bytes have been sent, and frees the context. Connections
@@ -157,7 +164,11 @@ typedef struct {
 	 */
 	tlssep_bytes_t ca, crl, certificate, key;
 	const char *pins; /* "sha256//BASE64", or several joined by ";" */
-	void *reserved[8];
+
+	/* Cuts a detached or relayed connection that moves no byte for this long. Default: never.
+	 */
+	unsigned long idle_timeout;
+	void *reserved[7]; /* must be zero */
 } tlssep_options_t;
 
 /*

@@ -87,6 +87,18 @@ tlssep_status_t tlssep_check_identity(tlssep_context_t *context, const char *ide
 	return usable ? TLSSEP_STATUS_OK : last_error.status;
 }
 
+tlssep_status_t tlssep_check_exempt(tlssep_context_t *context)
+{
+	const struct context *open = context_of(context);
+
+	if (!open)
+		return last_error.status;
+	if (!open->exempt)
+		return report(TLSSEP_STATUS_DENIED,
+		              "no stanza sets exempt_from_run for this program");
+	return TLSSEP_STATUS_OK;
+}
+
 static bool is_ours(const struct lane *lane)
 {
 	return lane && process_is(lane->process);

@@ -30,6 +30,7 @@ struct lane {
 struct context {
 	int socket;
 	tlssep_mode_t mode;
+	bool exempt; /* from the guard of tlssep run */
 	unsigned lane_count, turn;
 	struct lane *lanes[]; /* each made on first use; under the process lock */
 };

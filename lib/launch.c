@@ -47,6 +47,7 @@ static bool greet(int *socket, const tlssep_context_options_t *who, struct conte
 	if (!get_success(&message, &last_error))
 		return false;
 	context->mode = (tlssep_mode_t)get_u32(&message);
+	context->exempt = get_u32(&message);
 	context->socket = take_fd(socket);
 	return true;
 }

@@ -41,11 +41,13 @@ static void read_greeting_or_die(void)
 
 static void answer_greeting_or_die(void)
 {
-	uint32_t buffer[2];
+	const struct stanza *stanza = state_stanza(NULL, &(struct error){ 0 });
+	uint32_t buffer[3];
 	struct message welcome = MESSAGE(buffer, sizeof buffer);
 
 	put_u32(&welcome, TLSSEP_STATUS_OK);
 	put_u32(&welcome, served.caller.mode);
+	put_u32(&welcome, stanza && stanza->exempt_from_run);
 	if (!message_send(CONTEXT_FD, &welcome, NULL, 0) || send(KEEPER_FD, "", 1, 0) != 1)
 		die_errno("cannot answer the greeting");
 	close(CONTEXT_FD);

@@ -40,6 +40,8 @@ static const struct setting {
 	{ "crlpath", IN_BOTH, read_paths, AT(stanza.crlpath) },
 	{ "client_crlpath", IN_BOTH | FOR_SERVERS, read_paths, AT(stanza.client_crlpath) },
 	{ "debug", IN_BOTH, read_bool, AT(stanza.debug) },
+	{ "stall_timeout", IN_BOTH, read_count, AT(stanza.stall_timeout) },
+	{ "exempt_from_run", IN_STANZA, read_bool, AT(stanza.exempt_from_run) },
 	{ "capath", IN_BOTH, read_anchors, AT(stanza.capath) },
 	{ "client_capath", IN_BOTH | FOR_SERVERS, read_anchors, AT(stanza.client_capath) },
 	{ "require_client_cert", IN_BOTH | FOR_SERVERS, read_bool, AT(stanza.require_client_cert) },
@@ -224,6 +226,10 @@ static bool read_stanza(struct parser *parser, const config_setting_t *group, en
 	if (!stanza->path && !stanza->profile && !stanza->host && !stanza->user)
 		return fault(parser, group,
 		             "a stanza needs a selector: path, profile, host or user");
+	if (stanza->exempt_from_run && (!stanza->path || stanza->host))
+		return fault_in(
+			parser, group, "exempt_from_run",
+			"exempt_from_run needs a stanza that selects by path, and not by host");
 	if (!has_keys && (level->users.count || level->groups.count))
 		return fail_at(parser->error,
 		               level->users.count ? level->users.place : level->groups.place,
@@ -328,6 +334,7 @@ struct config *config_new(void)
 		config->top.place.file = "the default policy";
 		config->top.quorum = (struct quorum){ METHOD(METHOD_CA), 1, 0 };
 		config->top.capath = (struct strings){ .item = system_trust, .count = 1 };
+		config->top.stall_timeout = DEFAULT_STALL_TIMEOUT;
 		config->globals.log_socket = "/dev/log";
 	}
 	return config;

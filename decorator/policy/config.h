@@ -6,6 +6,7 @@
 #include "decorator/policy/vote.h"
 
 #define CONFIG_MAX_ENTRIES 100000 /* stanzas, or items in one list */
+#define DEFAULT_STALL_TIMEOUT 900
 #define SYSTEM_TRUST "system"
 #define BOM "\xef\xbb\xbf"
 
@@ -43,8 +44,9 @@ struct stanza {
 	const char *path, *profile, *host, *user;
 	struct quorum quorum;
 	struct strings pins, capath, client_capath, crlpath, client_crlpath;
-	bool require_client_cert, debug;
-	unsigned min_version; /* as on the wire */
+	bool require_client_cert, debug, exempt_from_run;
+	unsigned stall_timeout; /* in seconds */
+	unsigned min_version;   /* as on the wire */
 	struct strings ciphers, key_exchange;
 	struct keyring keyring[ROLE_COUNT];
 };

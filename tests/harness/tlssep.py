@@ -43,7 +43,8 @@ class _ContextOptions(ctypes.Structure):
         ("profile", c_char_p),
         ("lanes", c_uint),
         ("program", c_char_p),
-        ("reserved", c_void_p * 5),
+        ("timeout", ctypes.c_ulong),
+        ("reserved", c_void_p * 4),
     )
 
 
@@ -64,7 +65,8 @@ class _Options(ctypes.Structure):
         ("certificate", _Bytes),
         ("key", _Bytes),
         ("pins", c_char_p),
-        ("reserved", c_void_p * 8),
+        ("idle_timeout", ctypes.c_ulong),
+        ("reserved", c_void_p * 7),
     )
 
 

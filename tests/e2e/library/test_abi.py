@@ -42,7 +42,7 @@ def test_exports_are_the_headers_calls(build):
     symbols = run("nm", "--dynamic", "--defined-only", "--just-symbols", build.library).stdout
     exported = set(symbols.decode().split()) - {"TLSSEP_1"}
     assert exported == {f"{call}@@TLSSEP_1" for call in declared_calls()}
-    assert 11 <= len(exported) < 30
+    assert 11 <= len(exported) < 40
 
 
 def test_soname_and_nothing_but_the_c_library(build):

@@ -4,9 +4,11 @@
  * The library starts us set-id with a socket on CONTEXT_FD, or root starts us as a service. Either
  * way we note who is calling, become one unprivileged user for good, and only then read anything.
  */
-#include "decorator/decorator.h"
-
 #include "channel/socket.h"
+#include "decorator/boot/listener.h"
+#include "decorator/boot/privilege.h"
+#include "decorator/boot/spawner.h"
+#include "decorator/process/process.h"
 #include "paths.h"
 
 #include <stdio.h>

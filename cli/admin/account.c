@@ -1,6 +1,8 @@
 /* Seeing the system as someone else does: a user, or the decorator. */
 #include "cli/admin/admin.h"
 
+#include "decorator/boot/privilege.h"
+
 #include <grp.h>
 #include <string.h>
 #include <sys/wait.h>

@@ -6,6 +6,8 @@
  */
 #include "cli/admin/admin.h"
 
+#include "decorator/boot/privilege.h"
+
 #include "channel/host.h"
 #include "paths.h"
 

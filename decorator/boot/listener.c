@@ -1,7 +1,8 @@
 /* Service mode: a spawner for each caller that connects, within a limit for each user. */
-#include "decorator/decorator.h"
+#include "decorator/boot/listener.h"
 
 #include "channel/socket.h"
+#include "decorator/process/process.h"
 
 #include <fcntl.h>
 #include <libgen.h>

@@ -1,7 +1,8 @@
 /* Who is calling, and whom we run as. */
-#include "decorator/decorator.h"
+#include "decorator/boot/privilege.h"
 
 #include "channel/socket.h"
+#include "decorator/process/process.h"
 #include "paths.h"
 
 #include <grp.h>

@@ -2,9 +2,15 @@
  * The spawner: forks the keeper, and then workers and resolvers. It reads no key and no byte from
  * the network, so every worker begins from memory that holds neither.
  */
-#include "decorator/decorator.h"
+#include "decorator/boot/spawner.h"
 
 #include "channel/socket.h"
+#include "decorator/boot/listener.h"
+#include "decorator/boot/privilege.h"
+#include "decorator/decorator.h"
+#include "decorator/process/process.h"
+#include "decorator/process/sandbox.h"
+#include "decorator/resolver/resolver.h"
 
 #include <fcntl.h>
 #include <poll.h>

@@ -1,5 +1,5 @@
 /* Shedding what a process inherits from a caller that may have arranged it, and dying. */
-#include "decorator/decorator.h"
+#include "decorator/process/process.h"
 
 #include "channel/socket.h"
 

@@ -1,5 +1,7 @@
 /* What each process may still ask of the kernel. Every other call fails. */
-#include "decorator/decorator.h"
+#include "decorator/process/sandbox.h"
+
+#include "decorator/process/process.h"
 
 #include <fcntl.h>
 #include <linux/landlock.h>
@@ -25,6 +27,10 @@ enum {
 #define IS(argument, value) \
 	{ \
 		argument, SCMP_CMP_MASKED_EQ, UINT32_MAX, value \
+	}
+#define IS_NULL(argument) \
+	{ \
+		argument, SCMP_CMP_EQ, 0, 0 \
 	}
 #define WITH(argument, bits) \
 	{ \
@@ -76,6 +82,12 @@ static const struct rule {
 	ALLOW(ALL, gettid, ANY),
 	ALLOW(ALL, restart_syscall, ANY),
 	ALLOW(ALL, exit_group, ANY),
+	ALLOW(ALL, rt_sigprocmask, ANY),
+
+	/* Reading our own limits. */
+	ALLOW(ALL, getrlimit, ANY),
+	ALLOW(ALL, ugetrlimit, ANY),
+	ALLOW(ALL, prlimit64, IS(0, 0), IS_NULL(2)),
 
 	/* Descriptors that we were given. MSG_FASTOPEN would be a connect(2). */
 	ALLOW(ALL, close, ANY),
@@ -92,10 +104,11 @@ static const struct rule {
 	ALLOW(ALL, fstat64, ANY),
 	ALLOW(ALL, fstatfs, ANY),
 	ALLOW(ALL, fstatfs64, ANY),
-	ALLOW(WORKER | RESOLVER, epoll_create1, ANY),
-	ALLOW(WORKER | RESOLVER, epoll_ctl, ANY),
-	ALLOW(WORKER | RESOLVER, epoll_wait, ANY),
-	ALLOW(WORKER | RESOLVER, epoll_pwait, ANY),
+	ALLOW(ALL, epoll_create1, ANY),
+	ALLOW(ALL, epoll_ctl, ANY),
+	ALLOW(ALL, epoll_wait, ANY),
+	ALLOW(ALL, epoll_pwait, ANY),
+	ALLOW(ALL, epoll_pwait2, ANY),
 	ALLOW(WORKER, setsockopt, IS(1, IPPROTO_TCP), IS(2, TCP_NODELAY)),
 	ALLOW(WORKER, setsockopt, IS(1, SOL_SOCKET), IS(2, SO_LINGER)),
 	ALLOW(WORKER, ioctl, IS(1, SIOCINQ)),
@@ -131,7 +144,6 @@ static const struct rule {
 	ALLOW(KEEPER | RESOLVER, clone, WITH(0, CLONE_THREAD)),
 	ALLOW(KEEPER | RESOLVER, exit, ANY),
 	ALLOW(KEEPER | RESOLVER, rseq, ANY),
-	ALLOW(KEEPER | RESOLVER, rt_sigprocmask, ANY),
 	ALLOW(KEEPER | RESOLVER, rt_sigaction, ANY),
 	ALLOW(KEEPER | RESOLVER, rt_sigreturn, ANY),
 	ALLOW(KEEPER | RESOLVER, poll, ANY),
@@ -156,6 +168,35 @@ static const struct rule {
 	ALLOW(KEEPER | RESOLVER, getegid, ANY),
 	ALLOW(RESOLVER, bind, ANY),
 	ALLOW(RESOLVER, pipe2, ANY),
+
+	/* The event loops of the keeper, of nss-systemd, and of GLib in a TPM's module. */
+	ALLOW(KEEPER, eventfd2, ANY),
+	ALLOW(KEEPER, timerfd_create, ANY),
+	ALLOW(KEEPER, timerfd_settime, ANY),
+	ALLOW(KEEPER, timerfd_settime64, ANY),
+	ALLOW(KEEPER, inotify_init1, ANY),
+	ALLOW(KEEPER, inotify_add_watch, ANY),
+	ALLOW(KEEPER, inotify_rm_watch, ANY),
+	ALLOW(KEEPER, pipe2, ANY),
+	ALLOW(KEEPER, sched_getaffinity, ANY),
+	ALLOW(KEEPER, sched_getattr, ANY),
+	ALLOW(KEEPER, statfs, ANY),
+	ALLOW(KEEPER, statfs64, ANY),
+	ALLOW(KEEPER, faccessat2, ANY),
+	ALLOW(KEEPER, fcntl, IS(1, F_DUPFD_CLOEXEC)),
+	ALLOW(KEEPER, fcntl64, IS(1, F_DUPFD_CLOEXEC)),
+	ALLOW(KEEPER, prctl, IS(0, PR_CAPBSET_READ)),
+	ALLOW(KEEPER, prctl, IS(0, PR_GET_NAME)),
+
+	/* Sealed memory that the keeper shares with its workers. */
+	ALLOW(KEEPER, memfd_create, ANY),
+	ALLOW(KEEPER, ftruncate, ANY),
+	ALLOW(KEEPER, ftruncate64, ANY),
+	ALLOW(KEEPER, pwrite64, ANY),
+	ALLOW(KEEPER, fcntl, IS(1, F_ADD_SEALS)),
+	ALLOW(KEEPER, fcntl64, IS(1, F_ADD_SEALS)),
+	ALLOW(KEEPER, fcntl, IS(1, F_GET_SEALS)),
+	ALLOW(KEEPER, fcntl64, IS(1, F_GET_SEALS)),
 
 	/* The keeper's files. Landlock says where it may write. */
 	ALLOW(KEEPER, openat, ANY),

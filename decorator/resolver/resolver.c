@@ -2,8 +2,10 @@
  * TLSA look-ups for one worker, validated by libunbound. Only this process ever loads that library,
  * and it gives up opening files before the first packet.
  */
-#include "decorator/decorator.h"
+#include "decorator/resolver/resolver.h"
 
+#include "decorator/process/process.h"
+#include "decorator/process/sandbox.h"
 #include "decorator/rpc/questions.h"
 #include "paths.h"
 

@@ -2,6 +2,8 @@
 
 #include <sys/socket.h>
 
+#include "decorator/boot/privilege.h"
+#include "decorator/boot/spawner.h"
 #include "decorator/rpc/questions.h"
 
 void __real_answer_worker(int socket);

@@ -1,0 +1,32 @@
+/* What every process of the decorator needs: its fixed descriptors, a clean start, and dying. */
+#ifndef DECORATOR_PROCESS_PROCESS_H
+#define DECORATOR_PROCESS_PROCESS_H
+
+#include "channel/message.h"
+#include "channel/protocol.h"
+
+#include <stdnoreturn.h>
+#include <sys/types.h>
+
+/*
+ * Each process has the application on CONTEXT_FD: the context socket, or a worker's lane socket.
+ * A resolver has its worker there. The spawner and the workers have the keeper on KEEPER_FD, and
+ * the keeper has the spawner there.
+ */
+#define KEEPER_FD 4
+
+/* Leaves the reason with the application or, if there is none, on standard error. */
+noreturn void die(tlssep_status_t status, const char *format, ...) PRINTF(2, 3);
+noreturn void die_errno(const char *what);
+
+/* Leaves a failure on a socket, for whoever may be listening. */
+void error_send(int socket, const struct error *error);
+
+void reset_inherited_state_or_die(void);
+void detach_from_stdio_or_die(void);
+void move_fd_or_die(int from, int to);
+
+/* Forks, and names the child for ps(1). */
+pid_t fork_named(const char *name);
+
+#endif

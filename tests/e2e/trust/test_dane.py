@@ -14,6 +14,7 @@ import types
 
 import pytest
 
+import dns_zone
 import installs
 import pki
 from conversation import Link, explain, fails, ours

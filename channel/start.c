@@ -20,23 +20,47 @@ static const char *decorator_path(void)
 	return variable("TLSSEP_DECORATOR") ?: DECORATOR_PATH;
 }
 
-bool start_decorator(int socket, pid_t *ret_child, struct error *error)
+void error_set_fork(struct error *error, const char *what)
+{
+	if (errno == EAGAIN)
+		error_set(error, TLSSEP_STATUS_LIMIT,
+		          "%s: too many processes for RLIMIT_NPROC or the cgroup's pids.max", what);
+	else
+		error_set_errno(error, what);
+}
+
+/* Returns an error number, as posix_spawn(3) does. */
+static int spawn_decorator(int socket, pid_t *ret_child)
 {
 	const char *config = variable("TLSSEP_CONFIG");
 	const char *arguments[] = { "tlssep-decorator", config ? "--config" : NULL, config, NULL };
 	char *no_environment[] = { NULL };
 	posix_spawn_file_actions_t actions;
-	int failure = posix_spawn_file_actions_init(&actions);
 
-	if (!failure) {
-		failure = posix_spawn_file_actions_adddup2(&actions, socket, CONTEXT_FD)
-		                  ?: posix_spawn(ret_child, decorator_path(), &actions, NULL,
-		                                 (char **)arguments, no_environment);
-		posix_spawn_file_actions_destroy(&actions);
-	}
+	int failure = posix_spawn_file_actions_init(&actions);
+	if (failure)
+		return failure;
+	failure = posix_spawn_file_actions_adddup2(&actions, socket, CONTEXT_FD);
+	if (!failure)
+		failure = posix_spawn(ret_child, decorator_path(), &actions, NULL,
+		                      (char **)arguments, no_environment);
+	posix_spawn_file_actions_destroy(&actions);
+	return failure;
+}
+
+bool start_decorator(int socket, pid_t *ret_child, struct error *error)
+{
+	int failure = spawn_decorator(socket, ret_child);
+
+	if (!failure)
+		return true;
 	errno = failure;
-	return !failure || fail(error, TLSSEP_STATUS_LOST, "cannot start the decorator %s: %m",
-	                        decorator_path());
+	if (failure == EAGAIN || failure == ENOMEM || failure == EMFILE || failure == ENFILE) {
+		error_set_fork(error, "cannot start the decorator");
+		return false;
+	}
+	return fail(error, TLSSEP_STATUS_LOST, "cannot start the decorator %s: %m",
+	            decorator_path());
 }
 
 bool head_start_address(int64_t deadline, struct sockaddr_un *ret)
@@ -44,12 +68,16 @@ bool head_start_address(int64_t deadline, struct sockaddr_un *ret)
 	const char *config = variable("TLSSEP_CONFIG");
 	struct stat program, policy = { 0 };
 
+	if (stat(decorator_path(), &program) < 0)
+		return false;
+	if (config && stat(config, &policy) < 0)
+		return false;
 	*ret = (struct sockaddr_un){ .sun_family = AF_UNIX };
-	return stat(decorator_path(), &program) == 0 && (!config || stat(config, &policy) == 0) &&
-	       snprintf(ret->sun_path + 1, sizeof ret->sun_path - 1,
-	                "tlssep-%x-%jx-%jx.%jx-%jx.%jx", (unsigned)getpid(), (uintmax_t)deadline,
-	                (uintmax_t)program.st_dev, (uintmax_t)program.st_ino,
-	                (uintmax_t)policy.st_dev, (uintmax_t)policy.st_ino) > 0;
+	(void)snprintf(ret->sun_path + 1, sizeof ret->sun_path - 1, "tlssep-%x-%jx-%jx.%jx-%jx.%jx",
+	               (unsigned)getpid(), (uintmax_t)deadline, (uintmax_t)program.st_dev,
+	               (uintmax_t)program.st_ino, (uintmax_t)policy.st_dev,
+	               (uintmax_t)policy.st_ino);
+	return true;
 }
 
 bool is_peer(int socket, pid_t process)

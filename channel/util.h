@@ -24,6 +24,18 @@
 		first##unique order second##unique ? first##unique : second##unique; \
 	})
 
+/* musl lacks it. */
+#ifndef TEMP_FAILURE_RETRY
+#define TEMP_FAILURE_RETRY(call) \
+	__extension__({ \
+		long result_; \
+		do \
+			result_ = (long)(call); \
+		while (result_ == -1 && errno == EINTR); \
+		result_; \
+	})
+#endif
+
 #define MUST_CHECK __attribute__((warn_unused_result))
 #define PRINTF(string, first) __attribute__((format(printf, string, first)))
 
@@ -85,7 +97,11 @@ static inline int64_t now_ms(void)
 /* Rounds up, so that no limit runs out early. A negative timeout is no limit. */
 static inline int64_t deadline_in(int64_t timeout)
 {
-	return timeout < 0 ? NEVER : now_ms() + timeout + (timeout > 0);
+	if (timeout < 0)
+		return NEVER;
+	if (timeout == 0)
+		return now_ms();
+	return now_ms() + timeout + 1;
 }
 
 /* The timeout to give poll(2). */

@@ -64,12 +64,19 @@ static void start_for_parent(const char *config, struct caller *caller)
 	reset_inherited_state_or_die();
 	detach_from_stdio_or_die();
 
-	/* The caller reaps this process, and so has no child of ours to wait for. */
+	/*
+	 * The caller reaps this process, and so has no child of ours to wait for. If it inherits
+	 * the others as a subreaper, it knows them by their session, which has this process's id.
+	 */
+	bool in_own_session = setsid() >= 0;
 	pid_t spawner = fork_named("tlssep-spawner");
 	if (spawner < 0)
-		die_errno("cannot start the decorator");
+		die_fork("cannot start the decorator");
 	if (spawner > 0)
 		_exit(0);
+	/* The first call fails if the caller made that process the leader of a group. */
+	if (!in_own_session)
+		setsid();
 }
 
 /* Returns once for each caller, in a process of its own. */
@@ -112,6 +119,7 @@ static void start_as_service(char **arguments, struct caller *caller)
 	reset_inherited_state_or_die();
 
 	listen_for_callers(listener, (unsigned)processes);
+	setsid();
 	caller->mode = TLSSEP_MODE_SERVICE;
 	identify_peer_or_die(CONTEXT_FD, caller);
 	detach_from_stdio_or_die();

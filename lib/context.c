@@ -9,23 +9,40 @@ tlssep_status_t tlssep_init(tlssep_context_t *context)
 	return tlssep_init_with(context, NULL);
 }
 
+static bool check_options(const tlssep_context_options_t *options)
+{
+	if (options->lanes > TLSSEP_MAX_LANES)
+		return fail(&last_error, TLSSEP_STATUS_INVALID, "a context has at most %d lanes",
+		            TLSSEP_MAX_LANES);
+	/* A newer header may have put a stricter option there, which we must not drop. */
+	for (size_t i = 0; i < COUNT(options->reserved); i++)
+		if (options->reserved[i])
+			return fail(
+				&last_error, TLSSEP_STATUS_INVALID,
+				"a reserved field of the options is set: zero the whole structure, "
+				"or upgrade libtlssep");
+	return true;
+}
+
 tlssep_status_t tlssep_init_with(tlssep_context_t *context, const tlssep_context_options_t *options)
 {
-	unsigned lanes = options && options->lanes ? options->lanes : 1;
+	static const tlssep_context_options_t defaults;
 
 	if (!context)
 		return report(TLSSEP_STATUS_INVALID, "the context is NULL");
 	context->opaque = NULL;
-	if (lanes > TLSSEP_MAX_LANES)
-		return report(TLSSEP_STATUS_INVALID, "a context has at most %d lanes",
-		              TLSSEP_MAX_LANES);
+	if (!options)
+		options = &defaults;
+	if (!check_options(options) || !process_setup())
+		return last_error.status;
 
+	unsigned lanes = options->lanes ?: 1;
 	AUTO_FREE struct context *made = calloc(1, sizeof *made + lanes * sizeof(struct lane *));
 	if (!made)
 		return report_errno("cannot make a context");
 	made->socket = -1;
 	made->lane_count = lanes;
-	if (!process_setup() || !launch(options ? *options : (tlssep_context_options_t){ 0 }, made))
+	if (!launch(*options, made))
 		return last_error.status;
 	context->opaque = TAKE(made);
 	return TLSSEP_STATUS_OK;
@@ -120,6 +137,6 @@ tlssep_status_t tlssep_terminate(tlssep_context_t *context)
 			poll_until(open->lanes[i]->socket, POLLRDHUP, NEVER);
 		lane_release(open->lanes[i]);
 	}
-	close_fd(&open->socket);
+	leave_decorator(open);
 	return TLSSEP_STATUS_OK;
 }

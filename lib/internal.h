@@ -29,6 +29,7 @@ struct lane {
 
 struct context {
 	int socket;
+	pid_t decorator; /* as in reap.h, or 0 if we did not start it */
 	tlssep_mode_t mode;
 	bool exempt; /* from the guard of tlssep run */
 	unsigned lane_count, turn;
@@ -81,6 +82,9 @@ int poll_until(int fd, short events, int64_t deadline);
 
 /* Starts or finds a decorator and greets it. */
 MUST_CHECK bool launch(tlssep_context_options_t options, struct context *context);
+
+/* Closes the context socket, and leaves no zombie of the decorator behind it. */
+void leave_decorator(struct context *context);
 
 /* context.c */
 

@@ -7,29 +7,33 @@
 #include <sys/socket.h>
 
 /* The kernel zeroes this page in a child, however it was forked. Zeros are a free mutex. */
-static struct {
+struct page {
 	pthread_mutex_t lock;
 	_Atomic uint64_t number;
-} * self;
+};
 
+static struct page *_Atomic self;
 static uint64_t last_number; /* inherited, so a child counts on from its ancestors */
-
-static void map_self(void)
-{
-	void *page = mmap(NULL, sizeof *self, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
-	                  -1, 0);
-
-	if (page != MAP_FAILED && madvise(page, sizeof *self, MADV_WIPEONFORK) == 0)
-		self = page;
-}
 
 bool process_setup(void)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	struct page *none = NULL;
 
-	pthread_once(&once, map_self);
-	return self || fail(&last_error, TLSSEP_STATUS_SYSTEM,
-	                    "cannot map a page with MADV_WIPEONFORK, which needs Linux 4.14");
+	if (self)
+		return true;
+	struct page *page = mmap(NULL, sizeof *page, PROT_READ | PROT_WRITE,
+	                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (page == MAP_FAILED)
+		return fail_errno(&last_error, "cannot map a page");
+	if (madvise(page, sizeof *page, MADV_WIPEONFORK) < 0) {
+		error_set_errno(&last_error, "cannot use MADV_WIPEONFORK, which needs Linux 4.14");
+		munmap(page, sizeof *page);
+		return false;
+	}
+	/* Another thread may have been quicker. */
+	if (!atomic_compare_exchange_strong(&self, &none, page))
+		munmap(page, sizeof *page);
+	return true;
 }
 
 void process_lock(void)
@@ -64,9 +68,10 @@ int above_stdio(int fd)
 
 bool socket_pair(int type, int *ret_ours, int *ret_theirs)
 {
-	int pair[2] = { -1, -1 };
+	int pair[2];
 
-	(void)socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, pair);
+	if (socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, pair) < 0)
+		return fail_errno(&last_error, "cannot make a socket pair");
 	AUTO_CLOSE int ours = above_stdio(pair[0]);
 	AUTO_CLOSE int theirs = above_stdio(pair[1]);
 	if (ours < 0 || theirs < 0)

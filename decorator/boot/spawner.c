@@ -5,6 +5,7 @@
 #include "decorator/boot/spawner.h"
 
 #include "channel/socket.h"
+#include "channel/start.h"
 #include "decorator/boot/listener.h"
 #include "decorator/boot/privilege.h"
 #include "decorator/decorator.h"
@@ -34,7 +35,7 @@ static void start_keeper_or_die(const struct caller *caller)
 
 	pid_t keeper = fork_named("tlssep-keeper");
 	if (keeper < 0)
-		die_errno("cannot start the keeper");
+		die_fork("cannot start the keeper");
 	close(pair[keeper == 0]);
 	move_fd_or_die(pair[keeper != 0], KEEPER_FD);
 	if (keeper == 0) {
@@ -70,7 +71,7 @@ static pid_t fork_counted(const char *name, struct error *error)
 	}
 	pid_t child = fork_named(name);
 	if (child < 0) {
-		error_set_errno(error, "the decorator cannot start a process");
+		error_set_fork(error, "the decorator cannot start a process");
 		listener_account(processes);
 	}
 	processes += child > 0;
@@ -144,7 +145,6 @@ void spawner_run(const struct caller *caller)
 	struct signalfd_siginfo signal;
 	sigset_t children;
 
-	setsid();
 	start_keeper_or_die(caller);
 	sigemptyset(&children);
 	sigaddset(&children, SIGCHLD);

@@ -2,6 +2,7 @@
 #include "decorator/process/process.h"
 
 #include "channel/socket.h"
+#include "channel/start.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -48,6 +49,14 @@ void die_errno(const char *what)
 	struct error error;
 
 	error_set_errno(&error, what);
+	die(error.status, "%s", error.text);
+}
+
+void die_fork(const char *what)
+{
+	struct error error;
+
+	error_set_fork(&error, what);
 	die(error.status, "%s", error.text);
 }
 

@@ -18,6 +18,7 @@
 /* Leaves the reason with the application or, if there is none, on standard error. */
 noreturn void die(tlssep_status_t status, const char *format, ...) PRINTF(2, 3);
 noreturn void die_errno(const char *what);
+noreturn void die_fork(const char *what);
 
 /* Leaves a failure on a socket, for whoever may be listening. */
 void error_send(int socket, const struct error *error);

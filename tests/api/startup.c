@@ -1,8 +1,13 @@
 /* tlssep_init() in awkward surroundings. What changes the process for good runs in a child. */
 #include <fcntl.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -163,6 +168,129 @@ static void blocked_signals_do_no_harm(void **state)
 	assert_context_works(*state);
 }
 
+static void a_reserved_option_is_refused(void **state)
+{
+	tlssep_context_options_t options;
+
+	assert_ok(tlssep_terminate(*state));
+	for (size_t i = 0; i < COUNT(options.reserved); i++) {
+		options = (tlssep_context_options_t){ 0 };
+		options.reserved[i] = &options;
+		assert_fails(tlssep_init_with(*state, &options), INVALID, "reserved");
+	}
+}
+
+static void assert_init_times_out(const char *words)
+{
+	tlssep_context_options_t options = { .timeout = MOMENT };
+	tlssep_context_t context;
+	int64_t began = now();
+
+	assert_fails(tlssep_init_with(&context, &options), TIMEOUT, words);
+	assert_in_range(now() - began, MOMENT, PATIENCE);
+}
+
+/* The first caller waits in the backlog for an answer, and the second for room there. */
+static void a_stopped_service_times_out(void **state)
+{
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	int listener = must(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
+
+	(void)state;
+	must(snprintf(address.sun_path, sizeof address.sun_path, "%.100s", scratch("socket").text));
+	must(bind(listener, (struct sockaddr *)&address, sizeof address));
+	must(listen(listener, 0));
+	must(unsetenv("TLSSEP_CONFIG"));
+	must(setenv("TLSSEP_SOCKET", address.sun_path, 1));
+	assert_init_times_out("did not answer");
+	assert_init_times_out("did not accept");
+	must(close(listener));
+}
+
+static void a_stopped_decorator_times_out(void **state)
+{
+	struct path script = scratch("stopping");
+	int fd = must(creat(script.text, 0700));
+
+	(void)state;
+	must(dprintf(fd, "#!/bin/sh\nkill -STOP $$\n"));
+	must(close(fd));
+	if (in_child()) {
+		must(setenv("TLSSEP_DECORATOR", script.text, 1));
+		assert_init_times_out("did not answer");
+		assert_int_equal(waitpid(-1, NULL, WNOHANG), -1);
+		_exit(0);
+	}
+}
+
+static bool has_children(void)
+{
+	return waitid(P_ALL, 0, &(siginfo_t){ 0 }, WEXITED | WNOHANG | WNOWAIT) == 0;
+}
+
+/* On a busy machine a decorator may outlast its context's end, and a later call reaps it. */
+static bool a_later_call_leaves_no_children(void)
+{
+	tlssep_context_t context;
+
+	if (!has_children())
+		return true;
+	assert_ok(tlssep_init(&context));
+	assert_ok(tlssep_terminate(&context));
+	return !has_children();
+}
+
+static void a_subreaper_is_left_no_zombie(void **state)
+{
+	assert_ok(tlssep_terminate(*state));
+	if (in_child()) {
+		must(prctl(PR_SET_CHILD_SUBREAPER, 1));
+		assert_ok(tlssep_init(*state));
+		assert_context_works(*state);
+		assert_true(has_children());
+		assert_ok(tlssep_terminate(*state));
+		assert_soon(a_later_call_leaves_no_children());
+
+		tlssep_context_options_t absent = { .profile = "absent" };
+		assert_fails(tlssep_init_with(*state, &absent), CONFIG, "absent");
+		assert_soon(a_later_call_leaves_no_children());
+
+		/* The orphans of a spawner that was killed come to us too. */
+		assert_ok(tlssep_init(*state));
+		assert_context_works(*state);
+		kill_process(own_process("tlssep-spawner"));
+		assert_ok(tlssep_terminate(*state));
+		assert_soon(a_later_call_leaves_no_children());
+		_exit(0);
+	}
+}
+
+static void a_subreaper_keeps_its_own_children_and_waits_for_no_lingerer(void **state)
+{
+	assert_ok(tlssep_terminate(*state));
+	if (in_child()) {
+		int release[2];
+
+		must(prctl(PR_SET_CHILD_SUBREAPER, 1));
+		assert_ok(tlssep_init(*state));
+		must(pipe2(release, O_CLOEXEC));
+
+		/* The child's copy of the context keeps the decorator alive. */
+		pid_t child = fork_child();
+		if (child == 0)
+			_exit(must(read(release[0], &(char){ 0 }, 1)) != 1);
+		assert_ok(tlssep_terminate(*state));
+		assert_int_equal(own_processes("tlssep-spawner").count, 1);
+
+		must(write(release[1], "", 1));
+		must(waitid(P_PID, (id_t)child, &(siginfo_t){ 0 }, WEXITED | WNOWAIT));
+		assert_false(a_later_call_leaves_no_children());
+		assert_child_passes(child);
+		assert_soon(a_later_call_leaves_no_children());
+		_exit(0);
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -175,6 +303,11 @@ int main(void)
 		TEST(descriptor_zero_can_be_the_socket),
 		TEST(the_decorator_keeps_none_of_the_programs_descriptors),
 		TEST(blocked_signals_do_no_harm),
+		TEST(a_reserved_option_is_refused),
+		TEST(a_stopped_service_times_out),
+		TEST(a_stopped_decorator_times_out),
+		TEST(a_subreaper_is_left_no_zombie),
+		TEST(a_subreaper_keeps_its_own_children_and_waits_for_no_lingerer),
 	};
 
 	return RUN_TESTS(tests);

@@ -1,5 +1,7 @@
 #include "channel/socket.h"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <string.h>
 
 int socket_option(int fd, int option)
@@ -8,6 +10,17 @@ int socket_option(int fd, int option)
 	socklen_t size = sizeof value;
 
 	return getsockopt(fd, SOL_SOCKET, option, &value, &size) == 0 ? value : -1;
+}
+
+void socket_keep_alive(int fd)
+{
+	/* Some load balancers forget a connection that has been idle for four minutes. */
+	const int on = 1, idle_seconds = 120, interval_seconds = 60, probes = 5;
+
+	setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &idle_seconds, sizeof idle_seconds);
+	setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &interval_seconds, sizeof interval_seconds);
+	setsockopt(fd, IPPROTO_TCP, TCP_KEEPCNT, &probes, sizeof probes);
+	setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
 }
 
 bool socket_peer(int fd, struct ucred *ret)

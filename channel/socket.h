@@ -10,6 +10,9 @@
 /* The value of an integer option at SOL_SOCKET, or -1. */
 int socket_option(int fd, int option);
 
+/* Has TCP probe an idle peer after two minutes, and give up on a dead one after five more. */
+void socket_keep_alive(int fd);
+
 /* Who made the other end of a UNIX socket, with the effective IDs of that moment. */
 MUST_CHECK bool socket_peer(int fd, struct ucred *ret);
 

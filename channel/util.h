@@ -3,6 +3,7 @@
 #define CHANNEL_UTIL_H
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -77,6 +78,15 @@ static inline void close_fd(int *fd)
 	if (*fd >= 0)
 		close(take_fd(fd));
 	errno = saved;
+}
+
+/* Moves a new descriptor off 0, 1 and 2, where the program's own output could land in it. */
+static inline int above_stdio(int fd)
+{
+	if (fd < 0 || fd > STDERR_FILENO)
+		return fd;
+	AUTO_CLOSE int low = fd;
+	return fcntl(low, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
 }
 
 #define NEVER INT64_MAX

@@ -1,86 +1,39 @@
 /* From a host and a port to a verified connection. */
 #include "lib/internal.h"
 
-#include "channel/host.h"
-#include "channel/socket.h"
+#include "channel/dialer.h"
 
-#include <netdb.h>
 #include <poll.h>
-#include <stdio.h>
-#include <string.h>
 
-/* An address that stays silent this long gives way to the next, if there is one. */
-#define PATIENCE 2000
-
-typedef struct addrinfo addrinfo_t;
-DEFINE_AUTO(addrinfo_t, freeaddrinfo)
-
-static bool resolve(const struct host *host, const char *port, struct addrinfo **ret)
+static tlssep_status_t status_of(int cause)
 {
-	char node[sizeof host->name + sizeof host->zone + 1], number[sizeof "65535"];
-
-	(void)snprintf(node, sizeof node, "%s%s%s%s", host->name,
-	               host->rooted && !host->address_size ? "." : "", host->zone[0] ? "%" : "",
-	               host->zone);
-	if (host->port) {
-		(void)snprintf(number, sizeof number, "%u", host->port);
-		port = number;
-	}
-	if (!port || !*port)
-		return fail(&last_error, TLSSEP_STATUS_INVALID, "no port was given for %s", node);
-	/* getaddrinfo() would take a number modulo 65536. */
-	char *end;
-	long value = strtol(port, &end, 10);
-	if (!*end && (value < 1 || value > UINT16_MAX))
-		return fail(&last_error, TLSSEP_STATUS_INVALID, "port %s is not from 1 to 65535",
-		            port);
-
-	struct addrinfo hints = { .ai_socktype = SOCK_STREAM };
-	int failure = getaddrinfo(node, port, &hints, ret);
-	/* The hosts file knows no final dots, and "localhost" can mean only one thing. */
-	if (failure && host->rooted && strcmp(host->name, "localhost") == 0)
-		failure = getaddrinfo(host->name, port, &hints, ret);
-	if (failure == EAI_SYSTEM)
-		return fail_errno(&last_error, "cannot resolve the host");
-	return !failure || fail(&last_error, TLSSEP_STATUS_NETWORK, "cannot resolve %s port %s: %s",
-	                        node, port, gai_strerror(failure));
+	if (cause == ETIMEDOUT)
+		return TLSSEP_STATUS_TIMEOUT;
+	if (cause == EMFILE || cause == ENFILE || cause == ENOMEM || cause == ENOBUFS)
+		return TLSSEP_STATUS_LIMIT;
+	return TLSSEP_STATUS_NETWORK;
 }
 
-/* Returns a connected socket, or -1 with errno set. */
-static int try_address(const struct addrinfo *address, int64_t deadline)
+/* Returns a connected socket, or -1. */
+static int reach(const struct host *host, const struct addresses *addresses, int64_t deadline)
 {
-	AUTO_CLOSE int fd = above_stdio(
-		socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+	struct dialer dialer = dialer_new(addresses, deadline);
+	enum dial state = dialer_step(&dialer);
 
-	if (fd < 0 ||
-	    (connect(fd, address->ai_addr, address->ai_addrlen) < 0 && errno != EINPROGRESS))
-		return -1;
-	int seen = poll_until(fd, POLLOUT, deadline);
-	if (seen < 0)
-		return -1;
-	errno = seen ? socket_option(fd, SO_ERROR) : ETIMEDOUT;
-	return errno ? -1 : take_fd(&fd);
-}
-
-static int reach(const struct host *host, const struct addrinfo *addresses, int64_t deadline)
-{
-	char port[NI_MAXSERV] = "";
-
-	getnameinfo(addresses->ai_addr, addresses->ai_addrlen, NULL, 0, port, sizeof port,
-	            NI_NUMERICSERV);
-	for (const struct addrinfo *address = addresses; address; address = address->ai_next) {
-		int patience = MIN(PATIENCE, ms_until(deadline) / 2);
-		int fd = try_address(address, address->ai_next ? deadline_in(patience) : deadline);
-
-		if (fd >= 0)
-			return fd;
+	while (state == DIAL_PENDING) {
+		if (poll_until(dialer.socket, POLLOUT, dialer.wake) < 0) {
+			error_set_errno(&last_error, "cannot wait for the connection");
+			close_fd(&dialer.socket);
+			return -1;
+		}
+		state = dialer_step(&dialer);
 	}
-	tlssep_status_t status = TLSSEP_STATUS_NETWORK;
-	if (errno == ETIMEDOUT)
-		status = TLSSEP_STATUS_TIMEOUT;
-	else if (errno == EMFILE || errno == ENFILE)
-		status = TLSSEP_STATUS_LIMIT;
-	error_set(&last_error, status, "cannot connect to %s port %s: %m", host->name, port);
+	if (state == DIAL_CONNECTED)
+		return dialer.socket;
+
+	errno = dialer.cause;
+	error_set(&last_error, status_of(dialer.cause), "cannot connect to %s port %u: %m",
+	          host->name, address_port(&addresses->item[0]));
 	return -1;
 }
 
@@ -89,7 +42,7 @@ tlssep_status_t tlssep_dial(tlssep_context_t *context, const char *host, const c
 {
 	tlssep_options_t chosen = options ? *options : (tlssep_options_t){ 0 };
 	int64_t deadline = deadline_in(chosen.handshake_timeout ?: HANDSHAKE_TIMEOUT);
-	AUTO(addrinfo_t) addresses = NULL;
+	AUTO_FREE struct addresses *addresses = NULL;
 	struct host parsed;
 
 	if (!desc)
@@ -97,14 +50,16 @@ tlssep_status_t tlssep_dial(tlssep_context_t *context, const char *host, const c
 	*desc = (tlssep_desc_t){ .notificationfd = -1 };
 	if (chosen.flags & (TLSSEP_SERVER | TLSSEP_NO_SOCKET))
 		return report(TLSSEP_STATUS_INVALID, "dialling makes a client, and its socket");
-	if (!context_of(context) || !host_parse(host, &parsed, &last_error) ||
-	    !resolve(&parsed, port, &addresses))
+	if (!context_of(context) || !host_parse(host, &parsed, &last_error))
+		return last_error.status;
+	if (addresses_look_up(&parsed, port, &addresses, &last_error) != LOOKUP_FOUND)
 		return last_error.status;
 	int fd = reach(&parsed, addresses, deadline);
 	if (fd < 0)
 		return last_error.status;
 
-	chosen.expected_name = chosen.expected_name ?: parsed.name;
+	if (!chosen.expected_name)
+		chosen.expected_name = parsed.name;
 	chosen.handshake_timeout = (unsigned)MAX(ms_until(deadline), 1);
 	return connection_make(context, fd, &chosen, NULL, desc);
 }

@@ -71,8 +71,6 @@ void process_unlock(void);
 uint64_t process_claim(void);
 bool process_is(uint64_t process);
 
-/* Moves a new descriptor off 0, 1 and 2, where the program's own output could land in it. */
-int above_stdio(int fd);
 MUST_CHECK bool socket_pair(int type, int *ret_ours, int *ret_theirs);
 
 /* Like poll(2) on one descriptor, but carries on after signals. Returns revents, 0 or -1. */

@@ -58,14 +58,6 @@ bool process_is(uint64_t process)
 	return atomic_load_explicit(&self->number, memory_order_relaxed) == process;
 }
 
-int above_stdio(int fd)
-{
-	if (fd < 0 || fd > STDERR_FILENO)
-		return fd;
-	AUTO_CLOSE int low = fd;
-	return fcntl(low, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-}
-
 bool socket_pair(int type, int *ret_ours, int *ret_theirs)
 {
 	int pair[2];

@@ -11,7 +11,7 @@ support_dep = declare_dependency(
   dependencies: [cmocka, libssl, libcrypto, threads, tlssep_dep],
 )
 
-foreach name : ['host', 'limiter', 'message', 'ring']
+foreach name : ['dialer', 'host', 'limiter', 'message', 'ring']
   program = executable('unit-' + name, 'unit' / name + '.c',
                        dependencies: [support_dep, channel_dep])
   test(name, program, suite: 'unit')

@@ -8,6 +8,7 @@
 #include "decorator/boot/listener.h"
 #include "decorator/boot/privilege.h"
 #include "decorator/boot/spawner.h"
+#include "decorator/process/forbidden.h"
 #include "decorator/process/process.h"
 #include "paths.h"
 
@@ -129,6 +130,9 @@ int main(int argc, char **argv)
 {
 	static struct caller caller;
 
+#ifdef __SANITIZE_ADDRESS__
+	forbidden_make_fatal();
+#endif
 	if (argc < 1)
 		usage();
 	if (argc == 1)

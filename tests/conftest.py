@@ -27,7 +27,13 @@ from peers import Syslog  # noqa: E402
 from pki import Certificate  # noqa: E402
 from support import decorator_processes, wait_until  # noqa: E402
 
-SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|SUMMARY): \w+Sanitizer|: runtime error: ")
+FORBIDDEN_CALL = "made the forbidden system call"
+FINDING = re.compile(rf"(ERROR|WARNING|SUMMARY): \w+Sanitizer|: runtime error: |{FORBIDDEN_CALL}")
+
+
+def assert_no_forbidden_call(log):
+    """Under ASan such a call also ends its process, but other builds only log it."""
+    assert not log.matching(FORBIDDEN_CALL)
 
 
 def pytest_configure():
@@ -39,12 +45,12 @@ def pytest_configure():
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport(call):
-    """A decorator is nobody's child, so its stderr is all that tells of a sanitizer's finding."""
+    """A decorator is nobody's child, so its stderr is all that tells of a finding in it."""
     report = (yield).get_result()
     stderr = dict(report.sections).get(f"Captured stderr {call.when}", "")
-    if SANITIZER_REPORT.search(stderr) and not report.failed:
+    if FINDING.search(stderr) and not report.failed:
         report.outcome = "failed"
-        report.longrepr = "a sanitizer report, from this test or one just before it:\n" + stderr
+        report.longrepr = "a finding, from this test or one just before it:\n" + stderr
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -106,7 +112,9 @@ def link(cleanup):
 
 @pytest.fixture
 def syslog(cleanup):
-    return cleanup.enter_context(contextlib.closing(Syslog()))
+    log = Syslog()
+    cleanup.callback(assert_no_forbidden_call, log)
+    return cleanup.enter_context(contextlib.closing(log))
 
 
 @pytest.fixture
@@ -192,4 +200,7 @@ def session_install(shared_tmp):
 def install(session_install):
     """A installs.Install with no configuration. Undo any change outside its SYSCONFDIR."""
     yield session_install
-    session_install.reset()
+    try:
+        assert_no_forbidden_call(session_install.log)
+    finally:
+        session_install.reset()

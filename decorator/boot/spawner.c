@@ -9,6 +9,7 @@
 #include "decorator/boot/listener.h"
 #include "decorator/boot/privilege.h"
 #include "decorator/decorator.h"
+#include "decorator/process/forbidden.h"
 #include "decorator/process/process.h"
 #include "decorator/process/sandbox.h"
 #include "decorator/resolver/resolver.h"
@@ -145,6 +146,7 @@ void spawner_run(const struct caller *caller)
 	struct signalfd_siginfo signal;
 	sigset_t children;
 
+	forbidden_prepare_or_die();
 	start_keeper_or_die(caller);
 	sigemptyset(&children);
 	sigaddset(&children, SIGCHLD);

@@ -3,6 +3,7 @@
 
 #include "channel/host.h"
 #include "decorator/pki/suites.h"
+#include "decorator/process/forbidden.h"
 
 #include <openssl/err.h>
 #include <openssl/rand.h>
@@ -354,5 +355,6 @@ void answer_worker(int socket)
 	AUTO_FREE uint8_t *question = malloc(QUESTION_MAX), *answer = malloc(QUESTION_MAX);
 
 	while (question && answer && answer_one(socket, question, answer))
-		continue;
+		forbidden_log_new();
+	forbidden_log_new();
 }

@@ -117,6 +117,7 @@ void keeper_run(const struct caller *caller)
 	read_greeting_or_die();
 	if (!state_load(&error))
 		die(error.status, "%s", error.text);
+	log_forbidden_calls();
 	const struct strings *devices = &state_config()->globals.devices;
 	confine_files_or_die(store_prepare(state_config()), devices->item, devices->count);
 	answer_greeting_or_die();

@@ -187,6 +187,7 @@ MUST_CHECK bool sign(const struct key *key, const char *digest, bool pss, struct
 
 /* Makes the socket while the caller cannot yet have used up our descriptors. */
 void log_prepare(void);
+void log_forbidden_calls(void);
 void log_line(int priority, const char *format, ...) PRINTF(2, 3);
 
 #endif

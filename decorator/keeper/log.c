@@ -2,6 +2,7 @@
 #include "decorator/keeper/keeper.h"
 
 #include "channel/socket.h"
+#include "decorator/process/forbidden.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -20,6 +21,23 @@ static int sender = -1;
 void log_prepare(void)
 {
 	sender = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+}
+
+static void describe_caller(struct error *ret)
+{
+	error_set(ret, TLSSEP_STATUS_OK, "uid %u, program %.200s%s%.64s", served.caller.uid,
+	          served.program ?: "unknown", served.profile ? ", profile " : "",
+	          served.profile ?: "");
+}
+
+void log_forbidden_calls(void)
+{
+	struct error who, error;
+	struct sockaddr_un address;
+
+	describe_caller(&who);
+	if (unix_address(state_config()->globals.log_socket, &address, &error))
+		forbidden_log_to(sender, &address, who.text);
 }
 
 static bool within_budget(struct budget *budget)
@@ -50,9 +68,7 @@ void log_line(int priority, const char *format, ...)
 	(void)vsnprintf(raw, sizeof raw, format, arguments);
 	va_end(arguments);
 	error_set(&what, TLSSEP_STATUS_OK, "%s", raw);
-	error_set(&who, TLSSEP_STATUS_OK, "uid %u, program %.200s%s%.64s", served.caller.uid,
-	          served.program ?: "unknown", served.profile ? ", profile " : "",
-	          served.profile ?: "");
+	describe_caller(&who);
 	if (budget->dropped)
 		(void)snprintf(note, sizeof note, " (%u earlier lines dropped)", budget->dropped);
 	budget->dropped = 0;

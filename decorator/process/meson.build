@@ -1,4 +1,5 @@
 decorator_sources += files(
+  'forbidden.c',
   'process.c',
   'sandbox.c',
 )

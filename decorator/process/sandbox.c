@@ -1,6 +1,7 @@
-/* What each process may still ask of the kernel. Every other call fails. */
+/* What each process may still ask of the kernel. forbidden.h says what other calls come to. */
 #include "decorator/process/sandbox.h"
 
+#include "decorator/process/forbidden.h"
 #include "decorator/process/process.h"
 
 #include <fcntl.h>
@@ -82,7 +83,8 @@ static const struct rule {
 	ALLOW(ALL, gettid, ANY),
 	ALLOW(ALL, restart_syscall, ANY),
 	ALLOW(ALL, exit_group, ANY),
-	ALLOW(ALL, rt_sigprocmask, ANY),
+	ALLOW(ALL, rt_sigreturn, ANY),
+	ALLOW(ALL, sigreturn, ANY),
 
 	/* Reading our own limits. */
 	ALLOW(ALL, getrlimit, ANY),
@@ -92,8 +94,10 @@ static const struct rule {
 	/* Descriptors that we were given. MSG_FASTOPEN would be a connect(2). */
 	ALLOW(ALL, close, ANY),
 	ALLOW(ALL, shutdown, ANY),
+	ALLOW(ALL, recv, ANY),
 	ALLOW(ALL, recvfrom, ANY),
 	ALLOW(ALL, recvmsg, ANY),
+	ALLOW(ALL, send, WITHOUT(3, MSG_FASTOPEN)),
 	ALLOW(ALL, sendto, WITHOUT(3, MSG_FASTOPEN)),
 	ALLOW(ALL, sendmsg, WITHOUT(2, MSG_FASTOPEN)),
 	ALLOW(ALL, getsockopt, ANY),
@@ -145,7 +149,6 @@ static const struct rule {
 	ALLOW(KEEPER | RESOLVER, exit, ANY),
 	ALLOW(KEEPER | RESOLVER, rseq, ANY),
 	ALLOW(KEEPER | RESOLVER, rt_sigaction, ANY),
-	ALLOW(KEEPER | RESOLVER, rt_sigreturn, ANY),
 	ALLOW(KEEPER | RESOLVER, poll, ANY),
 	ALLOW(KEEPER | RESOLVER, ppoll, ANY),
 	ALLOW(KEEPER | RESOLVER, pselect6, ANY),
@@ -166,6 +169,7 @@ static const struct rule {
 	ALLOW(KEEPER | RESOLVER, geteuid, ANY),
 	ALLOW(KEEPER | RESOLVER, getgid, ANY),
 	ALLOW(KEEPER | RESOLVER, getegid, ANY),
+	ALLOW(RESOLVER, sendmsg, ANY), /* libunbound opens TCP connections with MSG_FASTOPEN. */
 	ALLOW(RESOLVER, bind, ANY),
 	ALLOW(RESOLVER, pipe2, ANY),
 
@@ -185,6 +189,7 @@ static const struct rule {
 	ALLOW(KEEPER, faccessat2, ANY),
 	ALLOW(KEEPER, fcntl, IS(1, F_DUPFD_CLOEXEC)),
 	ALLOW(KEEPER, fcntl64, IS(1, F_DUPFD_CLOEXEC)),
+	ALLOW(KEEPER, ioctl, IS(1, TCGETS)), /* isatty(3), before a warning */
 	ALLOW(KEEPER, prctl, IS(0, PR_CAPBSET_READ)),
 	ALLOW(KEEPER, prctl, IS(0, PR_GET_NAME)),
 
@@ -229,29 +234,70 @@ static const struct rule {
 #endif
 };
 
+/* Calls that never run and are not logged, because their callers do well without them. */
+static const struct exception {
+	int call;
+	unsigned error;
+} exceptions[] = {
+	/* A filter cannot see its flags. The C library falls back on clone(2). */
+	{ SCMP_SYS(clone3), ENOSYS },
+	/* qsort(3), which OpenSSL uses, asks how much memory there is. */
+	{ SCMP_SYS(sysinfo), ENOSYS },
+	/* GLib tries whether its threads can copy their scheduling policy. */
+	{ SCMP_SYS(sched_setattr), ENOSYS },
+	/*
+	 * This one seems to succeed, and blocks nothing. Libraries block all signals in their
+	 * threads, and the kernel would kill one that made a forbidden call with SIGSYS blocked.
+	 */
+	{ SCMP_SYS(rt_sigprocmask), 0 },
+};
+
+static unsigned count_conditions(const struct rule *rule)
+{
+	unsigned count = 0;
+
+	while (count < COUNT(rule->when) && rule->when[count].op != 0)
+		count++;
+	return count;
+}
+
+/* libseccomp returns a negative error number. */
+static void check_or_die(int result)
+{
+	if (result == 0)
+		return;
+	errno = -result;
+	die_errno("cannot enter the seccomp sandbox");
+}
+
 void enter_sandbox_or_die(enum sandbox sandbox)
 {
-	/* ENOSYS sends libc to its fallback, as from clone3(2), whose flags we cannot see. */
-	scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
-	int failure = filter ? 0 : -ENOMEM;
+	scmp_filter_ctx filter =
+		seccomp_init(FORBIDDEN_CALLS_ARE_LOGGED ? SCMP_ACT_TRAP : SCMP_ACT_ERRNO(ENOSYS));
 
-	failure = failure ?: seccomp_attr_set(filter, SCMP_FLTATR_CTL_NNP, 0);
-	failure = failure ?: seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, 2); /* a tree */
-	failure =
-		failure ?: seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS);
-	for (const struct rule *rule = rules; !failure && rule < rules + COUNT(rules); rule++) {
-		unsigned conditions = rule->when[1].op ? 2 : rule->when[0].op != 0;
+	if (!filter)
+		check_or_die(-ENOMEM);
+	check_or_die(seccomp_attr_set(filter, SCMP_FLTATR_CTL_NNP, 0)); /* It is set already. */
+	check_or_die(seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, 2)); /* a binary tree */
+	check_or_die(
+		seccomp_attr_set(filter, SCMP_FLTATR_API_SYSRAWRC, 1)); /* the kernel's errors */
+	check_or_die(seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS));
 
+	for (const struct rule *rule = rules; rule < rules + COUNT(rules); rule++)
 		if (rule->who & 1U << sandbox)
-			failure = seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, rule->call,
-			                                 conditions, rule->when);
+			check_or_die(seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, rule->call,
+			                                    count_conditions(rule), rule->when));
+	for (size_t i = 0; i < COUNT(exceptions); i++) {
+		/* libseccomp refuses a rule that repeats the default action. */
+		if (!FORBIDDEN_CALLS_ARE_LOGGED && exceptions[i].error == ENOSYS)
+			continue;
+		check_or_die(seccomp_rule_add(filter, SCMP_ACT_ERRNO(exceptions[i].error),
+		                              exceptions[i].call, 0));
 	}
-	failure = failure ?: seccomp_load(filter);
+
+	forbidden_set_process(sandbox);
+	check_or_die(seccomp_load(filter));
 	seccomp_release(filter);
-	if (failure) {
-		errno = -failure;
-		die_errno("cannot enter the seccomp sandbox");
-	}
 }
 
 /* Older headers lack this one, which came with the third version of Landlock. */

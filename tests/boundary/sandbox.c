@@ -16,7 +16,10 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 
+#include "channel/socket.h"
+#include "decorator/process/forbidden.h"
 #include "paths.h"
 
 enum {
@@ -51,8 +54,8 @@ static const struct forbidden {
 	{ ALL, "socket", { AF_PACKET, SOCK_RAW } },
 	{ ALL, "socket", { AF_NETLINK, SOCK_RAW } },
 	{ ALL, "socketpair", { AF_TIPC, SOCK_STREAM } },
-	{ ALL, "sendto", { -1, 0, 0, MSG_FASTOPEN } },
-	{ ALL, "sendmsg", { -1, 0, MSG_FASTOPEN } },
+	{ ALL, "send sendto", { -1, 0, 0, MSG_FASTOPEN } },
+	{ KEEPER | WORKER, "sendmsg", { -1, 0, MSG_FASTOPEN } },
 	{ ALL, "ioctl", { -1, TIOCSTI } },
 	{ ALL, "ioctl", { -1, FIOSETOWN } },
 	{ ALL, "fcntl", { -1, F_SETOWN } }, /* would aim SIGIO */
@@ -105,6 +108,9 @@ static struct outcomes {
 static void stop_marked_calls(void)
 {
 	struct sock_filter program[] = {
+		/* The handler of SIGSYS may return with the mark still in its register. */
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_rt_sigreturn, 3, 0),
 		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[5]) +
 		                                           (BYTE_ORDER == BIG_ENDIAN ? 4 : 0)),
 		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, MARK, 0, 1),
@@ -192,14 +198,11 @@ static void the_spawner_is_stopped_at_each_forbidden_call(void **state)
 	assert_forbidden_calls_fail(SANDBOX_SPAWNER);
 }
 
-static void a_resolver_is_stopped_at_each_forbidden_call(void **state)
+/* Returns a socket that holds the name server's port. */
+static int configure_dane(void)
 {
 	char text[2 * PATH_MAX];
-
-	(void)state;
-	if (!WITH_DANE)
-		skip();
-	AUTO_CLOSE int server = tcp_bound();
+	int server = tcp_bound();
 	AUTO_CLOSE int anchors = must(creat(scratch("anchors").text, 0600));
 	must(dprintf(anchors, "test. DS 1 13 2 %064d\n", 0));
 	must(snprintf(text, sizeof text,
@@ -207,7 +210,109 @@ static void a_resolver_is_stopped_at_each_forbidden_call(void **state)
 	              "dane_anchors = \"%s\";",
 	              tcp_port(server), scratch("anchors").text));
 	configure(text);
+	return server;
+}
+
+static void a_resolver_is_stopped_at_each_forbidden_call(void **state)
+{
+	(void)state;
+	if (!WITH_DANE)
+		skip();
+	AUTO_CLOSE int server = configure_dane();
 	assert_forbidden_calls_fail(SANDBOX_RESOLVER);
+}
+
+/* Libraries block all signals in their threads. */
+static void call_twice_with_signals_blocked(void)
+{
+	sigset_t all;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_BLOCK, &all, NULL);
+	shared->error[0] = error_of(syscall(SYS_getpgid, 0));
+	shared->error[1] = error_of(syscall(SYS_getpgid, 0));
+}
+
+static int listen_as_log(void)
+{
+	struct sockaddr_un address;
+	int log = must(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+
+	assert_true(unix_address(scratch("log").text, &address, &(struct error){ 0 }));
+	(void)unlink(address.sun_path);
+	must(bind(log, (struct sockaddr *)&address, sizeof address));
+	return log;
+}
+
+static int count_lines(int log, const char *process)
+{
+	char wanted[64], line[1024];
+	int count = 0;
+
+	must(snprintf(wanted, sizeof wanted, "the %s made the forbidden system call %d", process,
+	              SYS_getpgid));
+	assert_true(polls(log, POLLIN, PATIENCE));
+	while (polls(log, POLLIN, MOMENT)) {
+		line[must(recv(log, line, sizeof line - 1, 0))] = '\0';
+		assert_non_null(strstr(line, "program /rogue"));
+		if (strstr(line, wanted))
+			count++;
+	}
+	return count;
+}
+
+static void a_forbidden_call_fails_and_is_logged_once(void **state)
+{
+	static const char *const names[] = { "spawner", "keeper", "worker", "resolver" };
+
+	if (!FORBIDDEN_CALLS_ARE_LOGGED)
+		skip();
+	assert_ok(tlssep_terminate(*state));
+	AUTO_CLOSE int log = listen_as_log();
+	AUTO_CLOSE int server = WITH_DANE ? configure_dane() : -1;
+
+	for (enum sandbox where = 0; where < COUNT(names); where++) {
+		if (where == SANDBOX_RESOLVER && !WITH_DANE)
+			continue;
+		memset(shared->error, 0, sizeof shared->error);
+		must(close(rogue_run(&(struct rogue){ .where = where,
+		                                      .act = call_twice_with_signals_blocked })));
+		assert_int_equal(shared->error[0], ENOSYS);
+		assert_int_equal(shared->error[1], ENOSYS);
+		assert_int_equal(count_lines(log, names[where]), 1);
+	}
+}
+
+static void a_forbidden_call_can_be_fatal(void **state)
+{
+	int status;
+
+	(void)state;
+	if (!FORBIDDEN_CALLS_ARE_LOGGED)
+		skip();
+	int output = scratch_file("", 0);
+	pid_t child = fork_child();
+	if (child == 0) {
+		must(dup2(output, STDERR_FILENO));
+		must(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+		forbidden_prepare_or_die();
+		forbidden_make_fatal();
+		enter_sandbox_or_die(SANDBOX_KEEPER);
+		/* The listed exceptions are not fatal. */
+		syscall(SYS_sysinfo, NULL);
+		syscall(SYS_getpgid, 0);
+		_exit(0);
+	}
+	must(waitpid(child, &status, 0));
+	assert_int_equal(WEXITSTATUS(status), 1);
+
+	char seen[128] = "", wanted[128];
+	must(pread(output, seen, sizeof seen - 1, 0));
+	must(snprintf(wanted, sizeof wanted,
+	              "tlssep-decorator: the keeper made the forbidden system call %d\n",
+	              SYS_getpgid));
+	assert_string_equal(seen, wanted);
+	must(close(output));
 }
 
 static void count_open_descriptors(void)
@@ -282,6 +387,8 @@ int main(void)
 		TEST(the_keeper_is_stopped_at_each_forbidden_call),
 		TEST(the_spawner_is_stopped_at_each_forbidden_call),
 		TEST(a_resolver_is_stopped_at_each_forbidden_call),
+		TEST(a_forbidden_call_fails_and_is_logged_once),
+		TEST(a_forbidden_call_can_be_fatal),
 		TEST(a_worker_inherits_only_its_two_sockets),
 		TEST(the_keeper_writes_only_in_its_state_directory),
 	};

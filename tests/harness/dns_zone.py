@@ -58,6 +58,8 @@ class Zone:
         self._thread.start()
         address = "{}@{}".format(*self._socket.getsockname())
         self.settings = {"dane_resolvers": address, "dane_anchors": key}
+        # The relay carries only UDP. These settings go round it, to nsd itself.
+        self.direct_settings = self.settings | {"dane_resolvers": f"127.0.0.1@{self._port}"}
 
     def _start(self, stack, directory):
         files = ["username", "pidfile", "database", "xfrdfile", "zonelistfile"]

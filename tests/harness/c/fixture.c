@@ -85,7 +85,8 @@ static bool shows_no_finding(FILE *output)
 	must(fseek(output, 0, SEEK_SET));
 	while (fgets(line, sizeof line, output)) {
 		must(fputs(line, stdout));
-		clean &= !strstr(line, "Sanitizer") && !strstr(line, "runtime error");
+		clean &= !strstr(line, "Sanitizer") && !strstr(line, "runtime error") &&
+		         !strstr(line, "made the forbidden system call");
 	}
 	return clean;
 }

@@ -8,27 +8,72 @@
 
 #define EXIT_SETUP 3 /* as for the tlssep command */
 
+/* The version that these functions have had since they moved into the C library itself. */
+#define LOADER_VERSION "GLIBC_2.34"
+
+static void *libc_function(const char *name, void *_Atomic *cache)
+{
+	if (!*cache)
+		*cache = dlvsym(RTLD_NEXT, name, LOADER_VERSION);
+	return *cache;
+}
+
+dlopen_function *libc_dlopen(void)
+{
+	static void *_Atomic cache;
+
+	return (dlopen_function *)libc_function("dlopen", &cache);
+}
+
+dlsym_function *libc_dlsym(void)
+{
+	static void *_Atomic cache;
+
+	return (dlsym_function *)libc_function("dlsym", &cache);
+}
+
+static bool begins_with(const char *text, const char *prefix)
+{
+	return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
 static const char *library_of(const char *function)
 {
-	if (strncmp(function, "gnutls_", strlen("gnutls_")) == 0)
+	if (begins_with(function, "gnutls_"))
 		return "libgnutls.so.30";
-	if (strncmp(function, "SSL_", strlen("SSL_")) == 0 || strstr(function, "_SSL_"))
+	if (begins_with(function, "SSL_") || begins_with(function, "DTLS") ||
+	    strstr(function, "_SSL_") || strstr(function, "_ssl"))
 		return "libssl.so." OPENSSL_MSTR(OPENSSL_SHLIB_VERSION);
 	return "libcrypto.so." OPENSSL_MSTR(OPENSSL_SHLIB_VERSION);
 }
 
+/* The handle is never closed, so that what we have found stays valid. */
+static void *find_function(const char *path, const char *name)
+{
+	void *library = libc_dlopen()(path, RTLD_LAZY | RTLD_NOLOAD);
+
+	return library ? libc_dlsym()(library, name) : NULL;
+}
+
+void *loaded_function(const char *name)
+{
+	return find_function(library_of(name), name);
+}
+
+void *own_function(const char *name)
+{
+	Dl_info self;
+
+	return dladdr((void *)own_function, &self) ? find_function(self.dli_fname, name) : NULL;
+}
+
 void *library_function(const char *name, void *_Atomic *cache)
 {
-	void *function = *cache;
-
-	if (function)
-		return function;
+	if (*cache)
+		return *cache;
 
 	int saved = errno;
-	/* The handle is never closed, so that what we have found stays valid. */
-	void *library = dlopen(library_of(name), RTLD_LAZY | RTLD_NOLOAD);
-	function = library ? dlsym(library, name) : NULL;
-
+	void *function = loaded_function(name);
 	if (!function) {
 		complain("the program's TLS library is not %s, or lacks %s", library_of(name),
 		         name);

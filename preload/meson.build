@@ -4,11 +4,23 @@ if not gnutls.found()
   subdir_done()
 endif
 
+# Its hooks must end in jumps, whatever the type of the build.
+loader = static_library(
+  'preload-loader', 'loader.c',
+  c_args: ['-O2', '-foptimize-sibling-calls'],
+  include_directories: includes,
+  implicit_include_directories: false,
+  gnu_symbol_visibility: 'hidden',
+)
+
 preload = shared_library(
   'tlssep-preload',
-  'library.c', 'peer.c', 'process.c', 'tunnel.c',
-  'gnutls/calls.c', 'gnutls/objects.c', 'gnutls/start.c', 'gnutls/verify.c',
-  'openssl/calls.c', 'openssl/objects.c', 'openssl/start.c', 'openssl/store.c', 'openssl/verify.c',
+  'alpn.c', 'library.c', 'peer.c', 'process.c', 'pump.c', 'table.c', 'transfer.c', 'tunnel.c',
+  'gnutls/calls.c', 'gnutls/facts.c', 'gnutls/objects.c', 'gnutls/refused.c', 'gnutls/start.c',
+  'gnutls/transport.c', 'gnutls/trust.c', 'gnutls/verify.c',
+  'openssl/bio.c', 'openssl/calls.c', 'openssl/facts.c', 'openssl/objects.c', 'openssl/refused.c',
+  'openssl/session.c', 'openssl/start.c', 'openssl/store.c', 'openssl/verify.c',
+  link_whole: loader,
   dependencies: [
     tlssep_dep, threads,
     libssl.partial_dependency(compile_args: true),

@@ -26,6 +26,16 @@
 /* Ends the process if the program has not loaded the version that we were built for. */
 void *library_function(const char *name, void *_Atomic *cache);
 
+/* A function of a TLS library that the program has loaded, or our hook for it. Or NULL. */
+void *loaded_function(const char *name);
+void *own_function(const char *name);
+
+/* The C library's own dlopen() and dlsym(), which loader.c hooks. */
+typedef void *dlopen_function(const char *path, int flags);
+typedef void *dlsym_function(void *library, const char *name);
+dlopen_function *libc_dlopen(void);
+dlsym_function *libc_dlsym(void);
+
 /* Whether an address lies in the same shared object as a function. */
 bool same_library(const void *address, const void *function);
 

@@ -1,98 +1,85 @@
 /*
  * One connection, whichever library the program thinks it is using. The program keeps its own
  * transport, and we carry ciphertext between that and the decorator from inside its calls. They
- * block if the transport does.
- *
- * Results are the library's. AGAIN comes with errno EAGAIN or EINTR and with wants_write. NETWORK
- * is a failure of the transport, with its errno. One thread may read while another writes.
+ * block if the transport does, and their results are as in pump.h. One thread may read while
+ * another writes.
  */
 #ifndef PRELOAD_TUNNEL_H
 #define PRELOAD_TUNNEL_H
 
-#include "preload/preload.h"
+#include "preload/pump.h"
 
-#include <pthread.h>
+#define CHANNEL_BINDING_SIZE 32
 
-struct adapter {
-	/* Like read(2) and write(2). */
-	ssize_t (*pull)(void *owner, void *data, size_t size);
-	ssize_t (*push)(void *owner, const void *data, size_t size);
-	/* The program's own checks, on a server that the policy has accepted. */
-	tlssep_status_t (*approve)(void *owner);
-};
+/* Makes the program's own checks, on a server that the policy has accepted. */
+typedef tlssep_status_t approve_function(void *owner);
 
-/* Protocols joined by commas. */
-struct alpn {
-	char text[TLSSEP_MAX_NAME_SIZE];
+struct tunnel_request {
+	const struct transport *transport;
+	approve_function *approve;
+	void *owner;              /* the argument of those two */
+	tlssep_options_t options; /* expected_name and server_name are the program's, or NULL */
+	int socket;               /* beneath the transport if known, or -1 */
+	uintptr_t token;          /* from the session that the program wants to resume, or 0 */
 };
 
 enum stage { STAGE_NEW, STAGE_SHAKING, STAGE_APPROVED, STAGE_OPEN, STAGE_FAILED };
 
 struct tunnel {
-	const struct adapter *adapter;
-	void *owner;
+	uintptr_t number; /* unique in this process; first, as its key in a table */
+	/*
+	 * What the program gets in place of a saved session: the number of this tunnel, or of the
+	 * one whose session it continues.
+	 */
+	uintptr_t token;
+
+	approve_function *approve;
+	struct pump pump;
 	enum stage stage;
 	tlssep_status_t failure; /* in STAGE_FAILED */
-	tlssep_desc_t desc;
-	pid_t process; /* that made desc */
-	_Atomic bool wants_write, complained;
+	pid_t process;           /* that started the connection */
+	int socket;              /* beneath the transport, or -1 if we do not know it */
+	char target[TARGET_SIZE];
+	char *doubt; /* see tunnel_doubt() */
+	_Atomic bool carried_data;
 
-	/* Known from the approval on. */
+	/* These are known from the approval on. */
 	bool tls13, resumed;
-	char suite[TLSSEP_MAX_NAME_SIZE], protocol[TLSSEP_MAX_NAME_SIZE];
+	char suite[TLSSEP_MAX_NAME_SIZE], group[TLSSEP_MAX_NAME_SIZE];
+	char protocol[TLSSEP_MAX_NAME_SIZE];
 	uint8_t *chain; /* DER certificates end to end, the leaf first */
 	size_t chain_size;
+	bool has_binding; /* TLS 1.2 has a channel binding only with the extended master secret */
+	uint8_t binding[CHANNEL_BINDING_SIZE];
 
-	/* The reader's. */
-	uint8_t *in;
-	size_t in_size, in_whole; /* in all, and in complete records */
-	int untold_errno; /* came behind whole records; a socket reports a reset only once */
-	bool unfinished, ended;
-
-	/* The writer's. */
+	/* Held for a whole write. Otherwise the reader could block in sending it, and stop reading.
+	 */
+	pthread_mutex_t push_lock;
 	size_t accepted; /* plaintext that is on its way, though the program was told AGAIN */
 	bool shut;
-
-	/* Held for a whole write, or the reader could block on sending it, and stop reading. */
-	pthread_mutex_t push_lock;
-	pthread_mutex_t feed_lock; /* guards the rest; never held while the transport is used */
-	uint8_t *out;
-	size_t out_at, out_size;
 };
 
-enum {
-	READ_PEEK = 1 << 0,
-	READ_ONE_RECORD = 1 << 1, /* AGAIN after a record with no data, such as a ticket */
-};
-
-/* False if the protocol cannot be expressed, or does not fit. */
-MUST_CHECK bool alpn_add(struct alpn *alpn, const uint8_t *protocol, size_t size);
-
-void tunnel_init(struct tunnel *tunnel, const struct adapter *adapter, void *owner);
+void tunnel_init(struct tunnel *tunnel);
 void tunnel_done(struct tunnel *tunnel);
 
-/*
- * Either ends STAGE_NEW; tunnel_handshake() tells how it went. In options, expected_name and
- * server_name are what the program gave, or NULL. fd is the transport's socket if known, or -1.
- */
-void tunnel_start(struct tunnel *tunnel, tlssep_options_t options, int fd);
+/* Either ends STAGE_NEW, and tunnel_handshake() tells how it went. */
+void tunnel_start(struct tunnel *tunnel, const struct tunnel_request *request);
 void tunnel_refuse(struct tunnel *tunnel, const char *unsupported);
 
 tlssep_status_t tunnel_handshake(struct tunnel *tunnel);
 
-/* For approve(): says that the program has ruled the suite out, and gives the status for that. */
+/* For approve(). Each prints why the program has refused the server, and gives the status. */
 tlssep_status_t tunnel_reject_suite(const struct tunnel *tunnel);
+tlssep_status_t tunnel_reject_server(struct tunnel *tunnel, const char *reason);
 
-/* The rest need STAGE_OPEN. A clean end is OK with no bytes. */
-tlssep_status_t tunnel_read(struct tunnel *tunnel, void *data, size_t size, unsigned flags,
-                            size_t *ret_size);
-size_t tunnel_pending(struct tunnel *tunnel);
+/*
+ * Notes that the program has been told of a failed check, which it is free to ignore. If it drops
+ * the connection before any data has moved, we print the reason.
+ */
+void tunnel_doubt(struct tunnel *tunnel, const char *reason);
 
-/* Takes all the bytes, or some if partial. After AGAIN, the next call must offer the same ones. */
-tlssep_status_t tunnel_write(struct tunnel *tunnel, const void *data, size_t size, bool partial,
-                             size_t *ret_size);
-
-/* Sends close_notify. */
-tlssep_status_t tunnel_shutdown(struct tunnel *tunnel);
+/* Writes key material for RFC 9266's label. For any other request, prints a line and fails. */
+MUST_CHECK bool tunnel_export(const struct tunnel *tunnel, const char *label, size_t label_size,
+                              bool has_context, size_t context_size, void *out, size_t size);
 
 #endif

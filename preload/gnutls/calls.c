@@ -1,9 +1,11 @@
-/* The calls that move bytes, with the results that GnuTLS would give, and those that we refuse. */
-#include "preload/gnutls/adapter.h"
+/* The calls that shake hands and move bytes, with the results that GnuTLS would give. */
+#include "preload/gnutls/start.h"
+#include "preload/transfer.h"
 
 #include <string.h>
 
-/* Every failure is one that gnutls_error_is_fatal() knows, for wget repeats any other for good. */
+/* Every failure is one that gnutls_error_is_fatal() knows, because wget repeats any other for ever.
+ */
 static int translate(tlssep_status_t status, int transport_error)
 {
 	switch (status) {
@@ -12,7 +14,7 @@ static int translate(tlssep_status_t status, int transport_error)
 	case TLSSEP_STATUS_AGAIN:
 		return errno == EINTR ? GNUTLS_E_INTERRUPTED : GNUTLS_E_AGAIN;
 	case TLSSEP_STATUS_NETWORK:
-		return transport_error;
+		return errno == ETIME ? GNUTLS_E_TIMEDOUT : transport_error;
 	case TLSSEP_STATUS_TRUNCATED:
 		return GNUTLS_E_PREMATURE_TERMINATION;
 	case TLSSEP_STATUS_CLOSED:
@@ -50,8 +52,17 @@ HOOK int gnutls_handshake(gnutls_session_t real)
 	if (session->tunnel.stage == STAGE_NEW)
 		session_start(session);
 	int result = translate(tunnel_handshake(&session->tunnel), GNUTLS_E_PULL_ERROR);
-	if (result == GNUTLS_E_CERTIFICATE_VERIFICATION_ERROR && session->verify_status == ~0U)
-		session->verify_status = GNUTLS_CERT_INVALID;
+	if (result == GNUTLS_E_CERTIFICATE_VERIFICATION_ERROR) {
+		if (session->verify_status == NOT_VERIFIED)
+			session->verify_status = GNUTLS_CERT_INVALID;
+		return session->verify_error ? session->verify_error : result;
+	}
+	if (result == 0 && session->on_ticket) {
+		const gnutls_datum_t nothing = { (unsigned char *)"", 0 };
+
+		session->on_ticket(real, GNUTLS_HANDSHAKE_NEW_SESSION_TICKET, GNUTLS_HOOK_POST,
+		                   true, &nothing);
+	}
 	return result;
 }
 
@@ -62,8 +73,12 @@ HOOK ssize_t gnutls_record_recv(gnutls_session_t real, void *data, size_t size)
 
 	if (!tunnel)
 		return GNUTLS_E_INVALID_SESSION;
+	if (!data || size == 0)
+		return GNUTLS_E_INVALID_REQUEST;
 	tlssep_status_t status = tunnel_read(tunnel, data, size, READ_ONE_RECORD, &done);
-	return translate(status, GNUTLS_E_PULL_ERROR) ?: (ssize_t)done;
+	if (status != TLSSEP_STATUS_OK)
+		return translate(status, GNUTLS_E_PULL_ERROR);
+	return (ssize_t)done;
 }
 
 static ssize_t hold_back(struct session *session, const void *data, size_t size)
@@ -90,7 +105,50 @@ HOOK ssize_t gnutls_record_send(gnutls_session_t real, const void *data, size_t 
 	if (session->corked)
 		return hold_back(session, data, size);
 	tlssep_status_t status = tunnel_write(&session->tunnel, data, size, true, &done);
-	return translate(status, GNUTLS_E_PUSH_ERROR) ?: (ssize_t)done;
+	if (status != TLSSEP_STATUS_OK)
+		return translate(status, GNUTLS_E_PUSH_ERROR);
+	return (ssize_t)done;
+}
+
+#if GNUTLS_VERSION_NUMBER >= 0x030705
+/* Sends from *offset and advances that, or without an offset from the file's own position. */
+HOOK ssize_t gnutls_record_send_file(gnutls_session_t real, int fd, off_t *offset, size_t size)
+{
+	off_t start = offset ? *offset : lseek(fd, 0, SEEK_CUR);
+	uint8_t chunk[16384];
+	size_t sent = 0;
+	ssize_t result = 0;
+
+	while (sent < size) {
+		ssize_t got = pread(fd, chunk, MIN(size - sent, sizeof chunk), start + (off_t)sent);
+
+		if (got <= 0) {
+			result = got < 0 ? GNUTLS_E_FILE_ERROR : 0;
+			break;
+		}
+		result = gnutls_record_send(real, chunk, (size_t)got);
+		if (result < 0)
+			break;
+		sent += (size_t)result;
+	}
+	if (sent == 0)
+		return result;
+	if (offset)
+		*offset = start + (off_t)sent;
+	else
+		lseek(fd, start + (off_t)sent, SEEK_SET);
+	return (ssize_t)sent;
+}
+#endif
+
+/* Records that the decorator has made cannot be taken back, so none is discarded. */
+HOOK size_t gnutls_record_discard_queued(gnutls_session_t real)
+{
+	const struct tunnel *tunnel = open_tunnel(real);
+
+	if (tunnel && tunnel->accepted > 0)
+		complain_unsupported("gnutls_record_discard_queued");
+	return 0;
 }
 
 HOOK void gnutls_record_cork(gnutls_session_t real)
@@ -139,61 +197,24 @@ HOOK int gnutls_record_get_direction(gnutls_session_t real)
 {
 	const struct session *session = session_of(real);
 
-	return session && session->tunnel.wants_write;
+	return session && session->tunnel.pump.wants_write;
 }
 
 HOOK int gnutls_bye(gnutls_session_t real, gnutls_close_request_t how)
 {
 	struct tunnel *tunnel = open_tunnel(real);
 	uint8_t discarded[4096];
+	size_t size;
 
 	if (!tunnel)
 		return GNUTLS_E_INVALID_SESSION;
 	int result = translate(tunnel_shutdown(tunnel), GNUTLS_E_PUSH_ERROR);
-	for (size_t size = 1; result == 0 && how == GNUTLS_SHUT_RDWR && size > 0;)
-		result = translate(tunnel_read(tunnel, discarded, sizeof discarded, 0, &size),
-		                   GNUTLS_E_PULL_ERROR);
+	if (result < 0 || how != GNUTLS_SHUT_RDWR)
+		return result;
+	do {
+		tlssep_status_t status = tunnel_read(tunnel, discarded, sizeof discarded, 0, &size);
+
+		result = translate(status, GNUTLS_E_PULL_ERROR);
+	} while (result == 0 && size > 0);
 	return result;
 }
-
-#pragma GCC diagnostic ignored "-Wunused-parameter"
-
-/* Which alert it was stays in the decorator, and we have printed it. */
-HOOK gnutls_alert_description_t gnutls_alert_get(gnutls_session_t real)
-{
-	return GNUTLS_A_HANDSHAKE_FAILURE;
-}
-
-/* Alerts are the decorator's to send. Programs try after any failure, so we do not complain. */
-HOOK int gnutls_alert_send(gnutls_session_t real, gnutls_alert_level_t level,
-                           gnutls_alert_description_t alert)
-{
-	return GNUTLS_E_UNIMPLEMENTED_FEATURE;
-}
-
-HOOK int gnutls_alert_send_appropriate(gnutls_session_t real, int error)
-{
-	return GNUTLS_E_UNIMPLEMENTED_FEATURE;
-}
-
-#define REFUSE(type, name, ...) \
-	HOOK type name(__VA_ARGS__) \
-	{ \
-		complain_unsupported(#name); \
-		return GNUTLS_E_UNIMPLEMENTED_FEATURE; \
-	}
-
-REFUSE(int, gnutls_rehandshake, gnutls_session_t real)
-REFUSE(int, gnutls_reauth, gnutls_session_t real, unsigned int flags)
-REFUSE(int, gnutls_session_key_update, gnutls_session_t real, unsigned flags)
-REFUSE(int, gnutls_heartbeat_ping, gnutls_session_t real, size_t size, unsigned int tries,
-       unsigned int flags)
-REFUSE(ssize_t, gnutls_record_send2, gnutls_session_t real, const void *data, size_t size,
-       size_t padding, unsigned flags)
-REFUSE(ssize_t, gnutls_record_send_range, gnutls_session_t real, const void *data, size_t size,
-       const gnutls_range_st *range)
-REFUSE(ssize_t, gnutls_record_send_early_data, gnutls_session_t real, const void *data, size_t size)
-REFUSE(ssize_t, gnutls_record_recv_early_data, gnutls_session_t real, void *data, size_t size)
-REFUSE(ssize_t, gnutls_record_recv_seq, gnutls_session_t real, void *data, size_t size,
-       unsigned char *sequence)
-REFUSE(ssize_t, gnutls_record_recv_packet, gnutls_session_t real, gnutls_packet_t *packet)

@@ -1,43 +1,21 @@
-/* Sessions and credentials: their lives, their settings and the facts that a program asks for. */
-#include "preload/gnutls/adapter.h"
+/* Sessions and credentials: their lives, and the settings that GnuTLS offers no way to read back.
+ */
+#include "preload/gnutls/objects.h"
 
-#include <search.h>
+#include "preload/table.h"
+
 #include <string.h>
 
-static void *sessions, *all_credentials;
-
-static int compare_keys(const void *one, const void *other)
-{
-	return memcmp(one, other, sizeof(void *));
-}
-
-static bool table_add(void **table, void *entry)
-{
-	process_lock();
-	bool added = tsearch(entry, table, compare_keys);
-	process_unlock();
-	return added;
-}
-
-static void *table_find(void **table, const void *key, bool remove)
-{
-	process_lock();
-	void **node = tfind(&key, table, compare_keys);
-	void *entry = node ? *node : NULL;
-	if (remove)
-		tdelete(&key, table, compare_keys);
-	process_unlock();
-	return entry;
-}
+static struct table sessions, all_credentials;
 
 struct session *session_of(gnutls_session_t real)
 {
-	return table_find(&sessions, real, false);
+	return table_find(&sessions, (uintptr_t)real);
 }
 
 struct credentials *credentials_of(gnutls_certificate_credentials_t real)
 {
-	return table_find(&all_credentials, real, false);
+	return table_find(&all_credentials, (uintptr_t)real);
 }
 
 struct credentials *session_credentials(const struct session *session)
@@ -48,6 +26,24 @@ struct credentials *session_credentials(const struct session *session)
 	return credentials_of(real);
 }
 
+int give_copy(const void *data, size_t size, gnutls_datum_t *ret)
+{
+	gnutls_alloc_function allocate = *REAL(gnutls_malloc);
+
+	*ret = (gnutls_datum_t){ allocate(size), (unsigned)size };
+	if (!ret->data)
+		return GNUTLS_E_MEMORY_ERROR;
+	memcpy(ret->data, data, size);
+	return 0;
+}
+
+void release(void *allocated)
+{
+	gnutls_free_function deallocate = *REAL(gnutls_free);
+
+	deallocate(allocated);
+}
+
 HOOK int gnutls_init(gnutls_session_t *ret, unsigned int flags)
 {
 	int result = REAL(gnutls_init)(ret, flags);
@@ -56,8 +52,10 @@ HOOK int gnutls_init(gnutls_session_t *ret, unsigned int flags)
 		return result;
 	struct session *session = malloc(sizeof *session);
 	if (session) {
-		*session = (struct session){ .real = *ret, .flags = flags, .verify_status = ~0U };
-		tunnel_init(&session->tunnel, &gnutls_adapter, session);
+		*session = (struct session){ .real = *ret,
+			                     .flags = flags,
+			                     .verify_status = NOT_VERIFIED };
+		tunnel_init(&session->tunnel);
 	}
 	if (session && table_add(&sessions, session))
 		return result;
@@ -68,7 +66,7 @@ HOOK int gnutls_init(gnutls_session_t *ret, unsigned int flags)
 
 HOOK void gnutls_deinit(gnutls_session_t real)
 {
-	AUTO_FREE struct session *session = table_find(&sessions, real, true);
+	AUTO_FREE struct session *session = table_remove(&sessions, (uintptr_t)real);
 
 	if (session) {
 		tunnel_done(&session->tunnel);
@@ -94,13 +92,10 @@ HOOK int gnutls_certificate_allocate_credentials(gnutls_certificate_credentials_
 	return GNUTLS_E_MEMORY_ERROR;
 }
 
-HOOK void gnutls_certificate_free_credentials(gnutls_certificate_credentials_t real)
+void credentials_forget(gnutls_certificate_credentials_t real)
 {
-	free(table_find(&all_credentials, real, true));
-	REAL(gnutls_certificate_free_credentials)(real);
+	free(table_remove(&all_credentials, (uintptr_t)real));
 }
-
-/* Settings that GnuTLS offers no way to read back */
 
 HOOK int gnutls_server_name_set(gnutls_session_t real, gnutls_server_name_type_t type,
                                 const void *name, size_t size)
@@ -111,9 +106,10 @@ HOOK int gnutls_server_name_set(gnutls_session_t real, gnutls_server_name_type_t
 	if (result < 0 || !session)
 		return result;
 	free(TAKE(session->server_name));
-	if (size > 0 && !(session->server_name = strndup(name, size)))
-		return GNUTLS_E_MEMORY_ERROR;
-	return result;
+	if (size == 0)
+		return result;
+	session->server_name = strndup(name, size);
+	return session->server_name ? result : GNUTLS_E_MEMORY_ERROR;
 }
 
 HOOK int gnutls_alpn_set_protocols(gnutls_session_t real, const gnutls_datum_t *protocols,
@@ -132,15 +128,24 @@ HOOK int gnutls_alpn_set_protocols(gnutls_session_t real, const gnutls_datum_t *
 	return 0;
 }
 
-/* A bit for each item that is missing. The numbers that matter to us are all small. */
+/* Sets of versions and of ciphers are bit masks. The numbers that matter to us are all below 64. */
+static uint64_t bit(unsigned number)
+{
+	return number < 64 ? (uint64_t)1 << number : 0;
+}
+
 static uint64_t missing_from(const unsigned *list, int count)
 {
 	uint64_t missing = UINT64_MAX;
 
 	for (int i = 0; i < count; i++)
-		if (list[i] < 64)
-			missing &= ~((uint64_t)1 << list[i]);
+		missing &= ~bit(list[i]);
 	return missing;
+}
+
+bool session_refuses_cipher(const struct session *session, gnutls_cipher_algorithm_t cipher)
+{
+	return session->refused_ciphers & bit(cipher);
 }
 
 HOOK int gnutls_priority_set(gnutls_session_t real, gnutls_priority_t priority)
@@ -152,17 +157,18 @@ HOOK int gnutls_priority_set(gnutls_session_t real, gnutls_priority_t priority)
 	if (result < 0 || !session)
 		return result;
 	int count = REAL(gnutls_priority_protocol_list)(priority, &list);
-	session->refuses_tls12 = missing_from(list, count) >> GNUTLS_TLS1_2 & 1;
-	session->refuses_tls13 = missing_from(list, count) >> GNUTLS_TLS1_3 & 1;
+	session->refuses_tls12 = missing_from(list, count) & bit(GNUTLS_TLS1_2);
+	session->refuses_tls13 = missing_from(list, count) & bit(GNUTLS_TLS1_3);
 	count = REAL(gnutls_priority_cipher_list)(priority, &list);
 	session->refused_ciphers = missing_from(list, count);
 	return result;
 }
 
-HOOK int gnutls_priority_set_direct(gnutls_session_t real, const char *text, const char **fault)
+static int set_priority_text(gnutls_session_t real, const char *text, const char **fault,
+                             unsigned flags)
 {
 	gnutls_priority_t priority;
-	int result = REAL(gnutls_priority_init)(&priority, text, fault);
+	int result = REAL(gnutls_priority_init2)(&priority, text, fault, flags);
 
 	if (result < 0)
 		return result;
@@ -171,109 +177,81 @@ HOOK int gnutls_priority_set_direct(gnutls_session_t real, const char *text, con
 	return result;
 }
 
-/* Facts */
-
-/* An empty one stands in until the policy has accepted the server. */
-static const struct session *facts_of(gnutls_session_t real)
+HOOK int gnutls_priority_set_direct(gnutls_session_t real, const char *text, const char **fault)
 {
-	static const struct session none;
-	const struct session *session = session_of(real);
-
-	return session && session->chain_length > 0 ? session : &none;
+	return set_priority_text(real, text, fault, 0);
 }
 
-HOOK const gnutls_datum_t *gnutls_certificate_get_peers(gnutls_session_t real, unsigned int *length)
+HOOK int gnutls_set_default_priority(gnutls_session_t real)
 {
-	const struct session *facts = facts_of(real);
-
-	if (length)
-		*length = facts->chain_length;
-	return facts->real ? facts->chain : NULL;
+	return set_priority_text(real, NULL, NULL, 0);
 }
 
-HOOK gnutls_protocol_t gnutls_protocol_get_version(gnutls_session_t real)
+HOOK int gnutls_set_default_priority_append(gnutls_session_t real, const char *text,
+                                            const char **fault, unsigned flags)
 {
-	const struct session *facts = facts_of(real);
-
-	if (!facts->real)
-		return REAL(gnutls_protocol_get_version)(real);
-	return facts->tunnel.tls13 ? GNUTLS_TLS1_3 : GNUTLS_TLS1_2;
+	(void)flags;
+	return set_priority_text(real, text, fault, GNUTLS_PRIORITY_INIT_DEF_APPEND);
 }
 
-/* Some programs look at the chain only if this says that there is one. */
-HOOK gnutls_credentials_type_t gnutls_auth_get_type(gnutls_session_t real)
-{
-	return facts_of(real)->real ? GNUTLS_CRD_CERTIFICATE : 0;
-}
+/*
+ * The session itself stays in the decorator. A program that saves it gets the tunnel's token,
+ * behind a mark that GnuTLS would refuse.
+ */
+struct saved_session {
+	char mark[8];
+	uintptr_t token;
+};
 
-HOOK gnutls_credentials_type_t gnutls_auth_server_get_type(gnutls_session_t real)
-{
-	return gnutls_auth_get_type(real);
-}
-
-HOOK gnutls_cipher_algorithm_t gnutls_cipher_get(gnutls_session_t real)
-{
-	return facts_of(real)->cipher ?: GNUTLS_CIPHER_NULL;
-}
-
-HOOK gnutls_mac_algorithm_t gnutls_mac_get(gnutls_session_t real)
-{
-	return facts_of(real)->real ? GNUTLS_MAC_AEAD : GNUTLS_MAC_NULL;
-}
-
-/* TLS 1.3's suites name no key exchange, and GnuTLS calls it ECDHE_RSA. */
-HOOK gnutls_kx_algorithm_t gnutls_kx_get(gnutls_session_t real)
-{
-	const struct session *facts = facts_of(real);
-
-	if (!facts->real)
-		return GNUTLS_KX_UNKNOWN;
-	if (strstr(facts->tunnel.suite, "_ECDHE_ECDSA_"))
-		return GNUTLS_KX_ECDHE_ECDSA;
-	return strstr(facts->tunnel.suite, "_DHE_RSA_") ? GNUTLS_KX_DHE_RSA : GNUTLS_KX_ECDHE_RSA;
-}
-
-HOOK int gnutls_alpn_get_selected_protocol(gnutls_session_t real, gnutls_datum_t *ret)
-{
-	const char *protocol = facts_of(real)->tunnel.protocol;
-
-	if (!*protocol)
-		return GNUTLS_E_REQUESTED_DATA_NOT_AVAILABLE;
-	*ret = (gnutls_datum_t){ (unsigned char *)protocol, (unsigned)strlen(protocol) };
-	return 0;
-}
-
-HOOK int gnutls_session_is_resumed(gnutls_session_t real)
-{
-	return facts_of(real)->tunnel.resumed;
-}
-
-/* The decorator resumes sessions by itself. A program that saves them gets a token to keep. */
-static const char token[] = "tlssep";
+static const struct saved_session blank = { .mark = "tlssep" };
 
 HOOK int gnutls_session_get_data(gnutls_session_t real, void *data, size_t *size)
 {
+	const struct session *session = session_of(real);
+	struct saved_session saved = blank;
 	size_t room = *size;
 
-	(void)real;
-	*size = sizeof token;
-	if (room < sizeof token)
+	if (!session)
+		return GNUTLS_E_INVALID_SESSION;
+	saved.token = session->tunnel.token;
+	*size = sizeof saved;
+	if (room < sizeof saved)
 		return GNUTLS_E_SHORT_MEMORY_BUFFER;
 	if (data)
-		memcpy(data, token, sizeof token);
+		memcpy(data, &saved, sizeof saved);
 	return 0;
 }
 
 HOOK int gnutls_session_get_data2(gnutls_session_t real, gnutls_datum_t *ret)
 {
-	size_t size = sizeof token;
+	struct saved_session saved;
+	size_t size = sizeof saved;
+	int result = gnutls_session_get_data(real, &saved, &size);
 
-	*ret = (gnutls_datum_t){ (*REAL(gnutls_malloc))(size), sizeof token };
-	return ret->data ? gnutls_session_get_data(real, ret->data, &size) : GNUTLS_E_MEMORY_ERROR;
+	return result < 0 ? result : give_copy(&saved, size, ret);
 }
 
 HOOK int gnutls_session_set_data(gnutls_session_t real, const void *data, size_t size)
 {
-	(void)real, (void)data, (void)size;
+	struct session *session = session_of(real);
+	struct saved_session saved;
+
+	if (!session || !data || size != sizeof saved)
+		return 0;
+	memcpy(&saved, data, size);
+	if (memcmp(saved.mark, blank.mark, sizeof blank.mark) == 0)
+		session->saved_token = saved.token;
 	return 0;
+}
+
+/* We see no handshake messages. But a program that waits for a ticket to save its session is told.
+ */
+HOOK void gnutls_handshake_set_hook_function(gnutls_session_t real, unsigned int type, int when,
+                                             gnutls_handshake_hook_func function)
+{
+	struct session *session = session_of(real);
+	bool wants_ticket = type == GNUTLS_HANDSHAKE_NEW_SESSION_TICKET && when == GNUTLS_HOOK_POST;
+
+	if (session)
+		session->on_ticket = wants_ticket ? function : NULL;
 }

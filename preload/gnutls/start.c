@@ -1,95 +1,10 @@
-/* From what the program has set on its session to a tunnel over its transport. */
-#include "preload/gnutls/adapter.h"
+#include "preload/gnutls/start.h"
+
+#include "preload/gnutls/transport.h"
+#include "preload/gnutls/trust.h"
+#include "preload/gnutls/verify.h"
 
 #include <string.h>
-#include <sys/socket.h>
-
-/* What a transport's callback said through gnutls_transport_set_errno(). */
-static _Thread_local int given_errno;
-
-HOOK void gnutls_transport_set_errno(gnutls_session_t real, int number)
-{
-	(void)real;
-	given_errno = number;
-}
-
-HOOK void gnutls_transport_set_errno_function(gnutls_session_t real, gnutls_errno_func function)
-{
-	struct session *session = session_of(real);
-
-	if (session)
-		session->get_errno = function;
-}
-
-HOOK void gnutls_transport_set_pull_function(gnutls_session_t real, gnutls_pull_func function)
-{
-	struct session *session = session_of(real);
-
-	if (session)
-		session->pull = function;
-}
-
-static void set_push(struct session *session, gnutls_push_func plain, gnutls_vec_push_func vector)
-{
-	if (session) {
-		session->push = plain;
-		session->vector_push = vector;
-	}
-}
-
-HOOK void gnutls_transport_set_push_function(gnutls_session_t real, gnutls_push_func function)
-{
-	set_push(session_of(real), function, NULL);
-}
-
-HOOK void gnutls_transport_set_vec_push_function(gnutls_session_t real,
-                                                 gnutls_vec_push_func function)
-{
-	set_push(session_of(real), NULL, function);
-}
-
-/* The argument of the program's callback. Where it has set none, a socket. */
-static void *transport_of(const struct session *session, bool sending)
-{
-	gnutls_transport_ptr_t in, out;
-
-	REAL(gnutls_transport_get_ptr2)(session->real, &in, &out);
-	return sending ? out : in;
-}
-
-static ssize_t with_errno(const struct session *session, void *transport, ssize_t result)
-{
-	if (result < 0 && (given_errno || session->get_errno))
-		errno = given_errno ?: session->get_errno(transport);
-	return result;
-}
-
-static ssize_t pull(void *owner, void *data, size_t size)
-{
-	const struct session *session = owner;
-	void *transport = transport_of(session, false);
-
-	given_errno = 0;
-	if (!session->pull)
-		return recv((int)(intptr_t)transport, data, size, 0);
-	return with_errno(session, transport, session->pull(transport, data, size));
-}
-
-static ssize_t push(void *owner, const void *data, size_t size)
-{
-	const struct session *session = owner;
-	void *transport = transport_of(session, true);
-	giovec_t vector = { (void *)data, size };
-
-	given_errno = 0;
-	if (!session->push && !session->vector_push)
-		return send((int)(intptr_t)transport, data, size, MSG_NOSIGNAL);
-	return with_errno(session, transport,
-	                  session->push ? session->push(transport, data, size)
-	                                : session->vector_push(transport, &vector, 1));
-}
-
-const struct adapter gnutls_adapter = { pull, push, session_approve };
 
 static void bytes_free(tlssep_bytes_t *bytes)
 {
@@ -110,7 +25,7 @@ static bool append(tlssep_bytes_t *bytes, gnutls_datum_t *more)
 		*bytes = (tlssep_bytes_t){ grown, bytes->size + more->size };
 	}
 	explicit_bzero(more->data, more->size);
-	(*REAL(gnutls_free))(more->data);
+	release(more->data);
 	return grown;
 }
 
@@ -131,8 +46,10 @@ static bool export_cas(const struct credentials *credentials, tlssep_bytes_t *ou
 {
 	gnutls_x509_crt_t list[OFFERED_CAS_MAX];
 
-	return list_own_cas(credentials, NULL, OFFERED_CAS_MAX + 1) > OFFERED_CAS_MAX ||
-	       export_certificates(list, list_own_cas(credentials, list, OFFERED_CAS_MAX), out);
+	if (trust_is_system(credentials) ||
+	    trust_list_cas(credentials, NULL, OFFERED_CAS_MAX + 1) > OFFERED_CAS_MAX)
+		return true;
+	return export_certificates(list, trust_list_cas(credentials, list, OFFERED_CAS_MAX), out);
 }
 
 static bool export_identity(const struct credentials *credentials, tlssep_bytes_t *certificates,
@@ -147,7 +64,7 @@ static bool export_identity(const struct credentials *credentials, tlssep_bytes_
 	if (found < 0)
 		return found == GNUTLS_E_REQUESTED_DATA_NOT_AVAILABLE;
 	bool exported = export_certificates(list, count, certificates);
-	(*REAL(gnutls_free))(list);
+	release(list);
 	if (!exported ||
 	    REAL(gnutls_certificate_get_x509_key)(credentials->real, 0, &private_key) < 0)
 		return false;
@@ -160,6 +77,8 @@ static bool export_identity(const struct credentials *credentials, tlssep_bytes_
 
 static const char *unsupported_feature(const struct session *session)
 {
+	if (session->unsupported)
+		return session->unsupported;
 	if (session->flags & GNUTLS_SERVER)
 		return "the server's side of TLS";
 	if (session->flags & GNUTLS_DATAGRAM)
@@ -201,7 +120,16 @@ void session_start(struct session *session)
 		.certificate = certificates,
 		.key = key,
 	};
-	bool own_transport = session->push || session->vector_push;
-	tunnel_start(&session->tunnel, options,
-	             own_transport ? -1 : (int)(intptr_t)transport_of(session, true));
+	struct tunnel_request request = {
+		.transport = &session_transport,
+		.approve = session_approve,
+		.owner = session,
+		.options = options,
+		.socket = transport_socket(session),
+		.token = session->saved_token,
+	};
+	session->handshake_deadline = NEVER;
+	if (session->handshake_timeout > 0)
+		session->handshake_deadline = deadline_in(session->handshake_timeout);
+	tunnel_start(&session->tunnel, &request);
 }

@@ -1,136 +1,76 @@
-/*
- * The checks that GnuTLS would have made for the program, on top of the policy's. A request for the
- * system's CAs is only noted, since the policy's verdict stands in for them.
- */
-#include "preload/gnutls/adapter.h"
+#include "preload/gnutls/verify.h"
+
+#include "preload/gnutls/trust.h"
 
 #include <string.h>
 
-/* Gives the number of CAs that were "loaded". */
-static int want_system(gnutls_certificate_credentials_t real)
+gnutls_x509_crt_t import_certificate(const gnutls_datum_t *der)
 {
-	struct credentials *credentials = credentials_of(real);
+	gnutls_x509_crt_t certificate;
 
-	if (!credentials)
-		return GNUTLS_E_INVALID_REQUEST;
-	credentials->wants_system = true;
-	return 1;
-}
-
-HOOK int gnutls_certificate_set_x509_system_trust(gnutls_certificate_credentials_t real)
-{
-	return want_system(real);
-}
-
-HOOK int gnutls_certificate_set_x509_trust_file(gnutls_certificate_credentials_t real,
-                                                const char *path, gnutls_x509_crt_fmt_t format)
-{
-	return is_system_store(path)
-	               ? want_system(real)
-	               : REAL(gnutls_certificate_set_x509_trust_file)(real, path, format);
-}
-
-HOOK int gnutls_certificate_set_x509_trust_dir(gnutls_certificate_credentials_t real,
-                                               const char *path, gnutls_x509_crt_fmt_t format)
-{
-	return is_system_store(path)
-	               ? want_system(real)
-	               : REAL(gnutls_certificate_set_x509_trust_dir)(real, path, format);
-}
-
-/* GnuTLS looks at CRLs only once it has found the CA, so nothing can stand in for that. */
-static gnutls_certificate_credentials_t with_crl(gnutls_certificate_credentials_t real)
-{
-	struct credentials *credentials = credentials_of(real);
-
-	if (credentials)
-		credentials->has_crl = true;
-	return real;
-}
-
-HOOK int gnutls_certificate_set_x509_crl_file(gnutls_certificate_credentials_t real,
-                                              const char *path, gnutls_x509_crt_fmt_t format)
-{
-	return REAL(gnutls_certificate_set_x509_crl_file)(with_crl(real), path, format);
-}
-
-HOOK int gnutls_certificate_set_x509_crl_mem(gnutls_certificate_credentials_t real,
-                                             const gnutls_datum_t *crl,
-                                             gnutls_x509_crt_fmt_t format)
-{
-	return REAL(gnutls_certificate_set_x509_crl_mem)(with_crl(real), crl, format);
-}
-
-HOOK int gnutls_certificate_set_x509_crl(gnutls_certificate_credentials_t real,
-                                         gnutls_x509_crl_t *list, int count)
-{
-	return REAL(gnutls_certificate_set_x509_crl)(with_crl(real), list, count);
-}
-
-static gnutls_x509_trust_list_t trust_of(const struct credentials *credentials)
-{
-	gnutls_x509_trust_list_t trust;
-
-	REAL(gnutls_certificate_get_trust_list)(credentials->real, &trust);
-	return trust;
-}
-
-void free_certificates(gnutls_x509_crt_t *list, unsigned count)
-{
-	for (unsigned i = 0; i < count; i++)
-		REAL(gnutls_x509_crt_deinit)(list[i]);
-}
-
-unsigned list_own_cas(const struct credentials *credentials, gnutls_x509_crt_t *list,
-                      unsigned limit)
-{
-	gnutls_x509_trust_list_t trust = trust_of(credentials);
-	gnutls_x509_trust_list_iter_t cursor = NULL;
-	gnutls_x509_crt_t ca;
-	unsigned count = 0;
-
-	for (; count < limit && REAL(gnutls_x509_trust_list_iter_get_ca)(trust, &cursor, &ca) >= 0;
-	     count++) {
-		if (list)
-			list[count] = ca;
-		else
-			free_certificates(&ca, 1);
+	if (REAL(gnutls_x509_crt_init)(&certificate) < 0)
+		return NULL;
+	if (REAL(gnutls_x509_crt_import)(certificate, der, GNUTLS_X509_FMT_DER) < 0) {
+		REAL(gnutls_x509_crt_deinit)(certificate);
+		return NULL;
 	}
-	REAL(gnutls_x509_trust_list_iter_deinit)(cursor);
-	return count;
+	return certificate;
+}
+
+/* Notes why the chain failed, in case the program refuses the server for it. */
+static void note_doubt(struct session *session, unsigned status)
+{
+	gnutls_datum_t text;
+
+	if (REAL(gnutls_certificate_verification_status_print)(status, GNUTLS_CRT_X509, &text, 0) <
+	    0)
+		return;
+	while (text.size > 0 && text.data[text.size - 1] == ' ')
+		text.data[--text.size] = '\0';
+	tunnel_doubt(&session->tunnel, (const char *)text.data);
+	release(text.data);
+}
+
+static int verify_chain(const struct session *session, const struct credentials *credentials,
+                        gnutls_typed_vdata_st *demands, unsigned demand_count, unsigned *status)
+{
+	gnutls_x509_crt_t chain[CHAIN_MAX];
+	unsigned flags = REAL(gnutls_certificate_get_verify_flags)(credentials->real);
+
+	for (unsigned i = 0; i < session->chain_length; i++) {
+		chain[i] = import_certificate(&session->chain[i]);
+		if (!chain[i]) {
+			free_certificates(chain, i);
+			return GNUTLS_E_CERTIFICATE_ERROR;
+		}
+	}
+	int result = REAL(gnutls_x509_trust_list_verify_crt2)(
+		trust_of(credentials), chain, session->chain_length, demands, demand_count,
+		flags | session->verify_flags, status, NULL);
+	free_certificates(chain, session->chain_length);
+	return result;
 }
 
 HOOK int gnutls_certificate_verify_peers(gnutls_session_t real, gnutls_typed_vdata_st *demands,
                                          unsigned int demand_count, unsigned int *status)
 {
-	const struct session *session = session_of(real);
+	const unsigned unknown_ca = GNUTLS_CERT_INVALID | GNUTLS_CERT_SIGNER_NOT_FOUND;
+	struct session *session = session_of(real);
 	const struct credentials *credentials = session ? session_credentials(session) : NULL;
-	gnutls_x509_crt_t chain[CHAIN_MAX];
-	unsigned length = 0;
-	int result = 0;
 
 	*status = GNUTLS_CERT_INVALID;
 	if (!credentials || session->chain_length == 0)
 		return GNUTLS_E_NO_CERTIFICATE_FOUND;
-	while (result >= 0 && length < session->chain_length &&
-	       (result = REAL(gnutls_x509_crt_init)(&chain[length])) >= 0) {
-		result = REAL(gnutls_x509_crt_import)(chain[length], &session->chain[length],
-		                                      GNUTLS_X509_FMT_DER);
-		length++;
-	}
-	unsigned flags = REAL(gnutls_certificate_get_verify_flags)(credentials->real) |
-	                 session->verify_flags;
-	if (result >= 0)
-		result = REAL(gnutls_x509_trust_list_verify_crt2)(trust_of(credentials), chain,
-		                                                  length, demands, demand_count,
-		                                                  flags, status, NULL);
-	free_certificates(chain, length);
+	int result = verify_chain(session, credentials, demands, demand_count, status);
+	if (result < 0)
+		return result;
 
-	if (result >= 0 && *status == (GNUTLS_CERT_INVALID | GNUTLS_CERT_SIGNER_NOT_FOUND) &&
-	    credentials->wants_system && !credentials->has_crl &&
-	    list_own_cas(credentials, NULL, 1) == 0)
+	/* The policy's verdict stands in for the system's CAs. */
+	if (*status == unknown_ca && trust_is_system(credentials))
 		*status = 0;
-	return MIN(result, 0);
+	if (*status != 0)
+		note_doubt(session, *status);
+	return 0;
 }
 
 HOOK int gnutls_certificate_verify_peers3(gnutls_session_t real, const char *name,
@@ -168,9 +108,10 @@ static int verify_as_demanded(gnutls_session_t real)
 {
 	struct session *session = session_of(real);
 
-	return gnutls_certificate_verify_peers(real, session->demands, session->demand_count,
-	                                       &session->verify_status) < 0 ||
-	       session->verify_status != 0;
+	if (gnutls_certificate_verify_peers(real, session->demands, session->demand_count,
+	                                    &session->verify_status) < 0)
+		return GNUTLS_E_CERTIFICATE_ERROR;
+	return session->verify_status == 0 ? 0 : GNUTLS_E_CERTIFICATE_VERIFICATION_ERROR;
 }
 
 HOOK void gnutls_session_set_verify_cert2(gnutls_session_t real, gnutls_typed_vdata_st *demands,
@@ -201,7 +142,7 @@ HOOK unsigned int gnutls_session_get_verify_cert_status(gnutls_session_t real)
 {
 	const struct session *session = session_of(real);
 
-	return session ? session->verify_status : ~0U;
+	return session ? session->verify_status : NOT_VERIFIED;
 }
 
 static gnutls_cipher_algorithm_t cipher_of(const char *suite)
@@ -223,41 +164,62 @@ static gnutls_cipher_algorithm_t cipher_of(const char *suite)
 	return GNUTLS_CIPHER_UNKNOWN;
 }
 
-/* Each certificate is a DER sequence: a tag, then a length in the short or the long form. */
+/* The size of the DER sequence that begins here, with its header, or 0 if it is not all there. */
+static size_t sequence_size(const uint8_t *der, size_t available)
+{
+	/* No certificate is short enough for a length of one byte, or long enough for four. */
+	if (available < 5 || der[1] < 0x81 || der[1] > 0x83)
+		return 0;
+	size_t digits = der[1] - 0x80U;
+	size_t length = 0;
+
+	for (size_t i = 0; i < digits; i++)
+		length = length << 8 | der[2 + i];
+	size_t size = 2 + digits + length;
+	return size <= available ? size : 0;
+}
+
 static bool split_chain(struct session *session)
 {
 	uint8_t *at = session->tunnel.chain;
 	size_t left = session->tunnel.chain_size;
 	unsigned count = 0;
 
-	while (left >= 5 && count < CHAIN_MAX) {
-		size_t digits = at[1] & 0x80 ? at[1] & 0x7FU : 0, size = digits ? 0 : at[1];
+	while (left > 0) {
+		size_t size = sequence_size(at, left);
 
-		if (digits > 3)
-			return false;
-		for (size_t i = 0; i < digits; i++)
-			size = size << 8 | at[2 + i];
-		size += 2 + digits;
-		if (size > left)
+		if (size == 0 || count == CHAIN_MAX)
 			return false;
 		session->chain[count++] = (gnutls_datum_t){ at, (unsigned)size };
 		at += size;
 		left -= size;
 	}
-	session->chain_length = left == 0 ? count : 0;
-	return left == 0;
+	session->chain_length = count;
+	return true;
 }
 
 tlssep_status_t session_approve(void *owner)
 {
 	struct session *session = owner;
+	struct tunnel *tunnel = &session->tunnel;
 	const struct credentials *credentials = session_credentials(session);
 
-	session->cipher = cipher_of(session->tunnel.suite);
-	if (session->refused_ciphers >> session->cipher & 1)
-		return tunnel_reject_suite(&session->tunnel);
-	if (!credentials || !split_chain(session))
-		return TLSSEP_STATUS_PROTOCOL;
-	gnutls_certificate_verify_function *verify = session->verify ?: credentials->verify;
-	return verify && verify(session->real) != 0 ? TLSSEP_STATUS_UNTRUSTED : TLSSEP_STATUS_OK;
+	session->cipher = cipher_of(tunnel->suite);
+	if (session_refuses_cipher(session, session->cipher))
+		return tunnel_reject_suite(tunnel);
+	if (!credentials)
+		return tunnel_reject_server(tunnel, "it has dropped its credentials");
+	if (!split_chain(session))
+		return tunnel_reject_server(tunnel, "the chain is too long for GnuTLS");
+
+	gnutls_certificate_verify_function *verify = session->verify;
+	if (!verify)
+		verify = credentials->verify;
+	int verdict = verify ? verify(session->real) : 0;
+	if (verdict == 0)
+		return TLSSEP_STATUS_OK;
+
+	/* The function may choose the handshake's error, but -1 only means "no". */
+	session->verify_error = verdict < -1 ? verdict : GNUTLS_E_CERTIFICATE_ERROR;
+	return tunnel_reject_server(tunnel, tunnel->doubt ? tunnel->doubt : "its callback refused");
 }

@@ -1,5 +1,9 @@
-/* The calls that move bytes, with the results that libssl would give, and those that we refuse. */
-#include "preload/openssl/adapter.h"
+/* The calls that shake hands and move bytes, with the results that libssl would give. */
+#include "preload/openssl/calls.h"
+
+#include "preload/openssl/session.h"
+#include "preload/openssl/start.h"
+#include "preload/transfer.h"
 
 static bool has_mode(SSL *ssl, long mode)
 {
@@ -13,9 +17,7 @@ static void note_shutdown(SSL *ssl, int which)
 	REAL(SSL_set_shutdown)(ssl, before | which);
 }
 
-/* Each of these three records an outcome for SSL_get_error(), and gives what the call returns. */
-
-static int fail(struct connection *connection, int reason)
+int connection_fail(struct connection *connection, int reason)
 {
 	if (connection) {
 		connection->error = SSL_ERROR_SSL;
@@ -26,6 +28,7 @@ static int fail(struct connection *connection, int reason)
 	return -1;
 }
 
+/* These two record an outcome for SSL_get_error(), and give what the call returns. */
 static int end_cleanly(struct connection *connection)
 {
 	note_shutdown(connection->ssl, SSL_RECEIVED_SHUTDOWN);
@@ -41,7 +44,7 @@ static int end_abruptly(struct connection *connection)
 	if (REAL(BIO_ctrl)(bio, BIO_CTRL_EOF, 0, NULL) > 0) {
 		if (REAL(SSL_get_options)(connection->ssl) & SSL_OP_IGNORE_UNEXPECTED_EOF)
 			return end_cleanly(connection);
-		fail(connection, SSL_R_UNEXPECTED_EOF_WHILE_READING);
+		connection_fail(connection, SSL_R_UNEXPECTED_EOF_WHILE_READING);
 	}
 	errno = 0;
 	return 0;
@@ -55,8 +58,10 @@ static int translate(struct connection *connection, tlssep_status_t status)
 	case TLSSEP_STATUS_OK:
 		return 1;
 	case TLSSEP_STATUS_AGAIN:
-		connection->error =
-			connection->tunnel.wants_write ? SSL_ERROR_WANT_WRITE : SSL_ERROR_WANT_READ;
+		if (connection->tunnel.pump.wants_write)
+			connection->error = SSL_ERROR_WANT_WRITE;
+		else
+			connection->error = SSL_ERROR_WANT_READ;
 		return -1;
 	case TLSSEP_STATUS_NETWORK:
 		connection->error = SSL_ERROR_SYSCALL;
@@ -64,28 +69,53 @@ static int translate(struct connection *connection, tlssep_status_t status)
 	case TLSSEP_STATUS_TRUNCATED:
 		return end_abruptly(connection);
 	case TLSSEP_STATUS_CLOSED:
-		return fail(connection, SSL_R_PROTOCOL_IS_SHUTDOWN);
+		return connection_fail(connection, SSL_R_PROTOCOL_IS_SHUTDOWN);
 	case TLSSEP_STATUS_UNTRUSTED:
 	case TLSSEP_STATUS_DENIED:
 		if (REAL(SSL_get_verify_result)(connection->ssl) == X509_V_OK)
 			REAL(SSL_set_verify_result)(connection->ssl, X509_V_ERR_CERT_REJECTED);
-		return fail(connection, SSL_R_CERTIFICATE_VERIFY_FAILED);
+		return connection_fail(connection, SSL_R_CERTIFICATE_VERIFY_FAILED);
 	case TLSSEP_STATUS_REFUSED:
-		return fail(connection, SSL_R_SSLV3_ALERT_HANDSHAKE_FAILURE);
+		return connection_fail(connection, SSL_R_SSLV3_ALERT_HANDSHAKE_FAILURE);
 	case TLSSEP_STATUS_PROTOCOL:
-		return fail(connection, SSL_R_BAD_PACKET);
+		return connection_fail(connection, SSL_R_BAD_PACKET);
 	default:
-		return fail(connection, ERR_R_OPERATION_FAIL);
+		return connection_fail(connection, ERR_R_OPERATION_FAIL);
 	}
+}
+
+/* Some programs set the server's name in this callback at the start, and check it at the end. */
+static void inform(SSL *ssl, int event)
+{
+	void (*callback)(const SSL *, int, int) = REAL(SSL_get_info_callback)(ssl);
+
+	if (!callback)
+		callback = REAL(SSL_CTX_get_info_callback)(REAL(SSL_get_SSL_CTX)(ssl));
+	if (callback)
+		callback(ssl, event, 1);
 }
 
 static int handshake(struct connection *connection)
 {
 	if (!connection)
-		return fail(NULL, ERR_R_MALLOC_FAILURE);
-	if (connection->tunnel.stage == STAGE_NEW)
+		return connection_fail(NULL, ERR_R_MALLOC_FAILURE);
+	struct tunnel *tunnel = &connection->tunnel;
+
+	if (tunnel->stage == STAGE_OPEN)
+		return 1;
+	if (tunnel->stage == STAGE_NEW) {
+		connection->error = connection_dial(connection);
+		if (connection->error != SSL_ERROR_NONE)
+			return -1;
+		inform(connection->ssl, SSL_CB_HANDSHAKE_START);
 		connection_start(connection);
-	return translate(connection, tunnel_handshake(&connection->tunnel));
+	}
+	int result = translate(connection, tunnel_handshake(tunnel));
+	if (result > 0) {
+		session_announce(connection->ssl);
+		inform(connection->ssl, SSL_CB_HANDSHAKE_DONE);
+	}
+	return result;
 }
 
 HOOK int SSL_do_handshake(SSL *ssl)
@@ -117,7 +147,24 @@ HOOK int SSL_want(const SSL *ssl)
 
 	if (!connection || !connection->waiting)
 		return SSL_NOTHING;
-	return connection->tunnel.wants_write ? SSL_WRITING : SSL_READING;
+	return connection->tunnel.pump.wants_write ? SSL_WRITING : SSL_READING;
+}
+
+/* A read of no bytes waits for a record, which is then pending. It gives 0, like a failure. */
+static int receive_nothing(struct connection *connection, unsigned flags)
+{
+	char byte;
+	size_t size;
+	tlssep_status_t status =
+		tunnel_read(&connection->tunnel, &byte, 1, flags | READ_PEEK, &size);
+	int result = translate(connection, status);
+
+	if (result <= 0)
+		return result;
+	if (size == 0)
+		return end_cleanly(connection);
+	connection->error = SSL_ERROR_SYSCALL;
+	return 0;
 }
 
 static int receive(SSL *ssl, void *data, size_t size, unsigned flags, size_t *ret_size)
@@ -128,28 +175,24 @@ static int receive(SSL *ssl, void *data, size_t size, unsigned flags, size_t *re
 	*ret_size = 0;
 	if (result <= 0)
 		return result;
-	/* A read of no bytes waits for a record, which is then pending. */
-	bool empty = size == 0;
-	flags |= empty ? READ_PEEK : 0;
-	flags |= has_mode(ssl, SSL_MODE_AUTO_RETRY) ? 0 : READ_ONE_RECORD;
-	result = translate(connection, tunnel_read(&connection->tunnel, empty ? &(char){ 0 } : data,
-	                                           empty ? 1 : size, flags, ret_size));
+	if (!has_mode(ssl, SSL_MODE_AUTO_RETRY))
+		flags |= READ_ONE_RECORD;
+	if (size == 0)
+		return receive_nothing(connection, flags);
+	result = translate(connection,
+	                   tunnel_read(&connection->tunnel, data, size, flags, ret_size));
 	if (result > 0 && *ret_size == 0)
 		return end_cleanly(connection);
-	if (result > 0 && empty) {
-		connection->error = SSL_ERROR_SYSCALL;
-		*ret_size = 0;
-		return 0;
-	}
 	return result;
 }
 
 static int receive_int(SSL *ssl, void *data, int size, unsigned flags)
 {
 	size_t done;
-	int result = size < 0 ? fail(connection_of(ssl), SSL_R_BAD_LENGTH)
-	                      : receive(ssl, data, (size_t)size, flags, &done);
 
+	if (size < 0)
+		return connection_fail(connection_of(ssl), SSL_R_BAD_LENGTH);
+	int result = receive(ssl, data, (size_t)size, flags, &done);
 	return result > 0 ? (int)done : result;
 }
 
@@ -195,12 +238,12 @@ static int transmit(SSL *ssl, const void *data, size_t size, size_t *ret_size)
 	*ret_size = 0;
 	if (result <= 0)
 		return result;
-	/* Less than the record that is on its way cannot be a repeat, and would be lost. */
+	/* A repeated write must offer at least the record that is already on its way. */
 	if (size < MIN(connection->tunnel.accepted, (size_t)SSL3_RT_MAX_PLAIN_LENGTH))
-		return fail(connection, SSL_R_BAD_LENGTH);
+		return connection_fail(connection, SSL_R_BAD_LENGTH);
+	/* SSL_write() then gives 0, and libssl calls that a failed system call. */
 	if (size == 0)
-		connection->error =
-			SSL_ERROR_SYSCALL; /* SSL_write() gives 0, which looks like one. */
+		connection->error = SSL_ERROR_SYSCALL;
 	bool partial = has_mode(ssl, SSL_MODE_ENABLE_PARTIAL_WRITE);
 	return translate(connection,
 	                 tunnel_write(&connection->tunnel, data, size, partial, ret_size));
@@ -209,9 +252,10 @@ static int transmit(SSL *ssl, const void *data, size_t size, size_t *ret_size)
 HOOK int SSL_write(SSL *ssl, const void *data, int size)
 {
 	size_t done;
-	int result = size < 0 ? fail(connection_of(ssl), SSL_R_BAD_LENGTH)
-	                      : transmit(ssl, data, (size_t)size, &done);
 
+	if (size < 0)
+		return connection_fail(connection_of(ssl), SSL_R_BAD_LENGTH);
+	int result = transmit(ssl, data, (size_t)size, &done);
 	return result > 0 ? (int)done : result;
 }
 
@@ -225,10 +269,11 @@ HOOK int SSL_shutdown(SSL *ssl)
 {
 	struct connection *connection = connection_of(ssl);
 	int before = REAL(SSL_get_shutdown)(ssl);
+	char byte;
 	size_t unread;
 
 	if (!connection || connection->tunnel.stage != STAGE_OPEN)
-		return fail(connection, SSL_R_SHUTDOWN_WHILE_IN_INIT);
+		return connection_fail(connection, SSL_R_SHUTDOWN_WHILE_IN_INIT);
 	if (REAL(SSL_get_quiet_shutdown)(ssl)) {
 		note_shutdown(ssl, SSL_SENT_SHUTDOWN | SSL_RECEIVED_SHUTDOWN);
 		return 1;
@@ -242,31 +287,37 @@ HOOK int SSL_shutdown(SSL *ssl)
 	}
 	if (before & SSL_RECEIVED_SHUTDOWN)
 		return 1;
-	if (receive(ssl, &(char){ 0 }, 1, READ_PEEK, &unread) > 0)
-		return fail(connection, SSL_R_APPLICATION_DATA_AFTER_CLOSE_NOTIFY);
+	if (receive(ssl, &byte, 1, READ_PEEK, &unread) > 0)
+		return connection_fail(connection, SSL_R_APPLICATION_DATA_AFTER_CLOSE_NOTIFY);
 	return connection->error == SSL_ERROR_ZERO_RETURN ? 1 : -1;
 }
 
-#pragma GCC diagnostic ignored "-Wunused-parameter"
+#if OPENSSL_VERSION_PREREQ(3, 2)
+/* The other arguments are for QUIC. */
+HOOK int SSL_shutdown_ex(SSL *ssl, uint64_t flags, const SSL_SHUTDOWN_EX_ARGS *arguments,
+                         size_t arguments_size)
+{
+	(void)flags, (void)arguments, (void)arguments_size;
+	return SSL_shutdown(ssl);
+}
 
-#define REFUSE(type, name, result, ...) \
-	HOOK type name(__VA_ARGS__) \
-	{ \
-		complain_unsupported(#name); \
-		fail(connection_of(ssl), ERR_R_UNSUPPORTED); \
-		return result; \
-	}
+HOOK int SSL_net_read_desired(SSL *ssl)
+{
+	return SSL_want(ssl) == SSL_READING;
+}
 
-REFUSE(int, SSL_accept, -1, SSL *ssl)
-REFUSE(int, SSL_stateless, -1, SSL *ssl)
-REFUSE(int, DTLSv1_listen, -1, SSL *ssl, BIO_ADDR *client)
-REFUSE(int, SSL_read_early_data, SSL_READ_EARLY_DATA_ERROR, SSL *ssl, void *data, size_t size,
-       size_t *done)
-REFUSE(int, SSL_write_early_data, 0, SSL *ssl, const void *data, size_t size, size_t *done)
-REFUSE(ossl_ssize_t, SSL_sendfile, -1, SSL *ssl, int fd, off_t offset, size_t size, int flags)
-REFUSE(int, SSL_renegotiate, 0, SSL *ssl)
-REFUSE(int, SSL_renegotiate_abbreviated, 0, SSL *ssl)
-REFUSE(int, SSL_key_update, 0, SSL *ssl, int kind)
-REFUSE(int, SSL_export_keying_material, 0, SSL *ssl, unsigned char *out, size_t size,
-       const char *label, size_t label_size, const unsigned char *context, size_t context_size,
-       int use_context)
+HOOK int SSL_net_write_desired(SSL *ssl)
+{
+	return SSL_want(ssl) == SSL_WRITING;
+}
+#endif
+
+#if OPENSSL_VERSION_PREREQ(3, 3)
+HOOK int SSL_write_ex2(SSL *ssl, const void *data, size_t size, uint64_t flags, size_t *done)
+{
+	if (flags == 0)
+		return SSL_write_ex(ssl, data, size, done);
+	connection_fail(connection_of(ssl), SSL_R_UNSUPPORTED_WRITE_FLAG);
+	return 0;
+}
+#endif

@@ -1,7 +1,6 @@
-/* Contexts and connections: their lives, their settings and the facts that a program asks for. */
-#include "preload/openssl/adapter.h"
-
-#include <string.h>
+/* Contexts and connections: their lives, and the settings that libssl offers no way to read back.
+ */
+#include "preload/openssl/objects.h"
 
 typedef int security_callback(const SSL *, const SSL_CTX *, int, int, int, void *, void *);
 
@@ -9,10 +8,17 @@ static pthread_once_t once = PTHREAD_ONCE_INIT;
 static int notes_index, connection_index;
 static security_callback *_Atomic usual_security;
 
+void chain_free(chain_t *chain)
+{
+	OPENSSL_sk_freefunc release = (OPENSSL_sk_freefunc)REAL(X509_free);
+
+	REAL(OPENSSL_sk_pop_free)((OPENSSL_STACK *)chain, release);
+}
+
 static void connection_reset(struct connection *connection)
 {
 	tunnel_done(&connection->tunnel);
-	tunnel_init(&connection->tunnel, &openssl_adapter, connection);
+	tunnel_init(&connection->tunnel);
 	chain_free(TAKE(connection->chain));
 	chain_free(TAKE(connection->verified_chain));
 	connection->cipher = NULL;
@@ -53,13 +59,17 @@ struct context_notes *notes_of(SSL_CTX *context)
 	pthread_once(&once, make_indexes);
 	struct context_notes *notes = REAL(SSL_CTX_get_ex_data)(context, notes_index);
 
-	if (!notes && (notes = calloc(1, sizeof *notes)) &&
-	    !REAL(SSL_CTX_set_ex_data)(context, notes_index, notes))
-		free(TAKE(notes));
+	if (notes)
+		return notes;
+	notes = calloc(1, sizeof *notes);
+	if (!notes || !REAL(SSL_CTX_set_ex_data)(context, notes_index, notes)) {
+		free(notes);
+		return NULL;
+	}
 	return notes;
 }
 
-static struct connection *find_connection(const SSL *ssl)
+struct connection *find_connection(const SSL *ssl)
 {
 	pthread_once(&once, make_indexes);
 	return ssl ? REAL(SSL_get_ex_data)(ssl, connection_index) : NULL;
@@ -69,26 +79,21 @@ struct connection *connection_of(const SSL *ssl)
 {
 	struct connection *connection = find_connection(ssl);
 
-	if (connection || !ssl || !(connection = calloc(1, sizeof *connection)))
+	if (connection || !ssl)
 		return connection;
+	connection = calloc(1, sizeof *connection);
+	if (!connection || !REAL(SSL_set_ex_data)((SSL *)ssl, connection_index, connection)) {
+		free(connection);
+		return NULL;
+	}
 	connection->ssl = (SSL *)ssl;
 	connection_reset(connection);
-	if (!REAL(SSL_set_ex_data)(connection->ssl, connection_index, connection))
-		free(TAKE(connection));
 	return connection;
 }
 
-/* An empty one stands in before the first call. */
-static const struct connection *facts_of(const SSL *ssl)
-{
-	static const struct connection none;
-
-	return find_connection(ssl) ?: &none;
-}
-
 /*
- * Some ways into libssl pass none of our hooks, such as an SSL BIO or a function found by dlsym().
- * Every handshake begins by asking whether its version is secure enough, so we say that none is.
+ * A program could still reach libssl without passing our hooks, for example through dlvsym(). Every
+ * handshake begins by asking whether its version is secure enough, so we say that none is.
  */
 static int bar_handshakes(const SSL *ssl, const SSL_CTX *context, int question, int bits, int nid,
                           void *other, void *argument)
@@ -102,6 +107,17 @@ static int bar_handshakes(const SSL *ssl, const SSL_CTX *context, int question, 
 bool is_barred(const SSL *ssl)
 {
 	return REAL(SSL_get_security_callback)(ssl) == bar_handshakes;
+}
+
+/* This asks about versions too, but sends nothing. */
+HOOK STACK_OF(SSL_CIPHER) * SSL_get1_supported_ciphers(SSL *ssl)
+{
+	if (!is_barred(ssl))
+		return REAL(SSL_get1_supported_ciphers)(ssl);
+	REAL(SSL_set_security_callback)(ssl, usual_security);
+	STACK_OF(SSL_CIPHER) *ciphers = REAL(SSL_get1_supported_ciphers)(ssl);
+	REAL(SSL_set_security_callback)(ssl, bar_handshakes);
+	return ciphers;
 }
 
 HOOK SSL_CTX *SSL_CTX_new_ex(OSSL_LIB_CTX *library, const char *query, const SSL_METHOD *method)
@@ -127,26 +143,42 @@ HOOK SSL_CTX *SSL_CTX_new(const SSL_METHOD *method)
 	return SSL_CTX_new_ex(NULL, NULL, method);
 }
 
-HOOK int SSL_clear(SSL *ssl)
+/* Each of the next three calls makes a used object ready for a new handshake. */
+static void forget_handshake(const SSL *ssl)
 {
 	struct connection *connection = find_connection(ssl);
 
 	if (connection)
 		connection_reset(connection);
+}
+
+HOOK int SSL_clear(SSL *ssl)
+{
+	forget_handshake(ssl);
 	return REAL(SSL_clear)(ssl);
 }
 
-/* This too makes a used object ready for a new handshake. */
 HOOK void SSL_set_connect_state(SSL *ssl)
 {
-	struct connection *connection = find_connection(ssl);
-
-	if (connection)
-		connection_reset(connection);
+	forget_handshake(ssl);
 	REAL(SSL_set_connect_state)(ssl);
 }
 
-/* Settings that libssl offers no way to read back */
+HOOK void SSL_set_accept_state(SSL *ssl)
+{
+	forget_handshake(ssl);
+	REAL(SSL_set_accept_state)(ssl);
+}
+
+/* Once a handshake has begun, libssl shares the object and does not copy it. */
+HOOK SSL *SSL_dup(SSL *ssl)
+{
+	const struct connection *connection = find_connection(ssl);
+
+	if (!connection || connection->tunnel.stage == STAGE_NEW)
+		return REAL(SSL_dup)(ssl);
+	return REAL(SSL_up_ref)(ssl) ? ssl : NULL;
+}
 
 static bool read_alpn(const uint8_t *wire, size_t size, struct alpn *ret)
 {
@@ -164,7 +196,9 @@ HOOK int SSL_CTX_set_alpn_protos(SSL_CTX *context, const unsigned char *wire, un
 {
 	struct context_notes *notes = notes_of(context);
 
-	return !notes || !read_alpn(wire, size, &notes->alpn);
+	if (!notes || !read_alpn(wire, size, &notes->alpn))
+		return 1;
+	return REAL(SSL_CTX_set_alpn_protos)(context, wire, size);
 }
 
 HOOK int SSL_set_alpn_protos(SSL *ssl, const unsigned char *wire, unsigned int size)
@@ -174,7 +208,7 @@ HOOK int SSL_set_alpn_protos(SSL *ssl, const unsigned char *wire, unsigned int s
 	if (!connection || !read_alpn(wire, size, &connection->alpn))
 		return 1;
 	connection->has_alpn = true;
-	return 0;
+	return REAL(SSL_set_alpn_protos)(ssl, wire, size);
 }
 
 HOOK void SSL_CTX_set_cert_verify_callback(SSL_CTX *context,
@@ -186,83 +220,4 @@ HOOK void SSL_CTX_set_cert_verify_callback(SSL_CTX *context,
 		notes->verify = verify;
 		notes->verify_argument = argument;
 	}
-}
-
-/* Facts */
-
-HOOK int SSL_is_init_finished(const SSL *ssl)
-{
-	return facts_of(ssl)->tunnel.stage == STAGE_OPEN;
-}
-
-/* libssl asks this too. If it believed the handshake over, it would send records in the clear. */
-HOOK int SSL_in_init(const SSL *ssl)
-{
-	if (facts_of(ssl)->tunnel.stage == STAGE_OPEN &&
-	    !same_library(__builtin_return_address(0), REAL(SSL_in_init)))
-		return 0;
-	return REAL(SSL_in_init)(ssl);
-}
-
-HOOK OSSL_HANDSHAKE_STATE SSL_get_state(const SSL *ssl)
-{
-	return facts_of(ssl)->tunnel.stage == STAGE_OPEN ? TLS_ST_OK : REAL(SSL_get_state)(ssl);
-}
-
-HOOK int SSL_version(const SSL *ssl)
-{
-	const struct connection *facts = facts_of(ssl);
-
-	if (!facts->cipher)
-		return REAL(SSL_version)(ssl);
-	return facts->tunnel.tls13 ? TLS1_3_VERSION : TLS1_2_VERSION;
-}
-
-HOOK const char *SSL_get_version(const SSL *ssl)
-{
-	const struct connection *facts = facts_of(ssl);
-
-	if (!facts->cipher)
-		return REAL(SSL_get_version)(ssl);
-	return facts->tunnel.tls13 ? "TLSv1.3" : "TLSv1.2";
-}
-
-HOOK const SSL_CIPHER *SSL_get_current_cipher(const SSL *ssl)
-{
-	return facts_of(ssl)->cipher;
-}
-
-HOOK int SSL_session_reused(const SSL *ssl)
-{
-	return facts_of(ssl)->tunnel.resumed;
-}
-
-HOOK void SSL_get0_alpn_selected(const SSL *ssl, const unsigned char **data, unsigned int *size)
-{
-	const char *protocol = facts_of(ssl)->tunnel.protocol;
-
-	*size = (unsigned)strlen(protocol);
-	*data = *size > 0 ? (const unsigned char *)protocol : NULL;
-}
-
-HOOK STACK_OF(X509) * SSL_get_peer_cert_chain(const SSL *ssl)
-{
-	return facts_of(ssl)->chain;
-}
-
-HOOK STACK_OF(X509) * SSL_get0_verified_chain(const SSL *ssl)
-{
-	return facts_of(ssl)->verified_chain;
-}
-
-HOOK X509 *SSL_get0_peer_certificate(const SSL *ssl)
-{
-	return STACK_ITEM(facts_of(ssl)->chain, 0);
-}
-
-HOOK X509 *SSL_get1_peer_certificate(const SSL *ssl)
-{
-	X509 *leaf = SSL_get0_peer_certificate(ssl);
-
-	return leaf && REAL(X509_up_ref)(leaf) ? leaf : NULL;
 }

@@ -1,5 +1,8 @@
-/* From what the program has set on its SSL object to a tunnel over its BIOs. */
-#include "preload/openssl/adapter.h"
+#include "preload/openssl/start.h"
+
+#include "preload/openssl/session.h"
+#include "preload/openssl/store.h"
+#include "preload/openssl/verify.h"
 
 #include <openssl/pem.h>
 #include <string.h>
@@ -11,15 +14,19 @@ static void bio_free(BIO *bio)
 
 DEFINE_AUTO(BIO, bio_free)
 
+/* Turns the result of a call on a BIO into that of a system call. */
 static ssize_t bio_result(BIO *bio, int result)
 {
 	if (result > 0)
 		return result;
-	if (REAL(BIO_test_flags)(bio, BIO_FLAGS_SHOULD_RETRY))
-		errno = errno == EINTR ? EINTR : EAGAIN;
-	else if (result == 0)
+	if (REAL(BIO_test_flags)(bio, BIO_FLAGS_SHOULD_RETRY)) {
+		if (errno != EINTR)
+			errno = EAGAIN;
+		return -1;
+	}
+	if (result == 0)
 		return 0;
-	else if (errno == 0 || errno == EAGAIN || errno == EINTR)
+	if (errno == 0 || errno == EAGAIN || errno == EINTR)
 		errno = EIO;
 	return -1;
 }
@@ -45,7 +52,20 @@ static ssize_t push(void *owner, const void *data, size_t size)
 	return (ssize_t)written;
 }
 
-const struct adapter openssl_adapter = { pull, push, connection_approve };
+static const struct transport bio_transport = { pull, push };
+
+/* libssl would leave this to its first write, but we need the server's address before that. */
+int connection_dial(struct connection *connection)
+{
+	BIO *transport = REAL(SSL_get_wbio)(connection->ssl);
+	BIO *dialer = transport ? REAL(BIO_find_type)(transport, BIO_TYPE_CONNECT) : NULL;
+
+	if (!dialer || REAL(BIO_ctrl)(dialer, BIO_C_DO_STATE_MACHINE, 0, NULL) > 0)
+		return SSL_ERROR_NONE;
+	if (REAL(BIO_test_flags)(dialer, BIO_FLAGS_SHOULD_RETRY))
+		return SSL_ERROR_WANT_CONNECT;
+	return SSL_ERROR_SYSCALL;
+}
 
 static bool allows_tls12(SSL *ssl)
 {
@@ -84,11 +104,17 @@ static bool is_curl(const BIO *bio)
 /* libcurl loads its CAs only when its BIO is first read, and we need them before the hello. */
 static void prompt_curl(BIO *bio)
 {
+	char nothing;
+	size_t size;
+
 	if (is_curl(bio))
-		REAL(BIO_read_ex)(bio, &(char){ 0 }, 0, &(size_t){ 0 });
+		REAL(BIO_read_ex)(bio, &nothing, 0, &size);
 }
 
-/* libcurl takes any failure for "try again" while that is the last thing that its BIO said. */
+/*
+ * If the last use of its BIO had to wait, libcurl takes any failure for "try again". An empty write
+ * that succeeds makes it forget that.
+ */
 void connection_announce_failure(struct connection *connection)
 {
 	if (is_curl(REAL(SSL_get_wbio)(connection->ssl)))
@@ -100,7 +126,7 @@ static bool export_identity(SSL *ssl, BIO *certificates, BIO *key)
 	SSL_CTX *context = REAL(SSL_get_SSL_CTX)(ssl);
 	X509 *leaf = REAL(SSL_get_certificate)(ssl);
 	EVP_PKEY *private_key = REAL(SSL_get_privatekey)(ssl);
-	STACK_OF(X509) *chain = NULL;
+	chain_t *chain = NULL;
 
 	if (!leaf || !private_key)
 		return true;
@@ -156,15 +182,24 @@ void connection_start(struct connection *connection)
 	char *address = REAL(X509_VERIFY_PARAM_get1_ip_asc)(parameters);
 	REAL(ERR_pop_to_mark)();
 
+	const char *host = REAL(X509_VERIFY_PARAM_get0_host)(parameters, 0);
 	tlssep_options_t options = {
 		.flags = allows_tls12(ssl) ? 0 : TLSSEP_TLS13,
-		.expected_name = REAL(X509_VERIFY_PARAM_get0_host)(parameters, 0) ?: address,
+		.expected_name = host ? host : address,
 		.server_name = REAL(SSL_get_servername)(ssl, TLSEXT_NAMETYPE_host_name),
 		.alpn = connection->has_alpn ? connection->alpn.text : notes->alpn.text,
 		.ca = contents(ca),
 		.certificate = contents(certificates),
 		.key = contents(key),
 	};
-	tunnel_start(&connection->tunnel, options, REAL(SSL_get_wfd)(ssl));
+	struct tunnel_request request = {
+		.transport = &bio_transport,
+		.approve = connection_approve,
+		.owner = connection,
+		.options = options,
+		.socket = REAL(SSL_get_wfd)(ssl),
+		.token = session_token(ssl),
+	};
+	tunnel_start(&connection->tunnel, &request);
 	REAL(CRYPTO_free)(address, NULL, 0);
 }

@@ -1,10 +1,10 @@
 /*
- * The program's stores of CAs. A request for the system's is only noted, since the policy's verdict
- * stands in for them; that also saves the program the slowest part of its start. libssl's other
- * calls for loading CAs come through the ones on stores.
+ * A request for the system's CAs is only noted, since the policy's verdict stands in for them. That
+ * also saves the program the slowest part of its start. libssl's other calls for loading CAs come
+ * through the ones on stores.
  */
 #define OPENSSL_SUPPRESS_DEPRECATED /* X509_STORE_get0_objects has no successor in 3.0 */
-#include "preload/openssl/adapter.h"
+#include "preload/openssl/store.h"
 
 #include <openssl/pem.h>
 
@@ -62,9 +62,11 @@ HOOK int X509_STORE_load_path(X509_STORE *store, const char *path)
 HOOK int X509_STORE_load_locations_ex(X509_STORE *store, const char *file, const char *directory,
                                       OSSL_LIB_CTX *library, const char *query)
 {
-	return (file || directory) &&
-	       (!file || X509_STORE_load_file_ex(store, file, library, query)) &&
-	       (!directory || X509_STORE_load_path(store, directory));
+	if (!file && !directory)
+		return 0;
+	if (file && !X509_STORE_load_file_ex(store, file, library, query))
+		return 0;
+	return directory ? X509_STORE_load_path(store, directory) : 1;
 }
 
 HOOK int X509_STORE_load_locations(X509_STORE *store, const char *file, const char *directory)
@@ -72,19 +74,26 @@ HOOK int X509_STORE_load_locations(X509_STORE *store, const char *file, const ch
 	return X509_STORE_load_locations_ex(store, file, directory, NULL, NULL);
 }
 
+static const char *nonempty_variable(const char *name)
+{
+	const char *value = secure_getenv(name);
+
+	return value && *value ? value : NULL;
+}
+
 /* CAs that the environment names are the program's own. If they do not load, it trusts nobody. */
 HOOK int X509_STORE_set_default_paths_ex(X509_STORE *store, OSSL_LIB_CTX *library,
                                          const char *query)
 {
-	const char *file = secure_getenv("SSL_CERT_FILE") ?: "";
-	const char *directory = secure_getenv("SSL_CERT_DIR") ?: "";
+	const char *file = nonempty_variable("SSL_CERT_FILE");
+	const char *directory = nonempty_variable("SSL_CERT_DIR");
 
-	if (!*file && !*directory)
+	if (!file && !directory)
 		return mark(store, WANTS_SYSTEM, 0);
 	REAL(ERR_set_mark)();
-	if (*file)
+	if (file)
 		X509_STORE_load_file_ex(store, file, library, query);
-	if (*directory)
+	if (directory)
 		X509_STORE_load_path(store, directory);
 	REAL(ERR_pop_to_mark)();
 	return 1;
@@ -117,12 +126,14 @@ HOOK int SSL_CTX_set_default_verify_store(SSL_CTX *context)
 
 /* The program verifies something by itself, a signed file perhaps, and needs the CAs after all. */
 HOOK int X509_STORE_CTX_init(X509_STORE_CTX *verifier, X509_STORE *store, target_t *leaf,
-                             STACK_OF(X509) * chain)
+                             chain_t *chain)
 {
-	if (marks_of(store) & WANTS_SYSTEM &&
-	    (!REAL(X509_STORE_set_default_paths_ex)(store, NULL, NULL) ||
-	     !mark(store, OWN_DIRECTORY, WANTS_SYSTEM)))
-		return 0;
+	if (marks_of(store) & WANTS_SYSTEM) {
+		if (!REAL(X509_STORE_set_default_paths_ex)(store, NULL, NULL))
+			return 0;
+		if (!mark(store, OWN_DIRECTORY, WANTS_SYSTEM))
+			return 0;
+	}
 	return REAL(X509_STORE_CTX_init)(verifier, store, leaf, chain);
 }
 
@@ -134,15 +145,31 @@ static int list_certificates(X509_STORE *store, BIO *out)
 	if (!REAL(X509_STORE_lock)(store))
 		return -1;
 	const STACK_OF(X509_OBJECT) *objects = REAL(X509_STORE_get0_objects)(store);
-	for (int i = 0; count >= 0 && i < STACK_SIZE(objects); i++) {
+	for (int i = 0; i < STACK_SIZE(objects); i++) {
 		const X509_OBJECT *object = STACK_ITEM(objects, i);
 		X509 *certificate = REAL(X509_OBJECT_get0_X509)(object);
 
-		if (certificate)
-			count = !out || REAL(PEM_write_bio_X509)(out, certificate) ? count + 1 : -1;
+		if (!certificate)
+			continue;
+		if (out && !REAL(PEM_write_bio_X509)(out, certificate)) {
+			count = -1;
+			break;
+		}
+		count++;
 	}
 	REAL(X509_STORE_unlock)(store);
 	return count;
+}
+
+X509_STORE *store_of(SSL *ssl)
+{
+	const SSL_CTX *context = REAL(SSL_get_SSL_CTX)(ssl);
+	X509_STORE *store = NULL;
+
+#ifdef SSL_CTRL_GET_VERIFY_CERT_STORE
+	REAL(SSL_ctrl)(ssl, SSL_CTRL_GET_VERIFY_CERT_STORE, 0, &store);
+#endif
+	return store ? store : REAL(SSL_CTX_get_cert_store)(context);
 }
 
 bool store_is_system(X509_STORE *store)

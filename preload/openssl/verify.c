@@ -1,9 +1,10 @@
-/* The checks that libssl would have made for the program, on top of the policy's. */
-#include "preload/openssl/adapter.h"
+#include "preload/openssl/verify.h"
+
+#include "preload/openssl/session.h"
+#include "preload/openssl/store.h"
 
 #include <string.h>
 
-typedef STACK_OF(X509) chain_t;
 DEFINE_AUTO(chain_t, chain_free)
 
 static void verifier_free(X509_STORE_CTX *verifier)
@@ -13,25 +14,15 @@ static void verifier_free(X509_STORE_CTX *verifier)
 
 DEFINE_AUTO(X509_STORE_CTX, verifier_free)
 
-X509_STORE *store_of(SSL *ssl)
-{
-	const SSL_CTX *context = REAL(SSL_get_SSL_CTX)(ssl);
-	X509_STORE *store = NULL;
-
-#ifdef SSL_CTRL_GET_VERIFY_CERT_STORE
-	REAL(SSL_ctrl)(ssl, SSL_CTRL_GET_VERIFY_CERT_STORE, 0, &store);
-#endif
-	return store ?: REAL(SSL_CTX_get_cert_store)(context);
-}
-
 static const SSL_CIPHER *find_cipher(const SSL *ssl, const char *name)
 {
 	const STACK_OF(SSL_CIPHER) *allowed = REAL(SSL_get_ciphers)(ssl);
 
 	for (int i = 0; i < STACK_SIZE(allowed); i++) {
 		const SSL_CIPHER *cipher = STACK_ITEM(allowed, i);
+		const char *standard_name = REAL(SSL_CIPHER_standard_name)(cipher);
 
-		if (strcmp(REAL(SSL_CIPHER_standard_name)(cipher) ?: "", name) == 0)
+		if (standard_name && strcmp(standard_name, name) == 0)
 			return cipher;
 	}
 	return NULL;
@@ -67,22 +58,29 @@ static X509_STORE_CTX *verifier_new(X509_STORE *store, chain_t *chain, chain_t *
 	return TAKE(verifier);
 }
 
+static bool leads_to(chain_t *chain, chain_t *anchors)
+{
+	AUTO(X509_STORE_CTX) trial = verifier_new(NULL, chain, anchors);
+
+	return trial && REAL(X509_verify_cert)(trial) > 0;
+}
+
 /*
- * What stands in for the system's CAs: the last certificate sent to which the leaf really leads.
- * So a callback that pins an issuer is not fooled by one that was merely appended.
+ * In place of the system's CAs, we trust the last certificate sent to which the leaf really leads,
+ * or else the leaf. So a callback that pins an issuer is not fooled by one that was only appended.
  */
 static chain_t *stand_in_anchors(chain_t *chain)
 {
-	for (int i = STACK_SIZE(chain) - 1;; i--) {
+	for (int i = STACK_SIZE(chain) - 1; i >= 0; i--) {
 		AUTO(chain_t) anchors = (chain_t *)REAL(OPENSSL_sk_new_null)();
 		X509 *candidate = STACK_ITEM(chain, i);
 
 		if (!anchors || !REAL(X509_add_cert)(anchors, candidate, X509_ADD_FLAG_UP_REF))
 			return NULL;
-		AUTO(X509_STORE_CTX) trial = i > 0 ? verifier_new(NULL, chain, anchors) : NULL;
-		if (i == 0 || (trial && REAL(X509_verify_cert)(trial) > 0))
+		if (i == 0 || leads_to(chain, anchors))
 			return TAKE(anchors);
 	}
+	return NULL;
 }
 
 /* Gives the verifier the connection's own parameters and callback. */
@@ -104,59 +102,57 @@ static bool configure(X509_STORE_CTX *verifier, SSL *ssl)
 	       REAL(X509_VERIFY_PARAM_set1)(parameters, given);
 }
 
-/*
- * Programs rely on having a session after a handshake. Ours has no ID and no key. It is made from
- * libssl's format for saved sessions, since no call sets a session's verdict.
- */
-static bool set_empty_session(const struct connection *connection, bool verified)
+/* Leaves the verifier's findings where the program looks for them. */
+static bool record_findings(struct connection *connection, X509_STORE_CTX *verifier)
 {
-	uint16_t suite = REAL(SSL_CIPHER_get_protocol_id)(connection->cipher);
-	/* clang-format off */
-	const uint8_t der[] = {
-		0x30, 20,
-		2, 1, 1,                                   /* format */
-		2, 2, 3, connection->tunnel.tls13 ? 4 : 3, /* version */
-		4, 2, (uint8_t)(suite >> 8), (uint8_t)suite,
-		4, 0,                                      /* ID */
-		4, 0,                                      /* key */
-		0xa5, 3, 2, 1, verified ? X509_V_OK : X509_V_ERR_UNSPECIFIED,
-	};
-	/* clang-format on */
-	SSL_SESSION *session = REAL(d2i_SSL_SESSION)(NULL, &(const uint8_t *){ der }, sizeof der);
-	bool set = session && REAL(SSL_set_session)(connection->ssl, session);
+	int result = REAL(X509_STORE_CTX_get_error)(verifier);
+	X509_VERIFY_PARAM *used = REAL(X509_STORE_CTX_get0_param)(verifier);
+	X509_VERIFY_PARAM *given = REAL(SSL_get0_param)(connection->ssl);
 
-	REAL(SSL_SESSION_free)(session);
-	return set;
+	if (!session_attach(connection, result == X509_V_OK))
+		return false;
+	REAL(SSL_set_verify_result)(connection->ssl, result);
+	REAL(X509_VERIFY_PARAM_move_peername)(given, used);
+	connection->verified_chain = REAL(X509_STORE_CTX_get1_chain)(verifier);
+	return true;
 }
 
-/* Under SSL_VERIFY_NONE a failure is only recorded, for the program to look at. */
 static tlssep_status_t verify(struct connection *connection)
 {
 	SSL *ssl = connection->ssl;
 	const struct context_notes *notes = notes_of(REAL(SSL_get_SSL_CTX)(ssl));
 	X509_STORE *store = store_of(ssl);
 	AUTO(chain_t) anchors = NULL;
+	int verdict;
 
-	if (store_is_system(store) && !(anchors = stand_in_anchors(connection->chain)))
-		return TLSSEP_STATUS_LIMIT;
+	if (store_is_system(store)) {
+		anchors = stand_in_anchors(connection->chain);
+		if (!anchors)
+			return TLSSEP_STATUS_LIMIT;
+	}
 	AUTO(X509_STORE_CTX) verifier = verifier_new(store, connection->chain, anchors);
 	if (!notes || !verifier || !configure(verifier, ssl))
 		return TLSSEP_STATUS_LIMIT;
 
-	int verdict = notes->verify ? notes->verify(verifier, notes->verify_argument)
-	                            : REAL(X509_verify_cert)(verifier);
-	int result = REAL(X509_STORE_CTX_get_error)(verifier);
-	if (!set_empty_session(connection, result == X509_V_OK))
+	if (notes->verify)
+		verdict = notes->verify(verifier, notes->verify_argument);
+	else
+		verdict = REAL(X509_verify_cert)(verifier);
+	if (!record_findings(connection, verifier))
 		return TLSSEP_STATUS_LIMIT;
-	REAL(SSL_set_verify_result)(ssl, result);
-	connection->verified_chain = REAL(X509_STORE_CTX_get1_chain)(verifier);
-	return verdict > 0 || REAL(SSL_get_verify_mode)(ssl) == SSL_VERIFY_NONE
-	               ? TLSSEP_STATUS_OK
-	               : TLSSEP_STATUS_UNTRUSTED;
+
+	/* Under SSL_VERIFY_NONE a failure is only recorded, for the program to look at. */
+	if (verdict > 0 || REAL(SSL_get_verify_mode)(ssl) == SSL_VERIFY_NONE)
+		return TLSSEP_STATUS_OK;
+	int error = REAL(X509_STORE_CTX_get_error)(verifier);
+	if (error == X509_V_OK || error == X509_V_ERR_UNSPECIFIED)
+		return tunnel_reject_server(&connection->tunnel, "its callback refused");
+	return tunnel_reject_server(&connection->tunnel,
+	                            REAL(X509_verify_cert_error_string)(error));
 }
 
 /* The staple stays in the decorator, so the program's callback decides as if none had come. */
-static bool content_without_staple(SSL *ssl)
+static bool accepts_no_staple(SSL *ssl)
 {
 	SSL_CTX *context = REAL(SSL_get_SSL_CTX)(ssl);
 	int (*callback)(SSL *, void *) = NULL;
@@ -173,17 +169,20 @@ static bool content_without_staple(SSL *ssl)
 tlssep_status_t connection_approve(void *owner)
 {
 	struct connection *connection = owner;
-	const struct tunnel *tunnel = &connection->tunnel;
+	struct tunnel *tunnel = &connection->tunnel;
 
-	if (!(connection->cipher = find_cipher(connection->ssl, tunnel->suite)))
+	connection->cipher = find_cipher(connection->ssl, tunnel->suite);
+	if (!connection->cipher)
 		return tunnel_reject_suite(tunnel);
-	if (!(connection->chain = parse_chain(tunnel->chain, tunnel->chain_size)))
-		return TLSSEP_STATUS_PROTOCOL;
+	connection->chain = parse_chain(tunnel->chain, tunnel->chain_size);
+	if (!connection->chain)
+		return tunnel_reject_server(tunnel, "it cannot parse the certificates");
 
 	REAL(ERR_set_mark)();
 	tlssep_status_t status = verify(connection);
-	if (status == TLSSEP_STATUS_OK && !content_without_staple(connection->ssl))
-		status = TLSSEP_STATUS_UNTRUSTED;
+	if (status == TLSSEP_STATUS_OK && !accepts_no_staple(connection->ssl))
+		status = tunnel_reject_server(tunnel,
+		                              "it demands an OCSP staple, and is shown none");
 	REAL(ERR_pop_to_mark)();
 	return status;
 }

@@ -201,7 +201,7 @@ class Library:
     """Every argument and result is a machine word. Use signed() on one that is an int."""
 
     def __init__(self, name):
-        self.direct = ctypes.CDLL(name, ctypes.RTLD_GLOBAL)
+        self.handle = ctypes.CDLL(name, ctypes.RTLD_GLOBAL)._handle
 
     def __getattr__(self, name):
         function = ctypes.CDLL(None)[name]
@@ -209,6 +209,13 @@ class Library:
         return lambda *arguments: function(
             *(ctypes.c_long(value) if isinstance(value, int) else value for value in arguments)
         )
+
+
+def unhooked_write(libssl, tls):
+    """Calls libssl's own SSL_write, which dlvsym() finds in spite of the preload."""
+    address = libssl.dlvsym(libssl.handle, b"SSL_write", b"OPENSSL_3.0.0")
+    write = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_long, ctypes.c_char_p, ctypes.c_int)(address)
+    return write(tls, b"secret", 6)
 
 
 def signed(word):
@@ -314,11 +321,6 @@ def libssl_refusals():
     def fresh(method="TLS_client_method"):
         return libssl_client(libssl, ours.fileno(), method)[1]
 
-    def through_bio():
-        bio = libssl.BIO_new(libssl.BIO_f_ssl())
-        libssl.BIO_ctrl(bio, 109, 0, fresh())  # BIO_set_ssl
-        return libssl.BIO_write(bio, b"secret", 6)
-
     def after(setting):
         tls = fresh()
         setting(tls)
@@ -336,8 +338,7 @@ def libssl_refusals():
         "transparency": after(lambda tls: libssl.SSL_enable_ct(tls, 1)),
         "security": after(lambda tls: libssl.SSL_set_security_callback(tls, agree)),
         "alpn": libssl.SSL_set_alpn_protos(fresh(), b"\3a,b", 4) == 0,
-        "bio": through_bio(),
-        "dlsym": libssl.direct.SSL_write(ctypes.c_long(fresh()), b"secret", 6),
+        "unhooked": unhooked_write(libssl, fresh()),
     }
     print(*(name for name, result in results.items() if signed(result) > 0), end="")
     print("sent" if select.select([theirs], [], [], 0)[0] else "silent")
@@ -355,7 +356,7 @@ def libssl_write_behind_the_hooks(port):
     with socket.create_connection(("127.0.0.1", int(port))) as plain:
         _, tls = libssl_client(libssl, plain.fileno())
         print(signed(libssl.SSL_connect(tls)), signed(libssl.SSL_in_init(tls)))
-        print(libssl.direct.SSL_write(ctypes.c_long(tls), b"secret", 6) > 0)
+        print(unhooked_write(libssl, tls) > 0)
 
 
 def libcrypto_verify(path):

@@ -99,7 +99,7 @@ def test_gnutls_callbacks_and_demands_must_pass(check, works, under, site, ca):
     assert under(*script("gnutls_checks", port, check)).stdout == f"{works}\n".encode()
 
 
-@pytest.mark.parametrize(("library", "complaints"), [("libssl", 11), ("gnutls", 6)])
+@pytest.mark.parametrize(("library", "complaints"), [("libssl", 10), ("gnutls", 6)])
 def test_unsupported_calls_fail_and_send_nothing(library, complaints, under):
     result = under(*script(f"{library}_refusals"))
     assert result.stdout == b"silent\n"

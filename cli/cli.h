@@ -36,9 +36,17 @@ int next_option(int argc, char **argv, const struct option *options);
 /* The one argument that is left after the options. Exits if there are more or fewer. */
 const char *only_argument(int argc, char **argv);
 
-/* Prints one line, with anything but printable ASCII escaped, and returns code. */
-enum exit_code fail(enum exit_code code, const char *format, ...)
+/*
+ * Prints one line, with anything but printable ASCII escaped, and returns code. Call it refuse()
+ * in a file that includes channel/error.h, whose fail() fills in a struct error.
+ */
+enum exit_code(fail)(enum exit_code code, const char *format, ...)
 	__attribute__((format(printf, 2, 3)));
+#define refuse (fail)
+
+/* Prints an error that ends the command, and gives its exit code. */
+struct error;
+enum exit_code refuse_with(const struct error *error);
 
 enum exit_code exit_code_of(tlssep_status_t status);
 

@@ -1,6 +1,7 @@
 /* The tlssep command: finds the subcommand, and holds what all of them share. */
 #include "cli/cli.h"
 
+#include "channel/error.h"
 #include "paths.h"
 
 #include <errno.h>
@@ -9,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* run_command is NULL in a build without the preload. */
 static const struct command *const commands[] = {
 #ifdef ADMIN_PATH /* This is tlssep, and not tlssep-admin. */
 	&connect_command, &serve_command, &run_command,
@@ -16,11 +18,9 @@ static const struct command *const commands[] = {
 	&explain_command, &check_command, &identity_command, &pins_command, &dev_command,
 };
 
-#define COMMANDS_END (commands + sizeof commands / sizeof(void *))
-
 static const struct command *running;
 
-enum exit_code fail(enum exit_code code, const char *format, ...)
+enum exit_code refuse(enum exit_code code, const char *format, ...)
 {
 	char line[8192];
 	va_list arguments;
@@ -31,8 +31,12 @@ enum exit_code fail(enum exit_code code, const char *format, ...)
 	va_end(arguments);
 
 	fputs("tlssep: ", stderr);
-	for (const unsigned char *c = (const unsigned char *)line; *c; c++)
-		fprintf(stderr, *c >= ' ' && *c <= '~' ? "%c" : "\\x%02x", *c);
+	for (const unsigned char *c = (const unsigned char *)line; *c; c++) {
+		if (*c >= ' ' && *c <= '~')
+			fputc(*c, stderr);
+		else
+			fprintf(stderr, "\\x%02x", *c);
+	}
 	fputc('\n', stderr);
 	return code;
 }
@@ -69,16 +73,21 @@ enum exit_code exit_code_of(tlssep_status_t status)
 	}
 }
 
+enum exit_code refuse_with(const struct error *error)
+{
+	return refuse(exit_code_of(error->status), "%s", error->text);
+}
+
 enum exit_code fail_with(tlssep_status_t status)
 {
-	return fail(exit_code_of(status), "%s", tlssep_detail());
+	return refuse(exit_code_of(status), "%s", tlssep_detail());
 }
 
 /* Output that was lost, as on a full disk, is a failure. */
 static _Noreturn void finish(enum exit_code code)
 {
 	if (fflush(stdout) != 0 || ferror(stdout))
-		code = fail(EXIT_OTHER, "standard output: %s", strerror(errno));
+		code = refuse(EXIT_OTHER, "standard output: %s", strerror(errno));
 	exit((int)code);
 }
 
@@ -92,18 +101,19 @@ int next_option(int argc, char **argv, const struct option *options)
 		finish(EXIT_OK);
 	}
 	if (option == ':')
-		finish(fail(EXIT_USAGE, "%s needs a value", argv[optind - 1]));
+		finish(refuse(EXIT_USAGE, "%s needs a value", argv[optind - 1]));
 	if (option == '?' && optopt && strncmp(argv[optind - 1], "--", 2) != 0)
-		finish(fail(EXIT_USAGE, "unknown option -%c", optopt));
+		finish(refuse(EXIT_USAGE, "unknown option -%c", optopt));
 	if (option == '?')
-		finish(fail(EXIT_USAGE, "unknown option %s", argv[optind - 1]));
+		finish(refuse(EXIT_USAGE, "unknown option %s", argv[optind - 1]));
 	return option;
 }
 
 const char *only_argument(int argc, char **argv)
 {
 	if (argc - optind != 1)
-		finish(fail(EXIT_USAGE, "usage: tlssep %s %s", running->name, running->arguments));
+		finish(refuse(EXIT_USAGE, "usage: tlssep %s %s", running->name,
+		              running->arguments));
 	return argv[optind];
 }
 
@@ -111,9 +121,9 @@ static enum exit_code print_help(void)
 {
 	puts("usage: tlssep COMMAND [ARGUMENT...]\n"
 	     "       tlssep --help | --version\n");
-	for (const struct command *const *command = commands; command < COMMANDS_END; command++)
-		if (*command)
-			printf("  %-10s%s\n", (*command)->name, (*command)->summary);
+	for (size_t i = 0; i < COUNT(commands); i++)
+		if (commands[i])
+			printf("  %-10s%s\n", commands[i]->name, commands[i]->summary);
 	puts("\n\"tlssep COMMAND --help\" tells more.\n\n"
 	     "Exit status: 0 success, 1 other failure, 2 usage, 3 configuration or decorator,\n"
 	     "4 unreachable, 5 untrusted peer, 6 refused by the peer, 7 stream cut, 8 timed out.");
@@ -123,24 +133,24 @@ static enum exit_code print_help(void)
 static enum exit_code dispatch(int argc, char **argv)
 {
 	if (argc < 1)
-		return fail(EXIT_USAGE, "no command; try tlssep --help");
+		return refuse(EXIT_USAGE, "no command; try tlssep --help");
 	if (strcmp(argv[0], "--help") == 0 || strcmp(argv[0], "-h") == 0)
 		return print_help();
 	if (strcmp(argv[0], "--version") == 0) {
 		puts("tlssep " TLSSEP_VERSION);
 		return EXIT_OK;
 	}
-	for (const struct command *const *command = commands; command < COMMANDS_END; command++) {
-		if (*command && strcmp(argv[0], (*command)->name) == 0) {
-			running = *command;
+	for (size_t i = 0; i < COUNT(commands); i++) {
+		if (commands[i] && strcmp(argv[0], commands[i]->name) == 0) {
+			running = commands[i];
 			return running->run(argc, argv);
 		}
 	}
-	return fail(EXIT_USAGE, "unknown command \"%s\"; try tlssep --help", argv[0]);
+	return refuse(EXIT_USAGE, "unknown command \"%s\"; try tlssep --help", argv[0]);
 }
 
 int main(int argc, char **argv)
 {
-	setvbuf(stderr, NULL, _IOLBF, 0); /* fail() prints a character at a time. */
+	setvbuf(stderr, NULL, _IOLBF, 0); /* refuse() prints a character at a time. */
 	finish(dispatch(argc - 1, argv + 1));
 }

@@ -12,11 +12,6 @@
 /* In place of the keeper's own, which would bring its threads along. */
 struct served served;
 
-enum exit_code refuse_with(const struct error *error)
-{
-	return refuse(exit_code_of(error->status), "%s", error->text);
-}
-
 const struct passwd *find_user(const char *user)
 {
 	static struct passwd nameless = { .pw_gid = NO_GROUP };

@@ -11,11 +11,6 @@
 #include <pwd.h>
 #include <stdio.h>
 
-/* From here on fail() fills in a struct error. This is cli.h's, which prints. */
-#define refuse (fail)
-
-enum exit_code refuse_with(const struct error *error);
-
 DEFINE_AUTO(BIO, BIO_free)
 
 #define AUTO_KEY __attribute__((cleanup(identity_free))) struct key

@@ -1,8 +1,8 @@
-/* Telling a backend who its client is: by the PROXY protocol, or in a command's environment. */
-#include "cli/proxy/proxy.h"
+#include "cli/proxy/handover.h"
 
 #include "channel/message.h"
 
+#include <stdio.h>
 #include <string.h>
 
 /* From haproxy's proxy-protocol.txt, section 2.2. */
@@ -10,21 +10,42 @@
 enum { VERSION_2_PROXY = 0x21, UNSPECIFIED = 0x00, TCP_4 = 0x11, TCP_6 = 0x21 };
 enum { ALPN = 0x01, AUTHORITY = 0x02, SSL = 0x20, SSL_VERSION, SSL_CN, SSL_CIPHER };
 enum { CLIENT_SSL = 0x01, CLIENT_CERT_CONNECTION = 0x02, CLIENT_CERT_SESSION = 0x04 };
+enum { VERIFIED = 0, NOT_VERIFIED = 1 };
 
-static void copy_fact(tlssep_desc_t *tls, tlssep_info_t fact, char ret[static TLSSEP_MAX_NAME_SIZE])
+static void copy_fact(tlssep_desc_t *tls, tlssep_info_t fact, char *ret, size_t size)
 {
-	if (tlssep_info(tls, fact, ret, TLSSEP_MAX_NAME_SIZE, NULL) != TLSSEP_STATUS_OK)
+	if (tlssep_info(tls, fact, ret, size, NULL) != TLSSEP_STATUS_OK)
 		ret[0] = '\0';
 }
 
 void read_facts(tlssep_desc_t *tls, struct facts *ret)
 {
-	copy_fact(tls, TLSSEP_INFO_PEER_NAME, ret->name);
-	copy_fact(tls, TLSSEP_INFO_SERVER_NAME, ret->server_name);
-	copy_fact(tls, TLSSEP_INFO_ALPN, ret->alpn);
-	copy_fact(tls, TLSSEP_INFO_VERSION, ret->version);
-	copy_fact(tls, TLSSEP_INFO_CIPHER, ret->cipher);
-	copy_fact(tls, TLSSEP_INFO_RESUMED, ret->resumed);
+	char methods[TLSSEP_MAX_NAME_SIZE], resumed[sizeof "yes"];
+
+	copy_fact(tls, TLSSEP_INFO_PEER_NAME, ret->name, sizeof ret->name);
+	copy_fact(tls, TLSSEP_INFO_PEER_SUBJECT, ret->subject, sizeof ret->subject);
+	copy_fact(tls, TLSSEP_INFO_SERVER_NAME, ret->server_name, sizeof ret->server_name);
+	copy_fact(tls, TLSSEP_INFO_ALPN, ret->alpn, sizeof ret->alpn);
+	copy_fact(tls, TLSSEP_INFO_VERSION, ret->version, sizeof ret->version);
+	copy_fact(tls, TLSSEP_INFO_CIPHER, ret->cipher, sizeof ret->cipher);
+	copy_fact(tls, TLSSEP_INFO_METHODS, methods, sizeof methods);
+	copy_fact(tls, TLSSEP_INFO_RESUMED, resumed, sizeof resumed);
+	ret->has_certificate = methods[0] != '\0';
+	ret->resumed = strcmp(resumed, "yes") == 0;
+}
+
+static void put_version_1(struct message *header, const struct client_ends *ends)
+{
+	int family = ends->from.any.sa_family;
+	char line[sizeof "PROXY TCP6   65535 65535\r\n" + 2 * sizeof(struct address_text)] =
+		"PROXY UNKNOWN\r\n";
+
+	if (family == AF_INET || family == AF_INET6)
+		snprintf(line, sizeof line, "PROXY %s %s %s %u %u\r\n",
+		         family == AF_INET ? "TCP4" : "TCP6", address_host_text(&ends->from).text,
+		         address_host_text(&ends->to).text, address_port(&ends->from),
+		         address_port(&ends->to));
+	put_raw(header, line, strlen(line));
 }
 
 static void put_byte(struct message *header, uint8_t byte)
@@ -36,7 +57,7 @@ static void put_byte(struct message *header, uint8_t byte)
 static size_t begin_field(struct message *header, uint8_t type)
 {
 	put_byte(header, type);
-	put_raw(header, "\0", 2);
+	put_raw(header, &(uint16_t){ 0 }, sizeof(uint16_t));
 	return header->at;
 }
 
@@ -56,64 +77,91 @@ static void put_fact(struct message *header, uint8_t type, const char *fact)
 	end_field(header, start);
 }
 
-static size_t begin_header(struct message *header, const struct route *route)
+/* Begins the field that holds all the rest of the header. */
+static size_t begin_addresses(struct message *header, const struct client_ends *ends)
 {
-	struct address from = route->from, to = route->to;
-	bool v4 = from.any.sa_family == AF_INET, v6 = from.any.sa_family == AF_INET6;
+	const struct address *from = &ends->from, *to = &ends->to;
+	uint16_t ports[] = { htons(address_port(from)), htons(address_port(to)) };
+	size_t start;
 
-	put_raw(header, SIGNATURE, sizeof SIGNATURE - 1);
-	put_byte(header, VERSION_2_PROXY);
-	size_t start = begin_field(header, v4 ? TCP_4 : v6 ? TCP_6 : UNSPECIFIED);
-	if (v4) {
-		put_raw(header, &from.v4.sin_addr, 4);
-		put_raw(header, &to.v4.sin_addr, 4);
-		put_raw(header, (in_port_t[]){ from.v4.sin_port, to.v4.sin_port }, 4);
-	} else if (v6) {
-		put_raw(header, &from.v6.sin6_addr, 16);
-		put_raw(header, &to.v6.sin6_addr, 16);
-		put_raw(header, (in_port_t[]){ from.v6.sin6_port, to.v6.sin6_port }, 4);
+	if (from->any.sa_family == AF_INET) {
+		start = begin_field(header, TCP_4);
+		put_raw(header, &from->v4.sin_addr, sizeof(struct in_addr));
+		put_raw(header, &to->v4.sin_addr, sizeof(struct in_addr));
+	} else if (from->any.sa_family == AF_INET6) {
+		start = begin_field(header, TCP_6);
+		put_raw(header, &from->v6.sin6_addr, sizeof(struct in6_addr));
+		put_raw(header, &to->v6.sin6_addr, sizeof(struct in6_addr));
+	} else {
+		return begin_field(header, UNSPECIFIED);
 	}
+	put_raw(header, ports, sizeof ports);
 	return start;
 }
 
-bool send_proxy_header(int backend, const struct route *route, const struct facts *facts)
+static void put_version_2(struct message *header, const struct client_ends *ends,
+                          const struct facts *facts)
+{
+	uint8_t flags = CLIENT_SSL;
+
+	if (facts->has_certificate)
+		flags |= CLIENT_CERT_SESSION;
+	if (facts->has_certificate && !facts->resumed)
+		flags |= CLIENT_CERT_CONNECTION;
+
+	put_raw(header, SIGNATURE, sizeof SIGNATURE - 1);
+	put_byte(header, VERSION_2_PROXY);
+	size_t whole = begin_addresses(header, ends);
+	put_fact(header, ALPN, facts->alpn);
+	put_fact(header, AUTHORITY, facts->server_name);
+	size_t ssl = begin_field(header, SSL);
+	put_byte(header, flags);
+	put_u32(header, htonl(facts->has_certificate ? VERIFIED : NOT_VERIFIED));
+	put_fact(header, SSL_VERSION, facts->version);
+	put_fact(header, SSL_CN, facts->name);
+	put_fact(header, SSL_CIPHER, facts->cipher);
+	end_field(header, ssl);
+	end_field(header, whole);
+}
+
+bool send_proxy_header(int backend, enum proxy_protocol version, const struct client_ends *ends,
+                       const struct facts *facts)
 {
 	uint8_t buffer[2048]; /* any new socket takes this much at once */
 	struct message header = MESSAGE(buffer, sizeof buffer);
-	uint8_t flags = CLIENT_SSL;
 
-	if (facts->name[0])
-		flags |= CLIENT_CERT_SESSION;
-	if (facts->name[0] && strcmp(facts->resumed, "no") == 0)
-		flags |= CLIENT_CERT_CONNECTION;
-
-	size_t whole = begin_header(&header, route);
-	put_fact(&header, ALPN, facts->alpn);
-	put_fact(&header, AUTHORITY, facts->server_name);
-	size_t ssl = begin_field(&header, SSL);
-	put_byte(&header, flags);
-	put_u32(&header, htonl(!facts->name[0])); /* zero: a certificate came, and was verified */
-	put_fact(&header, SSL_VERSION, facts->version);
-	put_fact(&header, SSL_CN, facts->name);
-	put_fact(&header, SSL_CIPHER, facts->cipher);
-	end_field(&header, ssl);
-	end_field(&header, whole);
+	if (version == PROXY_VERSION_1)
+		put_version_1(&header, ends);
+	else
+		put_version_2(&header, ends, facts);
 
 	errno = EMSGSIZE;
 	return !header.bad && send(backend, buffer, header.at, MSG_NOSIGNAL) == (ssize_t)header.at;
 }
 
-/* A value that we inherited must not pass for a fact. */
-static bool set(const char *variable, const char *value)
+bool export_facts(const struct client_ends *ends, const struct facts *facts)
 {
-	return (*value ? setenv(variable, value, true) : unsetenv(variable)) == 0;
-}
+	struct address_text from = address_text(&ends->from), to = address_text(&ends->to);
+	const struct {
+		const char *name, *value;
+	} variables[] = {
+		{ "TLSSEP_PEER_NAME", facts->name },
+		{ "TLSSEP_PEER_SUBJECT", facts->subject },
+		{ "TLSSEP_PEER_ADDRESS", from.text },
+		{ "TLSSEP_LOCAL_ADDRESS", to.text },
+		{ "TLSSEP_SERVER_NAME", facts->server_name },
+		{ "TLSSEP_ALPN", facts->alpn },
+		{ "TLSSEP_TLS_VERSION", facts->version },
+		{ "TLSSEP_CIPHER", facts->cipher },
+	};
 
-bool export_facts(const struct route *route, const struct facts *facts)
-{
-	return set("TLSSEP_PEER_NAME", facts->name) &&
-	       set("TLSSEP_PEER_ADDRESS", address_text(&route->from).text) &&
-	       set("TLSSEP_LOCAL_ADDRESS", address_text(&route->to).text) &&
-	       set("TLSSEP_SERVER_NAME", facts->server_name) && set("TLSSEP_ALPN", facts->alpn) &&
-	       set("TLSSEP_TLS_VERSION", facts->version) && set("TLSSEP_CIPHER", facts->cipher);
+	for (size_t i = 0; i < COUNT(variables); i++) {
+		/* A value that we inherited must not pass for a fact. */
+		if (unsetenv(variables[i].name) < 0)
+			return false;
+		if (variables[i].value[0] &&
+		    setenv(variables[i].name, variables[i].value, true) < 0)
+			return false;
+	}
+	return true;
 }

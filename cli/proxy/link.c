@@ -1,289 +1,358 @@
 /*
- * One client, from its arrival until the decorator takes both its ends. Nothing here waits.
+ * Nothing here waits. A link goes through these stages, and may skip those that it need not wait
+ * in:
  *
- *   serve      handshake with the client, connect to the backend, relay
- *   a command  handshake with the client, detach, run
- *   connect    connect to the server, handshake with it, relay
+ *   serve      SILENT, HANDSHAKING with the client, QUEUED, CONNECTING to the backend, relay
+ *   a command  SILENT, HANDSHAKING with the client, QUEUED, detach and run
+ *   connect    QUEUED, CONNECTING to the server, HANDSHAKING with it, relay
  */
-#include "cli/proxy/proxy.h"
+#include "cli/proxy/link.h"
 
-#include <fcntl.h>
-#include <signal.h>
+#include "channel/dialer.h"
+#include "channel/socket.h"
+#include "cli/proxy/command.h"
+#include "cli/proxy/log.h"
+#include "cli/proxy/probe.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/queue.h>
-#include <sys/wait.h>
-
-#define DEFAULT_TIMEOUT 30000
-#define PATIENCE 2000 /* with one address, while there is another to try */
-#define YOUTH 1000    /* a link this young is not dropped to make room */
-#define RESOLVE_EVERY 60000
-#define RESOLVE_AFTER_FAILURE 1000
-#define LINES_PER_SECOND 10
-#define PROCESS_IDS (1 << 22) /* the most that Linux allows */
 
 enum stage {
+	SILENT, /* the client has sent nothing, and so costs the decorator nothing */
 	HANDSHAKING,
+	QUEUED, /* behind the limit on commands, or a look-up of the target */
 	CONNECTING,
-	QUEUED /* behind a UNIX socket's full backlog, or the limit on commands */
+	STAGE_COUNT
 };
+
+/* For how many milliseconds a link is safe from being dropped to make room. */
+#define SILENT_YOUTH 250
+#define YOUTH 1000
+
+/*
+ * While fewer handshakes than this are under way, the next does not wait for the client's hello.
+ * The worker then prepares it while the hello is on its way.
+ */
+#define HEAD_STARTS 8
 
 struct link {
-	TAILQ_ENTRY(link) by_age;
+	TAILQ_ENTRY(link) in_stage;
 	enum stage stage;
-	int client; /* for a server, our copy of the socket that the decorator has */
-	int target, watched;
-	struct route route;
+	int64_t entered, deadline;
+	int watched; /* the descriptor that is in epoll, or -1 */
+
+	int client; /* for a server, the decorator has a copy of it from the handshake on */
+	struct client_ends ends;
+	char *stranger; /* for connect: why this client may not borrow an identity, or NULL */
+
 	tlssep_desc_t tls;
-	bool refused;   /* its handshake has failed, and an alert may be on its way */
-	size_t address; /* which of the targets */
-	int64_t began, deadline, next_address;
+	bool refused; /* its handshake has failed, and an alert may be on its way */
+
+	struct target *target;
+	struct addresses *addresses;
+	struct dialer dialer;
 };
 
-static TAILQ_HEAD(, link) links = TAILQ_HEAD_INITIALIZER(links);
+/* The links of each stage, the oldest first. */
+static struct {
+	TAILQ_HEAD(, link) links;
+	size_t count;
+} stages[STAGE_COUNT];
 
-/* As a container's first process, we have other children too. */
-static bool is_command[PROCESS_IDS];
+static const struct settings *settings;
+static tlssep_context_t *context;
+static int epoll;
 
-void complain(const char *format, ...)
+void links_set_up(const struct settings *our_settings, tlssep_context_t *our_context, int our_epoll)
 {
-	static int64_t second;
-	static unsigned lines, dropped;
-	char line[1024];
-	va_list arguments;
+	settings = our_settings;
+	context = our_context;
+	epoll = our_epoll;
+	for (enum stage stage = 0; stage < STAGE_COUNT; stage++)
+		TAILQ_INIT(&stages[stage].links);
+}
 
-	if (second != now_ms() / 1000) {
-		second = now_ms() / 1000;
-		lines = 0;
-	}
-	if (lines++ >= LINES_PER_SECOND) {
-		dropped++;
-		return;
-	}
-	va_start(arguments, format);
-	vsnprintf(line, sizeof line, format, arguments);
-	va_end(arguments);
-	fail(EXIT_OTHER, dropped ? "%s (%u earlier lines dropped)" : "%s", line, dropped);
-	dropped = 0;
+size_t links_count(void)
+{
+	size_t count = 0;
+
+	for (enum stage stage = 0; stage < STAGE_COUNT; stage++)
+		count += stages[stage].count;
+	return count;
 }
 
 static bool is_server(void)
 {
-	return loop.settings->tls.flags & TLSSEP_SERVER;
+	return settings->tls.flags & TLSSEP_SERVER;
 }
 
 static void unwatch(struct link *link)
 {
 	if (link->watched >= 0)
-		epoll_ctl(loop.epoll, EPOLL_CTL_DEL, take_fd(&link->watched), NULL);
+		epoll_ctl(epoll, EPOLL_CTL_DEL, take_fd(&link->watched), NULL);
 }
+
+static void join_stage(struct link *link, enum stage stage)
+{
+	link->stage = stage;
+	link->entered = now_ms();
+	TAILQ_INSERT_TAIL(&stages[stage].links, link, in_stage);
+	stages[stage].count++;
+}
+
+static void leave_stage(struct link *link)
+{
+	unwatch(link);
+	TAILQ_REMOVE(&stages[link->stage].links, link, in_stage);
+	stages[link->stage].count--;
+}
+
+static void move_to(struct link *link, enum stage stage)
+{
+	leave_stage(link);
+	join_stage(link, stage);
+}
+
+/* From here on, a function that is given a link may free it, and is then its caller's last step. */
 
 static void release(struct link *link)
 {
-	unwatch(link);
+	leave_stage(link);
 	tlssep_close(&link->tls);
 	close_fd(&link->client);
-	close_fd(&link->target);
-	TAILQ_REMOVE(&links, link, by_age);
-	loop.links--;
+	close_fd(&link->dialer.socket);
+	free(link->addresses);
+	free(link->stranger);
 	free(link);
 }
 
 /* The client must not take our failure for an empty reply, so it gets no clean end. */
-static void cut(const struct link *link)
+static void cut(struct link *link)
 {
 	if (is_server() && !link->refused)
 		shutdown(link->client, SHUT_RDWR);
+	release(link);
 }
 
-PRINTF(2, 3) static void drop(struct link *link, const char *format, ...)
+PRINTF(3, 4) static void drop(struct link *link, enum topic topic, const char *format, ...)
 {
-	struct address_text from = address_text(&link->route.from);
+	struct address_text from = address_text(&link->ends.from);
 	char cause[768];
 	va_list arguments;
 
 	va_start(arguments, format);
 	vsnprintf(cause, sizeof cause, format, arguments);
 	va_end(arguments);
-	complain("%s: %s", from.text[0] ? from.text : "local client", cause);
+	complain(topic, "%s: %s", from.text[0] ? from.text : "local client", cause);
 	cut(link);
-	release(link);
 }
 
-/* From here on, a function that is given a link may free it, and is its caller's last step. */
-
-static void await(struct link *link, enum stage stage, int fd, uint32_t events)
+static void await(struct link *link, int fd, uint32_t events)
 {
 	struct epoll_event event = { .events = events, .data.ptr = link };
 
-	link->stage = stage;
-	if (epoll_ctl(loop.epoll, EPOLL_CTL_ADD, fd, &event) == 0)
+	if (epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event) == 0)
 		link->watched = fd;
 	else
-		drop(link, "cannot wait for it: %m");
+		drop(link, ABOUT_US, "cannot wait for it: %m");
+}
+
+/* Whether the client has broken off with nothing sent. After a clean end it may still be reading.
+ */
+static bool client_is_gone(struct link *link)
+{
+	if (!is_server())
+		return peek_at(link->client) == INPUT_RESET;
+	return tlssep_peek(&link->tls, NULL, 1, &(int){ 0 }) == TLSSEP_STATUS_TRUNCATED;
 }
 
 static void start_handshake(struct link *link, int socket)
 {
+	move_to(link, HANDSHAKING);
 	if (socket < 0)
-		drop(link, "cannot begin a handshake: %m");
-	else if (tlssep_start(&loop.context, socket, &loop.settings->tls, &link->tls))
-		drop(link, "%s", tlssep_detail());
+		drop(link, ABOUT_US, "cannot begin a handshake: %m");
+	else if (tlssep_start(context, socket, &settings->tls, &link->tls) != TLSSEP_STATUS_OK)
+		drop(link, ABOUT_US, "%s", tlssep_detail());
 	else
-		await(link, HANDSHAKING, link->tls.notificationfd, EPOLLIN);
+		await(link, link->tls.notificationfd, EPOLLIN);
 }
 
 static void relay(struct link *link, int plain)
 {
-	if (tlssep_relay(&link->tls, plain))
-		drop(link, "%s", tlssep_detail());
-	else
+	if (tlssep_relay(&link->tls, plain) == TLSSEP_STATUS_OK)
 		release(link);
+	else
+		drop(link, ABOUT_A_CLIENT, "%s", tlssep_detail());
 }
 
-static bool introduce(struct link *link)
+static bool introduce_client(struct link *link)
 {
 	struct facts facts;
 
+	if (settings->proxy_protocol == PROXY_NONE)
+		return true;
 	read_facts(&link->tls, &facts);
-	return send_proxy_header(link->target, &link->route, &facts);
+	return send_proxy_header(link->dialer.socket, settings->proxy_protocol, &link->ends,
+	                         &facts);
 }
 
-static void reached(struct link *link)
+static void reached_target(struct link *link)
 {
-	if (!is_server())
-		start_handshake(link, take_fd(&link->target));
-	else if (loop.settings->proxy_protocol && !introduce(link))
-		drop(link, "cannot write to %s: %m", loop.settings->target);
-	else
-		relay(link, take_fd(&link->target));
-}
-
-static void refresh_targets(int64_t max_age)
-{
-	static int64_t resolved;
-
-	collect_resolved(&loop.targets);
-	if (now_ms() - resolved < max_age)
-		return;
-	resolved = now_ms();
-	resolve_again(loop.settings->target);
-}
-
-/* Tries the targets from link->address on. cause is why the one before it failed. */
-static void reach(struct link *link, int cause)
-{
-	for (; link->address < loop.targets.count; link->address++) {
-		const struct address *target = &loop.targets.item[link->address];
-
-		close_fd(&link->target);
-		link->target = socket(target->any.sa_family,
-		                      SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-		if (link->target >= 0 && connect(link->target, &target->any, target->size) == 0)
-			return reached(link);
-		cause = errno;
-		link->stage = QUEUED;
-		if (cause == EAGAIN)
-			return;
-		link->next_address =
-			link->address + 1 < loop.targets.count ? deadline_in(PATIENCE) : NEVER;
-		if (cause == EINPROGRESS)
-			return await(link, CONNECTING, link->target, EPOLLOUT);
+	if (!is_server()) {
+		link->deadline = deadline_in(settings_timeout(settings));
+		start_handshake(link, take_fd(&link->dialer.socket));
+	} else if (introduce_client(link)) {
+		relay(link, take_fd(&link->dialer.socket));
+	} else {
+		drop(link, ABOUT_A_TARGET, "cannot write to %s: %m", target_text(link->target));
 	}
-	refresh_targets(RESOLVE_AFTER_FAILURE);
-	drop(link, "cannot connect to %s: %s", loop.settings->target, strerror(cause));
 }
 
-static void reach_next(struct link *link, int cause)
+static void dial(struct link *link)
 {
 	unwatch(link);
-	link->address++;
-	reach(link, cause);
+	enum dial state = dialer_step(&link->dialer);
+
+	if (state == DIAL_CONNECTED)
+		reached_target(link);
+	else if (state == DIAL_FAILED)
+		drop(link, ABOUT_A_TARGET, "cannot connect to %s: %s", target_text(link->target),
+		     strerror(link->dialer.cause));
+	else if (link->dialer.socket >= 0)
+		await(link, link->dialer.socket, EPOLLOUT);
 }
 
-/* In a child. A session of its own keeps a terminal's interrupt from cutting the command short. */
-static void become_command(const struct link *link, int plain, const struct facts *facts)
+static void dial_once_resolved(struct link *link)
 {
-	sigset_t none;
+	struct error error;
+	enum target_state state = target_addresses(link->target, &link->addresses, &error);
 
-	sigemptyset(&none);
-	if (export_facts(&link->route, facts) && setsid() >= 0 && dup2(plain, STDIN_FILENO) >= 0 &&
-	    dup2(plain, STDOUT_FILENO) >= 0 && setrlimit(RLIMIT_NOFILE, &loop.descriptors) == 0 &&
-	    signal(SIGPIPE, SIG_DFL) != SIG_ERR && sigprocmask(SIG_SETMASK, &none, NULL) == 0)
-		execvp(loop.settings->command[0], loop.settings->command);
-	fail(EXIT_OTHER, "cannot run %s: %m", loop.settings->command[0]);
-	cut(link);
-	_exit(EXIT_OTHER);
+	if (state == TARGET_PENDING)
+		return;
+	if (client_is_gone(link)) {
+		cut(link);
+	} else if (state == TARGET_UNKNOWN) {
+		drop(link, ABOUT_A_TARGET, "%s", error.text);
+	} else {
+		move_to(link, CONNECTING);
+		link->dialer = dialer_new(link->addresses, link->deadline);
+		dial(link);
+	}
 }
 
-static void run(struct link *link)
+static void run_in_turn(struct link *link)
 {
-	AUTO_CLOSE int plain = -1;
+	struct error error;
+
+	if (link != TAILQ_FIRST(&stages[QUEUED].links) ||
+	    commands_running() >= settings->max_commands)
+		return;
+	if (client_is_gone(link))
+		cut(link);
+	else if (command_start(settings->command, &link->tls, link->client, &link->ends, &error))
+		release(link);
+	else
+		drop(link, ABOUT_US, "%s", error.text);
+}
+
+static void try_to_leave_queue(struct link *link)
+{
+	if (settings->command)
+		run_in_turn(link);
+	else
+		dial_once_resolved(link);
+}
+
+static void enter_queue(struct link *link)
+{
+	move_to(link, QUEUED);
+	link->deadline = deadline_in(settings_timeout(settings));
+	try_to_leave_queue(link);
+}
+
+static void admit_verified_client(struct link *link)
+{
+	struct error error;
 	struct facts facts;
 
-	link->stage = QUEUED;
-	if (loop.commands >= loop.settings->max_commands)
+	if (!check_names(&settings->names, &link->tls, &error)) {
+		drop(link, ABOUT_A_CLIENT, "%s", error.text);
 		return;
+	}
 	read_facts(&link->tls, &facts);
-	if (tlssep_detach(&link->tls, &plain))
-		return drop(link, "%s", tlssep_detail());
-	pid_t child = fork();
-	if (child == 0)
-		become_command(link, plain, &facts);
-	if (child < 0)
-		return drop(link, "cannot start a command: %m");
-	is_command[child] = true;
-	loop.commands++;
-	release(link);
+	link->target = route_choose(settings->routes, facts.server_name, facts.alpn);
+	if (link->target || settings->command)
+		enter_queue(link);
+	else
+		drop(link, ABOUT_A_CLIENT,
+		     "no --route takes the SNI \"%s\" with the protocol \"%s\"", facts.server_name,
+		     facts.alpn);
 }
 
-void commands_reap(void)
+/* One that has left without a word was a probe, and is not worth a line. */
+static void turn_stranger_away(struct link *link)
 {
-	for (pid_t child; (child = waitpid(-1, NULL, WNOHANG)) > 0; is_command[child] = false)
-		loop.commands -= is_command[child];
-}
+	enum input input = peek_at(link->client);
 
-static void find_target(struct link *link)
-{
-	link->deadline = deadline_in(loop.settings->tls.handshake_timeout ?: DEFAULT_TIMEOUT);
-	if (loop.settings->command)
-		return run(link);
-	refresh_targets(RESOLVE_EVERY);
-	reach(link, 0);
-}
-
-static bool is_allowed(struct link *link, char name[static TLSSEP_MAX_NAME_SIZE])
-{
-	const char *const *allowed = loop.settings->allowed;
-
-	if (!*allowed)
-		return true;
-	if (tlssep_info(&link->tls, TLSSEP_INFO_PEER_NAME, name, TLSSEP_MAX_NAME_SIZE, NULL))
-		return false;
-	while (*allowed && strcmp(*allowed, name) != 0)
-		allowed++;
-	return *allowed;
+	if (input == INPUT_WAITING || input == INPUT_NOT_YET)
+		drop(link, ABOUT_A_CLIENT, "%s", link->stranger);
+	else
+		cut(link);
 }
 
 static void finish_handshake(struct link *link)
 {
 	tlssep_status_t status = tlssep_handshake(&link->tls);
-	char name[TLSSEP_MAX_NAME_SIZE] = "";
 
 	if (status == TLSSEP_STATUS_AGAIN)
 		return;
 	unwatch(link);
 	link->refused = status != TLSSEP_STATUS_OK;
-	if (link->refused)
-		drop(link, "%s", tlssep_detail());
-	else if (!is_server())
-		relay(link, take_fd(&link->client));
-	else if (!is_allowed(link, name))
-		drop(link, "the client \"%s\" is not among those of --allow", name);
+	if (status == TLSSEP_STATUS_TRUNCATED && is_server() && never_spoke(link->client))
+		release(link);
+	else if (link->refused)
+		drop(link, is_server() ? ABOUT_A_CLIENT : ABOUT_A_TARGET, "%s", tlssep_detail());
+	else if (is_server())
+		admit_verified_client(link);
 	else
-		find_target(link);
+		relay(link, take_fd(&link->client));
+}
+
+/* A client that leaves without a word, as a load balancer's probe does, is no failure. */
+static void await_hello(struct link *link)
+{
+	enum input input = peek_at(link->client);
+	bool is_tcp = link->ends.to.any.sa_family != AF_UNIX; /* never_spoke() needs that */
+
+	unwatch(link);
+	if (input == INPUT_ENDED || input == INPUT_RESET)
+		release(link);
+	else if (input == INPUT_WAITING || (is_tcp && stages[HANDSHAKING].count < HEAD_STARTS))
+		start_handshake(link, fcntl(link->client, F_DUPFD_CLOEXEC, 0));
+	else
+		await(link, link->client, EPOLLIN);
+}
+
+static void admit_plain_client(struct link *link)
+{
+	bool strangers_never_pass = settings->tls.identity || settings->users.count > 0;
+	struct error error;
+
+	if (!check_user(&settings->users, link->client, &link->ends, &error)) {
+		link->stranger = strdup(error.text);
+		if (!link->stranger) {
+			drop(link, ABOUT_US, "out of memory");
+			return;
+		}
+	}
+	link->target = route_choose(settings->routes, "", "");
+	if (link->stranger && strangers_never_pass)
+		turn_stranger_away(link);
+	else
+		enter_queue(link);
 }
 
 void link_begin(int client, const struct address *from)
@@ -295,64 +364,89 @@ void link_begin(int client, const struct address *from)
 		setsockopt(client, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = 1 },
 		           sizeof(struct linger));
 	if (!link) {
-		complain("out of memory");
+		complain(ABOUT_US, "out of memory");
 		close(client);
 		return;
 	}
-	*link = (struct link){ .client = client, .target = -1, .watched = -1, .began = now_ms() };
-	link->route = route_of(client, from);
-	TAILQ_INSERT_TAIL(&links, link, by_age);
-	loop.links++;
+	*link = (struct link){
+		.deadline = deadline_in(settings_timeout(settings)),
+		.watched = -1,
+		.client = client,
+		.ends = client_ends_of(client, from),
+		.dialer.socket = -1,
+	};
+	if (link->ends.to.any.sa_family != AF_UNIX)
+		socket_keep_alive(client);
+	join_stage(link, SILENT);
 	if (is_server())
-		start_handshake(link, fcntl(client, F_DUPFD_CLOEXEC, 0));
+		await_hello(link);
 	else
-		find_target(link);
+		admit_plain_client(link);
 }
 
 void link_ready(struct link *link)
 {
-	int cause = ENOTCONN;
-
-	if (link->stage == HANDSHAKING)
-		return finish_handshake(link);
-	getsockopt(link->target, SOL_SOCKET, SO_ERROR, &cause, &(socklen_t){ sizeof cause });
-	if (cause)
-		return reach_next(link, cause);
-	unwatch(link);
-	reached(link);
+	if (link->stage == SILENT)
+		await_hello(link);
+	else if (link->stage == HANDSHAKING)
+		finish_handshake(link);
+	else
+		dial(link);
 }
 
-/* The decorator limits handshakes itself. */
-void links_sweep(void)
+static void for_each(enum stage stage, void (*visit)(struct link *link))
 {
-	const struct tunnel *settings = loop.settings;
-	int64_t now = now_ms();
+	struct link *next;
 
-	for (struct link *link = TAILQ_FIRST(&links), *next; link; link = next) {
-		next = TAILQ_NEXT(link, by_age);
-		if (link->stage == HANDSHAKING)
-			continue;
-		if (now >= link->deadline && settings->command) {
-			drop(link, "timed out behind the limit of --max-commands");
-		} else if (settings->command) {
-			run(link);
-		} else if (now >= link->deadline) {
-			link->address = loop.targets.count;
-			reach_next(link, ETIMEDOUT);
-		} else if (link->stage == QUEUED) {
-			reach(link, EAGAIN);
-		} else if (now >= link->next_address) {
-			reach_next(link, ETIMEDOUT);
-		}
+	for (struct link *link = TAILQ_FIRST(&stages[stage].links); link; link = next) {
+		next = TAILQ_NEXT(link, in_stage);
+		visit(link);
 	}
 }
 
+void links_resume(void)
+{
+	for_each(QUEUED, try_to_leave_queue);
+}
+
+/* The worker limits a handshake too, but it may be stuck. */
+static void check_time(struct link *link)
+{
+	bool late = now_ms() >= link->deadline;
+
+	if (link->stage == CONNECTING) {
+		if (now_ms() >= link->dialer.wake)
+			dial(link);
+	} else if (link->stage != QUEUED) {
+		if (late)
+			drop(link, ABOUT_A_CLIENT, "the handshake timed out");
+	} else if (!late) {
+		try_to_leave_queue(link);
+	} else if (settings->command) {
+		drop(link, ABOUT_A_TARGET, "timed out behind the limit of --max-commands");
+	} else {
+		drop(link, ABOUT_A_TARGET, "timed out resolving %s", target_text(link->target));
+	}
+}
+
+void links_sweep(void)
+{
+	for (enum stage stage = 0; stage < STAGE_COUNT; stage++)
+		for_each(stage, check_time);
+}
+
+/* The fullest stage gives way, so that a crowd of one kind pushes out no client of another. */
 bool links_make_room(void)
 {
-	struct link *oldest = TAILQ_FIRST(&links);
+	enum stage fullest = 0;
 
-	if (!oldest || now_ms() - oldest->began < YOUTH)
+	for (enum stage stage = 0; stage < STAGE_COUNT; stage++)
+		if (stages[stage].count > stages[fullest].count)
+			fullest = stage;
+	struct link *oldest = TAILQ_FIRST(&stages[fullest].links);
+
+	if (!oldest || now_ms() - oldest->entered < (fullest == SILENT ? SILENT_YOUTH : YOUTH))
 		return false;
-	drop(oldest, "dropped to make room: too many clients are waiting");
+	drop(oldest, ABOUT_US, "dropped to make room: too many clients are waiting");
 	return true;
 }

@@ -1,4 +1,6 @@
 command_sources += files(
-  'address.c', 'connect.c', 'handover.c', 'link.c', 'options.c', 'serve.c', 'tunnel.c',
+  'allow.c', 'command.c', 'connect.c', 'endpoint.c', 'handover.c', 'link.c', 'listener.c', 'log.c',
+  'owner.c', 'probe.c', 'route.c', 'serve.c', 'settings.c', 'signals.c', 'stdio-relay.c',
+  'target.c', 'tunnel.c',
 )
 command_deps += [channel_dep, threads]

@@ -1,7 +1,10 @@
 """A running tlssep serve or tlssep connect --listen, and checks on its sockets."""
 
+import contextlib
 import os
 import re
+import select
+import signal
 import socket
 import struct
 import subprocess
@@ -30,6 +33,26 @@ def is_listening(address):
     return re.search(f" 00010000 .* {address}$", Path("/proc/net/unix").read_text(), re.MULTILINE)
 
 
+def reset(sock):
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    sock.close()
+
+
+def has_client(listener):
+    return bool(select.select([listener], [], [], 0)[0])
+
+
+@contextlib.contextmanager
+def stopped(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        wait_until(lambda: ") T " in Path(f"/proc/{pid}/stat").read_text(), "a process to stop")
+        yield
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGCONT)
+
+
 def read_all(sock):
     return b"".join(iter(lambda: sock.recv(1 << 20), b""))
 
@@ -50,11 +73,11 @@ def check_both_ways(one, other):
 class Proxy:
     """A running command. It listens at self.address, and its stderr is self.log."""
 
-    def __init__(self, cleanup, command, env, address, log):
+    def __init__(self, cleanup, command, env, address, log, **popen):
         self.cleanup, self.address, self._log = cleanup, address, log
         with open(log, "w") as stderr:
             self.process = subprocess.Popen(
-                list(map(str, command)), env=os.environ | env, stderr=stderr
+                list(map(str, command)), env=os.environ | env, stderr=stderr, **popen
             )
         cleanup.callback(self._end)
         wait_until(lambda: is_listening(address) or self.process.poll() is not None, "listening")

@@ -228,6 +228,15 @@ def test_connect_verifies_the_host_and_not_the_server_name(connect, ca):
     assert outcome.received == b""
 
 
+def test_connect_verifies_a_name_apart_from_the_address(connect, ca):
+    result, outcome = connect(peers.Server(ca.issue("db.test")), "--name", "DB.test")
+    assert (result.returncode, result.stdout, outcome.server_name) == (0, GREETING, "db.test")
+
+    result, outcome = connect(peers.Server(ca.issue("127.0.0.1")), "--name", "db.test")
+    check_failure(result, UNTRUSTED, r"not for db\.test")
+    assert outcome.received == b""
+
+
 def test_connect_takes_a_profile(connect, tlssep, config, link, ca, other_ca):
     config.write(capath=ca.certpath, programs=[{"profile": "lab", "capath": other_ca.certpath}])
     server = peers.Server(other_ca.issue("127.0.0.1"))
@@ -276,6 +285,11 @@ def test_timeout_counts_idle_time_only(session):
         assert process.stdout.read(1) == b"x"
         time.sleep(0.1)
     check_failure(finished(process), TIMEOUT, "nothing moved for 2 s")
+
+
+def test_idle_timeout_takes_the_place_of_timeout_once_connected(session):
+    process, _ = session("--timeout", "1000", "--idle-timeout", "0.1")
+    check_failure(finished(process), TIMEOUT, r"nothing moved for 0\.1 s")
 
 
 # dev

@@ -11,7 +11,6 @@ import socket
 import ssl
 import struct
 import subprocess
-import tempfile
 from pathlib import Path
 
 import pytest
@@ -21,7 +20,6 @@ import installs
 import peers
 from conversation import GREETING
 from proxy import (
-    Proxy,
     check_both_ways,
     check_cut,
     connect_to,
@@ -33,67 +31,6 @@ from proxy import (
     unix_listener,
 )
 from support import PATIENCE, decorator_processes, run, wait_until
-
-
-@pytest.fixture
-def config(configure, ca, leaf):
-    return configure(capath=ca.certpath, client_capath=ca.certpath, **leaf.as_server)
-
-
-@pytest.fixture
-def client(ca):
-    return peers.Client(ca)
-
-
-@pytest.fixture
-def sockets(cleanup):
-    """A directory whose path is short enough for a socket's."""
-    return Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
-
-
-@pytest.fixture
-def start(build, config, cleanup, tmp_path):
-    """host is where to listen: None for a bare port, or an address, or a Path."""
-
-    def start(words, rest, host=None, before=(), env=None):
-        port = cleanup.enter_context(peers.reserved_port())
-        listen, address = f"{host}:{port}" if host else port, ("127.0.0.1", port)
-        if host == "[::1]":
-            address = ("::1", port)
-        if isinstance(host, Path):
-            listen = address = host
-        command = [*before, build.command, *words, listen, *rest]
-        return Proxy(cleanup, command, config.env | (env or {}), address, tmp_path / f"{port}.log")
-
-    return start
-
-
-@pytest.fixture
-def serve(start):
-    return lambda *rest, **keywords: start(["serve"], rest, **keywords)
-
-
-@pytest.fixture
-def listen(start):
-    return lambda *rest, **keywords: start(["connect", "--listen"], rest, **keywords)
-
-
-@pytest.fixture
-def accept(link, cleanup):
-    """The next connection that reaches link, which is the backend or the far server."""
-
-    def accept(listener=link.listener):
-        sock = cleanup.enter_context(listener.accept()[0])
-        sock.settimeout(PATIENCE)
-        return sock
-
-    return accept
-
-
-@pytest.fixture
-def tlssep(build, config):
-    return lambda *words: run(build.command, *words, env=config.env, check=False, timeout=PATIENCE)
-
 
 # Start-up
 
@@ -114,6 +51,32 @@ def tlssep(build, config):
         ("serve --lanes 65 PORT PORT", USAGE, "--lanes takes a number from 1 to 64"),
         ("serve --grace 0 PORT PORT", USAGE, "--grace takes seconds"),
         ("serve --allow *.a.test PORT PORT", USAGE, "one whole name"),
+        ("serve --allow * PORT PORT", USAGE, "one whole name"),
+        ("serve --allow a.test/* PORT PORT", USAGE, "one whole name"),
+        ("serve --allow spiffe://* PORT PORT", USAGE, "a URI that ends in"),
+        ("serve --allow spiffe:///* PORT PORT", USAGE, "a URI that ends in"),
+        ("serve --allow spiffe://a.test* PORT PORT", USAGE, "a URI that ends in"),
+        ("serve --allow spiffe://a.test/*/db/* PORT PORT", USAGE, "a URI that ends in"),
+        ("serve --idle-timeout 0 PORT PORT", USAGE, "--idle-timeout takes seconds"),
+        ("serve --proxy-protocol=3 PORT PORT", USAGE, "versions 1 and 2"),
+        ("serve --route a.test PORT", USAGE, "--route takes NAME"),
+        ("serve --route a.test=PORT", USAGE, "usage: tlssep serve"),
+        ("serve --route a.test=PORT PORT -- cat", USAGE, "is for a socket"),
+        ("serve --route a.*.test=PORT PORT", USAGE, "holds a wildcard"),
+        ("serve --route 127.0.0.1=PORT PORT", USAGE, "the SNI holds no address"),
+        ("serve --route a.test,=PORT PORT", USAGE, "a protocol in --route has"),
+        ("serve --route a.test,h2=PORT --alpn h2c PORT", USAGE, "--alpn does not list"),
+        ("serve --route a.test=PORT --route A.test.=PORT PORT", USAGE, "for the same clients"),
+        ("serve --route *=PORT PORT PORT", USAGE, "for the same clients"),
+        ("serve PORT [::1%nowhere]:1", NETWORK, "cannot resolve"),
+        ("serve systemd PORT", USAGE, "systemd passed no socket"),
+        ("connect --allow-anyone localhost:PORT", USAGE, "need --listen"),
+        ("connect --allow-user root localhost:PORT", USAGE, "need --listen"),
+        ("connect --allow-user 0 --allow-anyone --listen PORT localhost:PORT", USAGE, "not both"),
+        ("connect --allow-user no-one --listen PORT localhost:PORT", USAGE, 'no user "no-one"'),
+        ("connect --allow-user -1 --listen PORT localhost:PORT", USAGE, "no user"),
+        ("connect --allow-user 4294967296 --listen PORT localhost:PORT", USAGE, "no user"),
+        ("connect --name a..test --listen PORT localhost:PORT", USAGE, r"a\.\.test"),
         ("serve --allow= PORT PORT", USAGE, "one whole name"),
         ("serve --alpn a,,b PORT PORT", USAGE, "alpn takes names"),
         ("serve --proxy-protocol PORT -- cat", USAGE, "is for a socket"),
@@ -286,12 +249,33 @@ def test_proxy_header_claims_no_certificate_without_one(serve, link, accept, cli
     assert inner[:5] == bytes([1, 0, 0, 0, 1]) and 0x22 not in fields(inner[5:])
 
 
-def test_nginx_reads_the_proxy_header(serve, client, leaf, sockets, cleanup):
+@pytest.mark.parametrize(
+    "host, line",
+    [
+        (None, "TCP4 127.0.0.1 127.0.0.1"),
+        ("[::ffff:127.0.0.1]", "TCP4 127.0.0.1 127.0.0.1"),
+        ("[::1]", "TCP6 ::1 ::1"),
+        ("unix", "UNKNOWN"),
+    ],
+)
+def test_proxy_header_of_version_1(serve, link, accept, client, sockets, host, line):
+    proxy = serve("--proxy-protocol=1", link.port, host=sockets / "s" if host == "unix" else host)
+    tls = proxy.tls(client)
+    tls.sendall(b"early")
+    if host != "unix":
+        line += f" {tls.getsockname()[1]} {proxy.address[1]}"
+    expected = f"PROXY {line}\r\nearly".encode()
+    with accept().makefile("rb") as backend:
+        assert backend.read(len(expected)) == expected
+
+
+@pytest.mark.parametrize("option", ["--proxy-protocol", "--proxy-protocol=1"])
+def test_nginx_reads_the_proxy_header(serve, client, leaf, sockets, cleanup, option):
     directives = f"""listen unix:{sockets}/nginx proxy_protocol;
         return 200 "<$proxy_protocol_addr $proxy_protocol_port>";"""
     cleanup.enter_context(peers.nginx(sockets, leaf, directives=directives))
     wait_until(lambda: is_listening(sockets / "nginx"), "nginx")
-    tls = serve("--proxy-protocol", sockets / "nginx").tls(client)
+    tls = serve(option, sockets / "nginx").tls(client)
     tls.sendall(b"GET / HTTP/1.0\r\n\r\n")
     assert read_all(tls).endswith(f"<127.0.0.1 {tls.getsockname()[1]}>".encode())
 
@@ -550,16 +534,6 @@ def test_a_slow_server_holds_up_no_other_client(listen, link, accept, leaf):
 
 
 # A real install
-
-
-@pytest.fixture
-def installed(install, cleanup, tmp_path):
-    def installed(user, *rest):
-        port = cleanup.enter_context(peers.reserved_port())
-        command = install.command(installs.COMMAND, "serve", port, *rest, user=user)
-        return Proxy(cleanup, command, installs.ENVIRONMENT, ("127.0.0.1", port), tmp_path / "log")
-
-    return installed
 
 
 def test_serve_uses_a_key_that_its_user_cannot_read(install, installed, leaf, client, link):

@@ -37,6 +37,14 @@ static const char *absolute_or_die(const char *path)
 	return absolute;
 }
 
+/* Whether the set-id bits have made us the tlssep user, for a caller who is someone else. */
+static bool runs_setuid(uid_t *ret_uid, gid_t *ret_gid)
+{
+	if (!service_account(ret_uid, ret_gid))
+		return false;
+	return geteuid() == *ret_uid && getuid() != *ret_uid;
+}
+
 static void start_for_parent(const char *config, struct caller *caller)
 {
 	uid_t uid;
@@ -51,7 +59,7 @@ static void start_for_parent(const char *config, struct caller *caller)
 	identify_parent_or_die(caller);
 
 	/* A caller that brings its own policy gets its own rights and no more. */
-	if (!config && service_account(&uid, &gid) && geteuid() == uid && getuid() != uid) {
+	if (!config && runs_setuid(&uid, &gid)) {
 		caller->mode = TLSSEP_MODE_SETUID;
 		become_or_die(uid, gid);
 		drop_capabilities_or_die();
@@ -80,31 +88,53 @@ static void start_for_parent(const char *config, struct caller *caller)
 		setsid();
 }
 
+struct service_options {
+	const char *path, *profile;
+	unsigned processes_per_user;
+};
+
+static unsigned parse_processes_or_die(const char *text)
+{
+	char *end;
+	unsigned long count = strtoul(text, &end, 10);
+
+	/* With fewer than a spawner, a keeper and a worker, a user could make no connection. */
+	if (*end != '\0' || count < 3 || count > INT32_MAX)
+		usage();
+	return (unsigned)count;
+}
+
+static struct service_options parse_service_options_or_die(char **arguments)
+{
+	struct service_options options = { .processes_per_user = PROCESSES_PER_USER };
+
+	for (; arguments[0]; arguments += 2) {
+		const char *name = arguments[0], *value = arguments[1];
+
+		if (!value || !*value)
+			usage();
+		if (strcmp(name, "--listen") == 0)
+			options.path = value;
+		else if (strcmp(name, "--profile") == 0)
+			options.profile = value;
+		else if (strcmp(name, "--processes-per-user") == 0)
+			options.processes_per_user = parse_processes_or_die(value);
+		else
+			usage();
+	}
+	if (!options.path)
+		usage();
+	return options;
+}
+
 /* Returns once for each caller, in a process of its own. */
 static void start_as_service(char **arguments, struct caller *caller)
 {
-	const char *path = NULL;
-	unsigned long processes = PROCESSES_PER_USER;
 	uid_t uid;
 	gid_t gid;
 
 	closefrom(CONTEXT_FD);
-	for (; arguments[0]; arguments += 2) {
-		char *value = arguments[1], *end = "";
-
-		if (value && strcmp(arguments[0], "--listen") == 0)
-			path = value;
-		else if (value && strcmp(arguments[0], "--profile") == 0)
-			caller->bound_profile = value;
-		else if (value && strcmp(arguments[0], "--processes-per-user") == 0)
-			processes = strtoul(value, &end, 10);
-		else
-			usage();
-		if (!*value || *end || processes < 3 || processes > INT32_MAX)
-			usage();
-	}
-	if (!path)
-		usage();
+	struct service_options options = parse_service_options_or_die(arguments);
 	if (!service_account(&uid, &gid))
 		die(TLSSEP_STATUS_ISOLATION, "%s is not installed setuid and setgid tlssep",
 		    DECORATOR_PATH);
@@ -113,15 +143,16 @@ static void start_as_service(char **arguments, struct caller *caller)
 	if (seteuid(getuid()) < 0)
 		die_errno("cannot return to the real user");
 
-	int listener = listener_socket_or_die(path, caller->bound_profile);
+	int listener = listener_socket_or_die(options.path, options.profile);
 	become_or_die(uid, gid);
 	drop_capabilities_or_die();
 	forbid_inspection_or_die();
 	reset_inherited_state_or_die();
 
-	listen_for_callers(listener, (unsigned)processes);
+	listen_for_callers(listener, options.processes_per_user);
 	setsid();
 	caller->mode = TLSSEP_MODE_SERVICE;
+	caller->bound_profile = options.profile;
 	identify_peer_or_die(CONTEXT_FD, caller);
 	detach_from_stdio_or_die();
 }

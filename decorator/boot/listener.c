@@ -2,6 +2,7 @@
 #include "decorator/boot/listener.h"
 
 #include "channel/socket.h"
+#include "channel/start.h"
 #include "decorator/process/process.h"
 
 #include <fcntl.h>
@@ -12,30 +13,41 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 
 #define CONTEXTS_MAX 8192
+#define SHORTAGE_PAUSE_MS 100
+#define CLOSE_LIMIT_US 10000
 
-/* Shared with the spawners, each of which keeps its own count. */
-static struct account {
+/* How many processes one context has. Its spawner keeps the count. */
+struct account {
 	_Atomic uid_t uid;
 	_Atomic unsigned processes;
 	pid_t spawner; /* 0 if the entry is free */
-} * accounts, *own_account;
+};
 
+static struct account *accounts;    /* shared by the listener and all its spawners */
+static struct account *own_account; /* a spawner's entry there */
 static unsigned user_limit;
 
-bool listener_account(unsigned processes)
+static unsigned processes_of(uid_t uid)
 {
 	unsigned total = 0;
 
+	for (size_t i = 0; i < CONTEXTS_MAX; i++)
+		if (accounts[i].uid == uid)
+			total += accounts[i].processes;
+	return total;
+}
+
+bool listener_account(unsigned processes)
+{
 	if (!own_account)
 		return true;
 	/* Claim before counting, so that two spawners cannot both take the last place. */
 	unsigned before = atomic_exchange(&own_account->processes, processes);
-	for (size_t i = 0; i < CONTEXTS_MAX; i++)
-		total += accounts[i].uid == own_account->uid ? accounts[i].processes : 0;
-	if (total <= user_limit || processes <= before)
+	if (processes <= before || processes_of(own_account->uid) <= user_limit)
 		return true;
 	own_account->processes = before;
 	return false;
@@ -45,7 +57,8 @@ void listener_forget(void)
 {
 	if (accounts && munmap(accounts, CONTEXTS_MAX * sizeof *accounts) < 0)
 		die_errno("cannot unmap the service's accounts");
-	accounts = own_account = NULL;
+	accounts = NULL;
+	own_account = NULL;
 }
 
 static bool reachable_by_everyone(const char *path)
@@ -63,51 +76,72 @@ static bool reachable_by_everyone(const char *path)
 	return true;
 }
 
+/* Whether this is a socket on which nobody listens any more. */
+static bool is_dead_socket(const struct sockaddr_un *address)
+{
+	struct stat node;
+
+	if (lstat(address->sun_path, &node) < 0 || !S_ISSOCK(node.st_mode))
+		return false;
+	AUTO_CLOSE int probe = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0);
+	if (connect(probe, (const struct sockaddr *)address, sizeof *address) == 0)
+		return false;
+	return errno == ECONNREFUSED;
+}
+
 static int bind_or_die(const char *path)
 {
 	struct sockaddr_un address;
 	struct error error;
-	struct stat old;
 
 	if (!unix_address(path, &address, &error))
 		die(error.status, "%s", error.text);
-	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0);
-	if (lstat(path, &old) == 0 && S_ISSOCK(old.st_mode) &&
-	    connect(fd, (struct sockaddr *)&address, sizeof address) < 0 && errno == ECONNREFUSED)
+	if (is_dead_socket(&address))
 		unlink(path);
-	close_fd(&fd);
 
-	fd = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+	int fd = socket(AF_UNIX, SOCK_SEQPACKET, 0);
 	umask(0111);
 	if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof address) < 0 ||
 	    listen(fd, SOMAXCONN) < 0) {
-		int cause = errno;
-
-		close_fd(&fd);
-		die(TLSSEP_STATUS_SYSTEM, "cannot listen on %s: %s", path, strerror(cause));
+		close_fd(&fd); /* It may be CONTEXT_FD, which die() would take for a caller. */
+		die(TLSSEP_STATUS_SYSTEM, "cannot listen on %s: %m", path);
 	}
 	return fd;
 }
 
-/* "-" is a socket on standard input, from a service manager. The result is there too. */
+/* Whether this is a listening sequential-packet socket with a path, and if so its address. */
+static bool is_listener(int fd, struct sockaddr_un *ret)
+{
+	socklen_t size = sizeof *ret - 1; /* so that the path ends with a NUL */
+
+	*ret = (struct sockaddr_un){ 0 };
+	if (socket_option(fd, SO_TYPE) != SOCK_SEQPACKET || socket_option(fd, SO_ACCEPTCONN) != 1)
+		return false;
+	if (getsockname(fd, (struct sockaddr *)ret, &size) < 0)
+		return false;
+	return ret->sun_family == AF_UNIX && ret->sun_path[0] != '\0';
+}
+
+static bool is_open_to_everyone(const char *path)
+{
+	struct stat node;
+
+	/* If we are locked out of the directory ourselves, it is not open to everyone. */
+	if (stat(path, &node) < 0)
+		return false;
+	return (node.st_mode & S_IWOTH) && reachable_by_everyone(path);
+}
+
 int listener_socket_or_die(const char *path, const char *bound_profile)
 {
-	struct sockaddr_un address = { 0 };
-	socklen_t size = sizeof address - 1;
+	struct sockaddr_un address;
 
 	if (strcmp(path, "-") != 0)
 		move_fd_or_die(bind_or_die(path), STDIN_FILENO);
-	if (socket_option(STDIN_FILENO, SO_TYPE) != SOCK_SEQPACKET ||
-	    socket_option(STDIN_FILENO, SO_ACCEPTCONN) != 1 ||
-	    getsockname(STDIN_FILENO, (struct sockaddr *)&address, &size) < 0 ||
-	    address.sun_family != AF_UNIX || !address.sun_path[0])
+	if (!is_listener(STDIN_FILENO, &address))
 		die(TLSSEP_STATUS_INVALID,
 		    "standard input is not a listening sequential-packet socket with a path");
-
-	/* We may ourselves be locked out of the directory, which is as it should be. */
-	struct stat node;
-	if (bound_profile && stat(address.sun_path, &node) == 0 && node.st_mode & S_IWOTH &&
-	    reachable_by_everyone(address.sun_path))
+	if (bound_profile && is_open_to_everyone(address.sun_path))
 		die(TLSSEP_STATUS_DENIED,
 		    "%s would grant the profile to every user; put it below a directory of mode "
 		    "0700",
@@ -115,14 +149,26 @@ int listener_socket_or_die(const char *path, const char *bound_profile)
 	return STDIN_FILENO;
 }
 
+/* With 0, finds a free account. */
+static struct account *account_of(pid_t spawner)
+{
+	for (size_t i = 0; i < CONTEXTS_MAX; i++)
+		if (accounts[i].spawner == spawner)
+			return &accounts[i];
+	return NULL;
+}
+
 static void reap_spawners(void)
 {
-	for (pid_t ended; (ended = waitpid(-1, NULL, WNOHANG)) > 0;) {
-		for (size_t i = 0; i < CONTEXTS_MAX; i++) {
-			if (accounts[i].spawner == ended) {
-				accounts[i].processes = 0;
-				accounts[i].spawner = 0;
-			}
+	for (;;) {
+		pid_t ended = waitpid(-1, NULL, WNOHANG);
+
+		if (ended <= 0)
+			return;
+		struct account *account = account_of(ended);
+		if (account) {
+			account->processes = 0;
+			account->spawner = 0;
 		}
 	}
 }
@@ -143,38 +189,74 @@ static void open_account_or_die(void)
 }
 
 /*
- * Returns true in a new spawner. It accepts the caller itself, because a close can be made to
- * linger by the descriptors that wait in a socket, and that must hold up nobody else.
+ * Closing a caller's socket also closes the descriptors that it has sent, and SO_LINGER on one of
+ * those could hold us for as long as the caller likes. A signal ends that wait.
+ */
+static void close_promptly(int socket)
+{
+	struct timeval limit = { .tv_usec = CLOSE_LIMIT_US };
+
+	setitimer(ITIMER_REAL, &(struct itimerval){ .it_interval = limit, .it_value = limit },
+	          NULL);
+	close(socket);
+	setitimer(ITIMER_REAL, &(struct itimerval){ 0 }, NULL);
+}
+
+/* Tells the next caller what errno says has run out. */
+static void turn_away(int listener)
+{
+	struct error error;
+
+	error_set_fork(&error, "the service cannot start a decorator");
+	int socket = accept4(listener, NULL, NULL, SOCK_NONBLOCK);
+	if (socket < 0) {
+		poll(NULL, 0, SHORTAGE_PAUSE_MS);
+		return;
+	}
+	error_send(socket, &error);
+	close_promptly(socket);
+}
+
+/*
+ * Returns true in a new spawner. The spawner accepts the caller itself, so that the listener has
+ * no socket to close. It closes a pipe when it has done so, and the listener waits for that, or
+ * it would find the same caller still waiting and fork again.
  */
 static bool admit(int listener)
 {
-	int accepted[2] = { -1, -1 };
-	pid_t spawner = pipe(accepted) < 0 ? -1 : 0;
-	AUTO_CLOSE int waiting_end = accepted[0], closing_end = accepted[1];
+	int accepted[2];
+	char nothing;
 
-	own_account = NULL;
-	for (size_t i = 0; !own_account && i < CONTEXTS_MAX; i++)
-		own_account = accounts[i].spawner ? NULL : &accounts[i];
-	spawner = spawner ?: fork_named("tlssep-spawner");
+	if (pipe(accepted) < 0) {
+		turn_away(listener);
+		return false;
+	}
+	AUTO_CLOSE int read_end = accepted[0], write_end = accepted[1];
+
+	own_account = account_of(0);
+	pid_t spawner = fork_named("tlssep-spawner");
+	if (spawner < 0) {
+		turn_away(listener);
+		return false;
+	}
 	if (spawner == 0) {
-		close_fd(&waiting_end);
+		close_fd(&read_end);
 		int socket = accept(listener, NULL, NULL);
-		close_fd(&closing_end);
+		close_fd(&write_end);
 		if (socket < 0)
 			_exit(1);
 		move_fd_or_die(socket, CONTEXT_FD);
 		return true;
 	}
 
-	close_fd(&closing_end);
-	if (spawner < 0)
-		poll(NULL, 0, 100); /* Wait for the shortage to pass. */
-	else if (own_account)
+	if (own_account)
 		own_account->spawner = spawner;
-	(void)!TEMP_FAILURE_RETRY(read(waiting_end, &(char){ 0 }, 1));
+	close_fd(&write_end);
+	(void)!TEMP_FAILURE_RETRY(read(read_end, &nothing, 1));
 	return false;
 }
 
+/* Its only effect is to end the system call that we are waiting in. */
 static void interrupt(int signal)
 {
 	(void)signal;
@@ -182,6 +264,9 @@ static void interrupt(int signal)
 
 void listen_for_callers(int listener, unsigned processes_per_user)
 {
+	struct pollfd watch = { .fd = listener, .events = POLLIN };
+	sigset_t children, none;
+
 	user_limit = processes_per_user;
 	accounts = mmap(NULL, CONTEXTS_MAX * sizeof *accounts, PROT_READ | PROT_WRITE,
 	                MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -190,13 +275,19 @@ void listen_for_callers(int listener, unsigned processes_per_user)
 	/* The listener stops when it is told to. The decorators that it started go on. */
 	(void)signal(SIGTERM, SIG_DFL);
 	(void)signal(SIGINT, SIG_DFL);
+	sigaction(SIGALRM, &(struct sigaction){ .sa_handler = interrupt }, NULL);
+	/* SIGCHLD arrives only within ppoll(2), so that we never miss one and leave a zombie. */
 	sigaction(SIGCHLD, &(struct sigaction){ .sa_handler = interrupt }, NULL);
+	sigemptyset(&children);
+	sigaddset(&children, SIGCHLD);
+	sigprocmask(SIG_BLOCK, &children, &none);
 
-	for (bool admitted = false; !admitted;) {
-		bool called = poll(&(struct pollfd){ listener, POLLIN, 0 }, 1, -1) > 0;
+	for (;;) {
+		int ready = ppoll(&watch, 1, NULL, &none);
 
 		reap_spawners();
-		admitted = called && admit(listener);
+		if (ready > 0 && admit(listener))
+			break;
 	}
 	closefrom(CONTEXT_FD + 1);
 	open_account_or_die();

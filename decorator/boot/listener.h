@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 
+/* Listens on a path, or with "-" checks the socket that a service manager put on standard input. */
 int listener_socket_or_die(const char *path, const char *bound_profile);
 
 /* Returns only in a child that has a caller on CONTEXT_FD. */
@@ -12,7 +13,7 @@ void listen_for_callers(int listener, unsigned processes_per_user);
 /* Records how many processes this context has. False if its user may not have that many. */
 bool listener_account(unsigned processes);
 
-/* Puts that record out of reach, in a process that handles untrusted input. */
+/* Unmaps those records, in a process that handles untrusted input. */
 void listener_forget(void);
 
 #endif

@@ -12,20 +12,26 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
-/* A set-id caller also makes our real and effective ids differ, so that alone proves nothing. */
+/*
+ * We look at the installed file, and not at whether our real and effective ids differ, because
+ * they also differ when the caller is itself set-id.
+ */
 bool service_account(uid_t *ret_uid, gid_t *ret_gid)
 {
 	struct stat binary;
 
-	if (stat(DECORATOR_PATH, &binary) < 0 || !(binary.st_mode & S_ISUID) ||
-	    !(binary.st_mode & S_ISGID) || binary.st_uid == 0 || binary.st_gid == 0)
+	if (stat(DECORATOR_PATH, &binary) < 0)
+		return false;
+	if (!(binary.st_mode & S_ISUID) || !(binary.st_mode & S_ISGID))
+		return false;
+	if (binary.st_uid == 0 || binary.st_gid == 0)
 		return false;
 	*ret_uid = binary.st_uid;
 	*ret_gid = binary.st_gid;
 	return true;
 }
 
-/* Returns where the supplementary groups go. Untouched pages cost nothing. */
+/* Records the user and the primary group. Returns the room for the supplementary groups. */
 static gid_t *begin_caller(struct caller *caller, uid_t uid, gid_t gid)
 {
 	static gid_t groups[1 + NGROUPS_MAX];
@@ -36,7 +42,10 @@ static gid_t *begin_caller(struct caller *caller, uid_t uid, gid_t gid)
 	return groups + 1;
 }
 
-/* Not SO_PEERCRED, which tells who made the socket pair, and perhaps before dropping root. */
+/*
+ * Our real ids are the caller's. SO_PEERCRED would give the ids of the moment when the socket pair
+ * was made, and the caller may have dropped root since.
+ */
 void identify_parent_or_die(struct caller *ret)
 {
 	int count = getgroups(NGROUPS_MAX, begin_caller(ret, getuid(), getgid()));
@@ -51,10 +60,11 @@ void identify_peer_or_die(int socket, struct caller *ret)
 	struct ucred peer;
 	socklen_t groups_size = NGROUPS_MAX * sizeof(gid_t);
 
-	if (!socket_peer(socket, &peer) ||
-	    getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, begin_caller(ret, peer.uid, peer.gid),
-	               &groups_size) < 0)
+	if (!socket_peer(socket, &peer))
 		die_errno("cannot identify the caller");
+	gid_t *groups = begin_caller(ret, peer.uid, peer.gid);
+	if (getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, groups, &groups_size) < 0)
+		die_errno("cannot read the caller's groups");
 	ret->group_count = 1 + groups_size / sizeof(gid_t);
 }
 
@@ -63,15 +73,18 @@ void become_or_die(uid_t uid, gid_t gid)
 	uid_t uids[3];
 	gid_t gids[3];
 
-	/* Only root can shed supplementary groups. Anyone else's give us no more than they have. */
+	/* Only root can drop supplementary groups. We keep another caller's, which it has anyway.
+	 */
 	if (getuid() == 0 && seteuid(0) < 0)
 		die_errno("cannot return to root");
 	if (getuid() == 0 && uid != 0 && setgroups(0, NULL) < 0 && errno != EPERM)
 		die_errno("cannot drop root's groups");
-	if (setresgid(gid, gid, gid) < 0 || setresuid(uid, uid, uid) < 0 ||
-	    getresgid(&gids[0], &gids[1], &gids[2]) < 0 ||
-	    getresuid(&uids[0], &uids[1], &uids[2]) < 0)
+	if (setresgid(gid, gid, gid) < 0 || setresuid(uid, uid, uid) < 0)
 		die_errno("cannot change user");
+
+	if (getresgid(&gids[0], &gids[1], &gids[2]) < 0 ||
+	    getresuid(&uids[0], &uids[1], &uids[2]) < 0)
+		die_errno("cannot check the change of user");
 	for (size_t i = 0; i < COUNT(uids); i++)
 		if (uids[i] != uid || gids[i] != gid)
 			die(TLSSEP_STATUS_SYSTEM, "the change of user did not take");

@@ -22,7 +22,7 @@
 
 #define PROCESSES_MAX 4096
 
-static unsigned processes = 2; /* with the keeper and ourselves */
+static unsigned processes = 2; /* The keeper and the spawner count too. */
 
 static void start_keeper_or_die(const struct caller *caller)
 {
@@ -30,22 +30,29 @@ static void start_keeper_or_die(const struct caller *caller)
 
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET, 0, pair) < 0)
 		die_errno("cannot make a socket pair");
-	/* OpenSSL starts once, for all. It may open descriptors, so ours come first. */
+	int ours = pair[0], theirs = pair[1];
+
+	/*
+	 * OpenSSL starts here, so that no child has to start it again. It may open descriptors of
+	 * its own, so the pair was made first and one of its ends occupies KEEPER_FD.
+	 */
 	keeper_hook_free();
 	worker_prepare();
 
 	pid_t keeper = fork_named("tlssep-keeper");
 	if (keeper < 0)
 		die_fork("cannot start the keeper");
-	close(pair[keeper == 0]);
-	move_fd_or_die(pair[keeper != 0], KEEPER_FD);
 	if (keeper == 0) {
+		close(ours);
+		move_fd_or_die(theirs, KEEPER_FD);
 		listener_forget();
 		keeper_run(caller);
 	}
+	close(theirs);
+	move_fd_or_die(ours, KEEPER_FD);
 }
 
-/* Leaves a new process with no descriptor above this one, and nothing else of ours. */
+/* Takes from a new process the spawner's other descriptors, its accounts and its capabilities. */
 static void shed_or_die(int last_fd)
 {
 	closefrom(last_fd + 1);
@@ -53,7 +60,7 @@ static void shed_or_die(int last_fd)
 	drop_capabilities_or_die();
 }
 
-/* The lane and its link to the keeper take the places of ours. */
+/* The lane's socket and the worker's socket to the keeper replace those of the spawner. */
 static noreturn void become_worker(int lane, int keeper)
 {
 	move_fd_or_die(lane, CONTEXT_FD);
@@ -74,8 +81,9 @@ static pid_t fork_counted(const char *name, struct error *error)
 	if (child < 0) {
 		error_set_fork(error, "the decorator cannot start a process");
 		listener_account(processes);
+		return -1;
 	}
-	processes += child > 0;
+	processes++;
 	return child;
 }
 
@@ -85,13 +93,13 @@ static bool start_worker(int lane, struct error *error)
 
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET, 0, pair) < 0)
 		return fail_errno(error, "cannot connect a worker to the keeper");
-	AUTO_CLOSE int ours = pair[0], theirs = pair[1];
-	if (!descriptor_send(KEEPER_FD, theirs))
+	AUTO_CLOSE int workers_end = pair[0], keepers_end = pair[1];
+	if (!descriptor_send(KEEPER_FD, keepers_end))
 		return fail_errno(error, "cannot connect a worker to the keeper");
 
 	pid_t worker = fork_counted("tlssep-worker", error);
 	if (worker == 0)
-		become_worker(lane, ours);
+		become_worker(lane, workers_end);
 	return worker > 0;
 }
 
@@ -103,8 +111,10 @@ static bool serve_resolver_request(void)
 
 	if (!descriptor_receive(KEEPER_FD, &socket))
 		return false;
-	pid_t resolver = socket < 0 ? 1 : fork_counted("tlssep-resolver", &error);
+	if (socket < 0)
+		return true;
 
+	pid_t resolver = fork_counted("tlssep-resolver", &error);
 	if (resolver == 0) {
 		move_fd_or_die(socket, CONTEXT_FD);
 		shed_or_die(CONTEXT_FD);
@@ -115,59 +125,94 @@ static bool serve_resolver_request(void)
 	return true;
 }
 
-/* A liar gains workers of its own, up to the limits. Returns false when the callers are gone. */
+static bool is_lane_request(struct message *untrusted, const struct fds *fds)
+{
+	if (get_u32(untrusted) != PROTOCOL_VERSION || !message_done(untrusted) || fds->count != 1)
+		return false;
+	return socket_option(fds->fd[0], SO_DOMAIN) == AF_UNIX &&
+	       socket_option(fds->fd[0], SO_TYPE) == SOCK_SEQPACKET;
+}
+
+/*
+ * A hostile caller gains workers of its own, up to the limits. Returns false when every copy of
+ * the context socket has been closed.
+ */
 static bool serve_lane_request(void)
 {
-	struct message untrusted = MESSAGE(&(uint32_t){ 0 }, sizeof(uint32_t));
+	uint32_t version;
+	struct message untrusted = MESSAGE(&version, sizeof version);
 	AUTO_FDS fds = { .count = 0 };
 	struct error error;
 
 	if (!message_receive(CONTEXT_FD, &untrusted, &fds, MSG_DONTWAIT))
 		return errno == EAGAIN;
-	if (get_u32(&untrusted) != PROTOCOL_VERSION || !message_done(&untrusted) ||
-	    fds.count != 1 || socket_option(fds.fd[0], SO_DOMAIN) != AF_UNIX ||
-	    socket_option(fds.fd[0], SO_TYPE) != SOCK_SEQPACKET ||
-	    fcntl(fds.fd[0], F_SETFL, O_NONBLOCK) < 0)
+	if (!is_lane_request(&untrusted, &fds))
 		return true;
 
-	if (!start_worker(fds.fd[0], &error))
-		error_send(fds.fd[0], &error);
+	int lane = fds.fd[0];
+	if (fcntl(lane, F_SETFL, O_NONBLOCK) < 0)
+		return true;
+	if (!start_worker(lane, &error))
+		error_send(lane, &error);
 	return true;
 }
 
 static void reap(int options)
 {
-	while (waitpid(-1, NULL, options) > 0)
-		listener_account(--processes);
+	while (waitpid(-1, NULL, options) > 0) {
+		processes--;
+		listener_account(processes);
+	}
+}
+
+/* A descriptor that becomes readable when a child has ended. */
+static int watch_children_or_die(void)
+{
+	sigset_t children;
+
+	sigemptyset(&children);
+	sigaddset(&children, SIGCHLD);
+	sigprocmask(SIG_BLOCK, &children, NULL);
+	int fd = signalfd(-1, &children, 0);
+	if (fd < 0)
+		die_errno("cannot make a signalfd");
+	return fd;
+}
+
+/* Returns when the callers or the keeper are gone. */
+static void serve(int children)
+{
+	enum { CALLERS, KEEPER, CHILDREN };
+	struct pollfd watch[] = {
+		[CALLERS] = { .fd = CONTEXT_FD, .events = POLLIN },
+		[KEEPER] = { .fd = KEEPER_FD, .events = POLLIN },
+		[CHILDREN] = { .fd = children, .events = POLLIN },
+	};
+	struct signalfd_siginfo signal;
+
+	while (TEMP_FAILURE_RETRY(poll(watch, COUNT(watch), -1)) > 0) {
+		if (watch[CHILDREN].revents && read(children, &signal, sizeof signal) > 0)
+			reap(WNOHANG);
+		if (watch[KEEPER].revents && !serve_resolver_request())
+			return;
+		if (watch[CALLERS].revents && !serve_lane_request())
+			return;
+	}
 }
 
 void spawner_run(const struct caller *caller)
 {
-	struct signalfd_siginfo signal;
-	sigset_t children;
+	char greeted;
 
+	die_if_memory_is_short("the decorator");
 	forbidden_prepare_or_die();
 	start_keeper_or_die(caller);
-	sigemptyset(&children);
-	sigaddset(&children, SIGCHLD);
-	sigprocmask(SIG_BLOCK, &children, NULL);
-	struct pollfd watch[] = {
-		{ .fd = CONTEXT_FD, .events = POLLIN },
-		{ .fd = KEEPER_FD, .events = POLLIN },
-		{ .fd = signalfd(-1, &children, 0), .events = POLLIN },
-	};
-	if (watch[2].fd < 0)
-		die_errno("cannot make a signalfd");
+	int children = watch_children_or_die();
 	enter_sandbox_or_die(SANDBOX_SPAWNER);
 
-	/* The context socket is the keeper's until it has answered the greeting. */
-	bool serving = recv(KEEPER_FD, &(char){ 0 }, 1, 0) == 1;
-	while (serving && TEMP_FAILURE_RETRY(poll(watch, COUNT(watch), -1)) > 0) {
-		if (watch[2].revents && read(watch[2].fd, &signal, sizeof signal) > 0)
-			reap(WNOHANG);
-		serving = (!watch[1].revents || serve_resolver_request()) &&
-		          (!watch[0].revents || serve_lane_request());
-	}
+	/* The keeper reads the context socket first, and sends a byte once it has answered. */
+	if (recv(KEEPER_FD, &greeted, 1, 0) == 1)
+		serve(children);
 	close(CONTEXT_FD);
 	close(KEEPER_FD);
 	reap(0);

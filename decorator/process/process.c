@@ -1,4 +1,4 @@
-/* Shedding what a process inherits from a caller that may have arranged it, and dying. */
+/* Dying with a reason, and resetting the state that a hostile caller could have set up for us. */
 #include "decorator/process/process.h"
 
 #include "channel/socket.h"
@@ -8,12 +8,16 @@
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/time.h>
 
 #define DESCRIPTORS_NEEDED 16
+
+/* Enough for OpenSSL or libunbound to start, and for one handshake or look-up. */
+#define MEMORY_NEEDED ((size_t)4 * 1024 * 1024)
 
 void error_send(int socket, const struct error *error)
 {
@@ -60,6 +64,24 @@ void die_fork(const char *what)
 	die(error.status, "%s", error.text);
 }
 
+bool memory_is_short(void)
+{
+	void *probe = mmap(NULL, MEMORY_NEEDED, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
+	                   -1, 0);
+
+	if (probe == MAP_FAILED)
+		return true;
+	munmap(probe, MEMORY_NEEDED);
+	return false;
+}
+
+void die_if_memory_is_short(const char *who)
+{
+	if (memory_is_short())
+		die(TLSSEP_STATUS_LIMIT,
+		    "%s is out of memory or address space; see RLIMIT_AS and RLIMIT_DATA", who);
+}
+
 static rlim_t raise_limit_or_die(unsigned resource)
 {
 	struct rlimit limit;
@@ -72,6 +94,16 @@ static rlim_t raise_limit_or_die(unsigned resource)
 	return limit.rlim_cur;
 }
 
+/*
+ * A service manager or a terminal stops a program by signalling all of its processes. We ignore
+ * that and end when our sockets close, so that the program's last bytes are still sent.
+ */
+static bool stays_ignored(int number)
+{
+	return number == SIGTERM || number == SIGINT || number == SIGHUP || number == SIGPIPE ||
+	       number == SIGXFSZ;
+}
+
 static void reset_signals(void)
 {
 	sigset_t none;
@@ -79,14 +111,10 @@ static void reset_signals(void)
 	setitimer(ITIMER_REAL, &(struct itimerval){ 0 }, NULL);
 	setitimer(ITIMER_VIRTUAL, &(struct itimerval){ 0 }, NULL);
 	setitimer(ITIMER_PROF, &(struct itimerval){ 0 }, NULL);
-	/* Ignoring a signal discards it if it is pending. */
 	for (int number = 1; number < NSIG; number++) {
-		/* We end with our last channel, so stopping a service cuts no bytes. */
-		bool ignored = number == SIGTERM || number == SIGINT || number == SIGHUP ||
-		               number == SIGPIPE || number == SIGXFSZ;
-
+		/* Ignoring a signal discards it if it is pending. */
 		(void)signal(number, SIG_IGN);
-		if (!ignored)
+		if (!stays_ignored(number))
 			(void)signal(number, SIG_DFL);
 	}
 	sigemptyset(&none);
@@ -110,14 +138,15 @@ void reset_inherited_state_or_die(void)
 		    DESCRIPTORS_NEEDED);
 }
 
-/* Or we would keep the caller's pipes open, and could be made to write to its terminal. */
 void detach_from_stdio_or_die(void)
 {
 	int null = open("/dev/null", O_RDWR);
 	int last = STDERR_FILENO;
 
 #ifdef __SANITIZE_ADDRESS__
-	last -= fcntl(STDERR_FILENO, F_GETFD) >= 0; /* for the sanitizer's reports */
+	/* The sanitizer's reports go to standard error. */
+	if (fcntl(STDERR_FILENO, F_GETFD) >= 0)
+		last = STDOUT_FILENO;
 #endif
 	if (null < 0)
 		die_errno("the decorator cannot open /dev/null");

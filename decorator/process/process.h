@@ -20,11 +20,21 @@ noreturn void die(tlssep_status_t status, const char *format, ...) PRINTF(2, 3);
 noreturn void die_errno(const char *what);
 noreturn void die_fork(const char *what);
 
+/*
+ * Whether little more memory can be mapped. Libraries report a shortage as all sorts of other
+ * failures, or not at all, so ask this before blaming their input.
+ */
+bool memory_is_short(void);
+void die_if_memory_is_short(const char *who);
+
 /* Leaves a failure on a socket, for whoever may be listening. */
 void error_send(int socket, const struct error *error);
 
 void reset_inherited_state_or_die(void);
+
+/* Puts /dev/null on 0, 1 and 2, so that we hold neither the caller's pipes nor its terminal. */
 void detach_from_stdio_or_die(void);
+
 void move_fd_or_die(int from, int to);
 
 /* Forks, and names the child for ps(1). */

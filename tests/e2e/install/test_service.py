@@ -36,6 +36,19 @@ def serves(link, ca):
     return serves
 
 
+@pytest.fixture
+def slow(link, cleanup):
+    """A socket whose close lingers. So does that of a UNIX socket in which it waits to be read."""
+    slow = link.connect()
+    cleanup.enter_context(link.listener.accept()[0])
+    slow.setblocking(False)
+    with contextlib.suppress(BlockingIOError):
+        while slow.send(bytes(1 << 20)):
+            pass
+    slow.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 4 * PATIENCE))
+    return slow
+
+
 class TestNoNewPrivs:
     def test_listed_user_serves_and_no_other(self, install, www, leaf, serves):
         install.configure(users="alice", groups="web", require_isolation=True, **www)
@@ -158,18 +171,9 @@ class TestLimits:
             serves(install.app("alice", no_new_privs=True), leaf)
 
     def test_refused_caller_cannot_make_the_listener_linger(
-        self, install, cleanup, link, www, leaf, serves
+        self, install, cleanup, slow, www, leaf, serves
     ):
-        """Closing a socket closes the descriptors that wait in it, and TCP may linger in that."""
         install.configure(users="alice", **www)
-        slow = link.connect()
-        cleanup.enter_context(link.listener.accept()[0])
-        slow.setblocking(False)
-        with contextlib.suppress(BlockingIOError):
-            while slow.send(bytes(1 << 20)):
-                pass
-        slow.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 4 * PATIENCE))
-
         with listening(install, "--processes-per-user", "3") as listener:
             service.await_none(install)
             cleanup.enter_context(service.connect(install))
@@ -179,6 +183,15 @@ class TestLimits:
                 socket.send_fds(refused, [b"x"], [slow.fileno()])
             listener.send_signal(signal.SIGCONT)
             serves(install.app("alice", no_new_privs=True), leaf)
+
+    def test_listener_that_cannot_fork_says_so_and_does_not_linger(self, install, slow):
+        with listening(install, launcher=["prlimit", "--nproc=1"]) as listener:
+            listener.send_signal(signal.SIGSTOP)
+            with service.connect(install) as refused, slow:
+                socket.send_fds(refused, [b"x"], [slow.fileno()])
+            listener.send_signal(signal.SIGCONT)
+            with fails(Status.LIMIT, "the service cannot start a decorator: too many processes"):
+                install.app("alice", no_new_privs=True)
 
 
 class TestBoundSocket:

@@ -48,6 +48,9 @@ enum exit_code(fail)(enum exit_code code, const char *format, ...)
 struct error;
 enum exit_code refuse_with(const struct error *error);
 
+/* Sets the name that a client verifies and, unless one is set, its SNI. name may be NULL. */
+void expect_server(tlssep_options_t *options, const char *target, const char *name);
+
 enum exit_code exit_code_of(tlssep_status_t status);
 
 /* Reports the failure of the last call to the library. */

@@ -1,7 +1,7 @@
 /* The tlssep command: finds the subcommand, and holds what all of them share. */
 #include "cli/cli.h"
 
-#include "channel/error.h"
+#include "channel/host.h"
 #include "paths.h"
 
 #include <errno.h>
@@ -115,6 +115,17 @@ const char *only_argument(int argc, char **argv)
 		finish(refuse(EXIT_USAGE, "usage: tlssep %s %s", running->name,
 		              running->arguments));
 	return argv[optind];
+}
+
+void expect_server(tlssep_options_t *options, const char *target, const char *name)
+{
+	struct error error;
+	struct host host;
+
+	options->expected_name = name ?: target;
+	/* A name that is no host's, such as a URI, cannot be the SNI. The decorator judges it. */
+	if (!options->server_name && !host_parse(options->expected_name, &host, &error))
+		options->server_name = target;
 }
 
 static enum exit_code print_help(void)

@@ -63,6 +63,7 @@ struct line {
 
 struct inquiry {
 	const char *target, *program, *profile, *user; /* as given; all but target may be NULL */
+	const char *name; /* to verify in place of the target's, or NULL */
 	tlssep_status_t status;
 	char detail[sizeof(struct error)];
 	certificates *chain;

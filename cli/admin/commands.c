@@ -39,6 +39,7 @@ const struct command explain_command = {
 	.arguments = "[OPTION...] HOST:PORT",
 	.summary = "Show how the policy judges a server, and what would admit it",
 	.help = "  --json          one object, for scripts\n"
+		"  --name NAME     the name or URI to verify, in place of HOST\n"
 		"  --profile NAME  as for a program with this profile\n"
 		"  --program PATH  as for this program\n"
 		"  --user USER     as for this user; needs root\n",

@@ -145,6 +145,7 @@ enum exit_code run_explain(int argc, char **argv)
 {
 	static const struct option known[] = {
 		{ "json", no_argument, NULL, 'j' },
+		{ "name", required_argument, NULL, 'n' },
 		{ "profile", required_argument, NULL, 'p' },
 		{ "program", required_argument, NULL, 'P' },
 		{ "user", required_argument, NULL, 'u' },
@@ -160,6 +161,8 @@ enum exit_code run_explain(int argc, char **argv)
 	for (int option; (option = next_option(argc, argv, known)) != -1;) {
 		if (option == 'j')
 			json = true;
+		else if (option == 'n')
+			inquiry.name = optarg;
 		else if (option == 'P')
 			inquiry.program = program_argument();
 		else

@@ -52,6 +52,8 @@ bool inquire(struct inquiry *inquiry)
 	tlssep_context_t context;
 	tlssep_desc_t desc = { .notificationfd = -1 };
 
+	if (inquiry->name)
+		expect_server(&options, inquiry->target, inquiry->name);
 	inquiry->status = tlssep_init_with(&context, &who)
 	                          ?: tlssep_dial(&context, inquiry->target, NULL, &options, &desc);
 	bool reached = inquiry->status == TLSSEP_STATUS_OK;
@@ -140,6 +142,7 @@ static bool try_out(const char *stanza, const struct config *config, const struc
 	fprintf(out, "log_socket = \"/dev/null\";\n%s", stanza);
 
 	trial = (struct inquiry){ refused->target, refused->program, .profile = refused->profile };
+	trial.name = refused->name;
 	bool written = fclose(out) == 0 && setenv("TLSSEP_CONFIG", path, true) == 0 &&
 	               unsetenv("TLSSEP_SOCKET") == 0;
 	if (written)
@@ -164,7 +167,7 @@ char *suggest(const struct inquiry *refused, struct error *error)
 		error_set(error, refused->status, "%s", refused->detail);
 		return NULL;
 	}
-	if (!host_parse(refused->target, &host, error))
+	if (!host_parse(refused->name ?: refused->target, &host, error))
 		return NULL;
 
 	/* NULL if this user may not read it, and then the stanza rests on what was given. */

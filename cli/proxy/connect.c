@@ -57,30 +57,18 @@ static bool check_options(const struct settings *settings, struct error *error)
 	return true;
 }
 
-static bool choose_names(const char *target, tlssep_options_t *tls, struct error *error)
-{
-	struct host host;
-
-	if (!host_parse(target, &host, error))
-		return false;
-	if (!tls->expected_name)
-		tls->expected_name = target;
-	/* A name that is no host's, such as a URI, cannot be the SNI. The decorator judges it. */
-	if (!tls->server_name && !host_parse(tls->expected_name, &host, &(struct error){ 0 }))
-		tls->server_name = target;
-	return true;
-}
-
 static enum exit_code run(int argc, char **argv)
 {
 	static struct settings settings = { .tls.flags = TLSSEP_NONBLOCK };
 	struct error error;
+	struct host host;
 
 	if (!read_options(argc, argv, &settings, &error))
 		return refuse_with(&error);
 	const char *target = only_argument(argc, argv);
-	if (!check_options(&settings, &error) || !choose_names(target, &settings.tls, &error))
+	if (!check_options(&settings, &error) || !host_parse(target, &host, &error))
 		return refuse_with(&error);
+	expect_server(&settings.tls, target, settings.tls.expected_name);
 
 	if (!settings.listen)
 		return relay_stdio(&settings, target);

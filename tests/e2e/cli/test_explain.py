@@ -116,6 +116,14 @@ def test_the_suggestion_admits_that_server_alone(
     assert tlssep("connect", server.target).returncode == UNTRUSTED
 
 
+def test_explain_judges_and_suggests_for_the_given_name(explain, server, ca, other_ca):
+    server.show(ca.issue("db.test"))
+    assert explain("--name", "db.test", code=0)["verdict"] == "trusted"
+    assert explain()["verdict"] == "refused"
+    server.show(other_ca.issue("db.test"))
+    assert 'host = "db.test"' in explain("--name", "db.test")["suggestion"]
+
+
 def test_the_suggestion_has_the_selectors_that_were_given(
     explain, server, config, ca, other_ca, tmp_path
 ):

@@ -91,7 +91,7 @@ class TestCompletion:
         assert complete("pins", "") == {"list", "show", "forget"}
 
     def test_options(self, complete):
-        assert complete("connect", "--al") == {"--alpn"}
+        assert complete("connect", "--al") == {"--allow-anyone", "--allow-user", "--alpn"}
         assert complete("connect", "a.test:1", "--") >= {"--alpn", "--timeout", "--help"}
         assert complete("dev", "-") == {"--help"}
 

@@ -1,21 +1,15 @@
-/* Whom the program is talking to. It tells its TLS library no port, and often no address. */
+/* Whom the program is talking to. It tells its TLS library no port, and often no name. */
 #include "preload/preload.h"
 
-#include <netdb.h>
+#include "preload/guard/names.h"
+#include "preload/guard/route.h"
+
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
 
+/* While this is set, the hooks of write() and its kin report the socket of an empty write here. */
 static _Thread_local int *sought_socket;
-
-HOOK ssize_t send(int fd, const void *data, size_t size, int flags)
-{
-	if (sought_socket && size == 0) {
-		*sought_socket = fd;
-		return 0;
-	}
-	return sendto(fd, data, size, flags, NULL, 0);
-}
 
 int peer_find_socket(ssize_t (*push)(void *owner, const void *data, size_t size), void *owner)
 {
@@ -29,27 +23,53 @@ int peer_find_socket(ssize_t (*push)(void *owner, const void *data, size_t size)
 
 bool peer_finding_socket(void)
 {
-	return sought_socket;
+	return sought_socket != NULL;
+}
+
+void peer_found_socket(int fd)
+{
+	*sought_socket = fd;
+}
+
+/* The host that the program meant when it made this connection. */
+static bool find_host(int fd, char ret[static TLSSEP_MAX_NAME_SIZE])
+{
+	struct endpoint server;
+
+	if (!route_server(fd, &server)) {
+		complain("the program gave no name or address to verify the server against");
+		return false;
+	}
+	if (!names_find(server.host, ret)) {
+		complain("the program gave no name to verify the server against, and it has looked "
+		         "up several that lead to %s",
+		         server.host);
+		return false;
+	}
+	return true;
 }
 
 bool peer_target(const char *name, int fd, char ret[static TARGET_SIZE])
 {
-	struct sockaddr_storage peer = { 0 };
-	socklen_t size = sizeof peer;
-	char address[NI_MAXHOST], port[NI_MAXSERV];
-	bool known = getpeername(fd, (struct sockaddr *)&peer, &size) == 0 &&
-	             (peer.ss_family == AF_INET || peer.ss_family == AF_INET6) &&
-	             getnameinfo((struct sockaddr *)&peer, size, address, sizeof address, port,
-	                         sizeof port, NI_NUMERICHOST | NI_NUMERICSERV) == 0;
+	char found[TLSSEP_MAX_NAME_SIZE], port[sizeof ":65535"] = "";
+	struct endpoint peer;
+	int length;
 
-	if (!name && !known)
+	if (!name) {
+		if (!find_host(fd, found))
+			return false;
+		name = found;
+	}
+	if (endpoint_of_peer(fd, &peer))
+		snprintf(port, sizeof port, ":%u", peer.port);
+
+	if (name[0] != '[' && strchr(name, ':'))
+		length = snprintf(ret, TARGET_SIZE, "[%s]%s", name, port);
+	else
+		length = snprintf(ret, TARGET_SIZE, "%s%s", name, port);
+	if (length >= (int)TARGET_SIZE) {
+		complain("the server's name is too long");
 		return false;
-	/* A certificate has an IPv4 address as such, not as a dual-stack socket gives it. */
-	bool mapped = peer.ss_family == AF_INET6 &&
-	              IN6_IS_ADDR_V4MAPPED(&((struct sockaddr_in6 *)&peer)->sin6_addr);
-	name = name ?: address + (mapped ? strlen("::ffff:") : 0);
-	bool bare_ipv6 = name[0] != '[' && strchr(name, ':');
-	return snprintf(ret, TARGET_SIZE, "%s%s%s%s%s", bare_ipv6 ? "[" : "", name,
-	                bare_ipv6 ? "]" : "", known ? ":" : "",
-	                known ? port : "") < (int)TARGET_SIZE;
+	}
+	return true;
 }

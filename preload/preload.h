@@ -45,11 +45,13 @@ bool is_system_store(const char *path);
 /* More CAs than this are a general bundle, which is checked here and not shown to the policy. */
 #define OFFERED_CAS_MAX 32
 
-/* process.c */
+/* complain.c */
 
 /* One line on standard error, because few programs could show the cause of a refusal. */
 void complain(const char *format, ...) PRINTF(1, 2);
 void complain_unsupported(const char *what);
+
+/* process.c */
 
 /* Guards what all threads share. It is free in a forked child. */
 void process_lock(void);
@@ -64,9 +66,15 @@ tlssep_status_t process_start(const tlssep_options_t *options, tlssep_desc_t *de
 
 /* The socket beneath a program's own transport, or -1. Writes no bytes through push to find it. */
 int peer_find_socket(ssize_t (*push)(void *owner, const void *data, size_t size), void *owner);
-bool peer_finding_socket(void);
 
-/* "HOST:PORT" or "HOST". Without a name, the host is the socket's peer. fd may be -1. */
+/* For the hooks that write: whether that is going on, and where its empty write has gone. */
+bool peer_finding_socket(void);
+void peer_found_socket(int fd);
+
+/*
+ * "HOST:PORT" or "HOST". Without a name, the host is the one that the program looked up or asked a
+ * proxy for, or else the socket's peer. fd may be -1. On failure it prints the cause.
+ */
 MUST_CHECK bool peer_target(const char *name, int fd, char ret[static TARGET_SIZE]);
 
 #endif

@@ -39,6 +39,9 @@ tlssep_status_t tunnel_read(struct tunnel *tunnel, void *data, size_t size, unsi
 
 		if (*ret_size > 0)
 			tunnel->carried_data = true;
+		/* In TLS 1.3, a server refuses a client's certificate only after the handshake. */
+		if (status == TLSSEP_STATUS_REFUSED)
+			attempt_failed(&tunnel->attempt, &pump->desc);
 		if (status != TLSSEP_STATUS_AGAIN)
 			return status;
 		if (pulled && !pump->unfinished && (flags & READ_ONE_RECORD))

@@ -59,11 +59,27 @@ static void give_up(struct tunnel *tunnel, tlssep_status_t status)
 {
 	tunnel->stage = STAGE_FAILED;
 	tunnel->failure = status;
+	attempt_failed(&tunnel->attempt, &tunnel->pump.desc);
 	close_if_ours(tunnel);
 }
 
-void tunnel_refuse(struct tunnel *tunnel, const char *unsupported)
+static const char *given_name(const tlssep_options_t *options)
 {
+	return options->expected_name ? options->expected_name : options->server_name;
+}
+
+static void begin_attempt(struct tunnel *tunnel, const struct tunnel_request *request)
+{
+	tunnel->socket = request->socket;
+	if (tunnel->socket < 0 && request->transport)
+		tunnel->socket = peer_find_socket(request->transport->push, request->owner);
+	attempt_begin(&tunnel->attempt, given_name(&request->options), tunnel->socket);
+}
+
+void tunnel_refuse(struct tunnel *tunnel, const struct tunnel_request *request,
+                   const char *unsupported)
+{
+	begin_attempt(tunnel, request);
 	complain_unsupported(unsupported);
 	give_up(tunnel, TLSSEP_STATUS_INVALID);
 }
@@ -102,13 +118,9 @@ static tlssep_status_t start_in_decorator(struct tunnel *tunnel, tlssep_options_
 void tunnel_start(struct tunnel *tunnel, const struct tunnel_request *request)
 {
 	tlssep_options_t options = request->options;
-	const char *name = options.expected_name ? options.expected_name : options.server_name;
-	int fd = request->socket;
 
-	if (fd < 0)
-		fd = peer_find_socket(request->transport->push, request->owner);
-	if (!peer_target(name, fd, tunnel->target)) {
-		complain("the program gave no name or address to verify the server against");
+	begin_attempt(tunnel, request);
+	if (!peer_target(given_name(&options), tunnel->socket, tunnel->target)) {
 		give_up(tunnel, TLSSEP_STATUS_NAME);
 		return;
 	}
@@ -125,7 +137,6 @@ void tunnel_start(struct tunnel *tunnel, const struct tunnel_request *request)
 	tunnel->stage = STAGE_SHAKING;
 	tunnel->approve = request->approve;
 	tunnel->process = getpid();
-	tunnel->socket = fd;
 	tunnel->number = ++last_number;
 	tunnel->token = tunnel->number;
 	tlssep_status_t status = start_in_decorator(tunnel, &options, request->token);
@@ -289,5 +300,8 @@ tlssep_status_t tunnel_handshake(struct tunnel *tunnel)
 		if (status == TLSSEP_STATUS_OK)
 			become_open(tunnel);
 	}
+	/* A server that dislikes our hello may answer with a reset in place of an alert. */
+	if (status == TLSSEP_STATUS_NETWORK && (errno == ECONNRESET || errno == EPIPE))
+		attempt_failed(&tunnel->attempt, &tunnel->pump.desc);
 	return tunnel->stage == STAGE_FAILED ? tunnel->failure : status;
 }

@@ -7,6 +7,7 @@
 #ifndef PRELOAD_TUNNEL_H
 #define PRELOAD_TUNNEL_H
 
+#include "preload/guard/attempt.h"
 #include "preload/pump.h"
 
 #define CHANNEL_BINDING_SIZE 32
@@ -40,6 +41,7 @@ struct tunnel {
 	pid_t process;           /* that started the connection */
 	int socket;              /* beneath the transport, or -1 if we do not know it */
 	char target[TARGET_SIZE];
+	struct attempt attempt;
 	char *doubt; /* see tunnel_doubt() */
 	_Atomic bool carried_data;
 
@@ -62,9 +64,13 @@ struct tunnel {
 void tunnel_init(struct tunnel *tunnel);
 void tunnel_done(struct tunnel *tunnel);
 
-/* Either ends STAGE_NEW, and tunnel_handshake() tells how it went. */
+/*
+ * Either ends STAGE_NEW, and tunnel_handshake() tells how it went. A refusal uses the request only
+ * to learn the server, and its transport may be NULL.
+ */
 void tunnel_start(struct tunnel *tunnel, const struct tunnel_request *request);
-void tunnel_refuse(struct tunnel *tunnel, const char *unsupported);
+void tunnel_refuse(struct tunnel *tunnel, const struct tunnel_request *request,
+                   const char *unsupported);
 
 tlssep_status_t tunnel_handshake(struct tunnel *tunnel);
 

@@ -107,10 +107,6 @@ void session_start(struct session *session)
 	if (!unsupported &&
 	    (!export_cas(credentials, &ca) || !export_identity(credentials, &certificates, &key)))
 		unsupported = "a key or CA that cannot be exported";
-	if (unsupported) {
-		tunnel_refuse(&session->tunnel, unsupported);
-		return;
-	}
 	tlssep_options_t options = {
 		.flags = session->refuses_tls12 ? TLSSEP_TLS13 : 0,
 		.expected_name = demanded_name(session),
@@ -128,6 +124,10 @@ void session_start(struct session *session)
 		.socket = transport_socket(session),
 		.token = session->saved_token,
 	};
+	if (unsupported) {
+		tunnel_refuse(&session->tunnel, &request, unsupported);
+		return;
+	}
 	session->handshake_deadline = NEVER;
 	if (session->handshake_timeout > 0)
 		session->handshake_deadline = deadline_in(session->handshake_timeout);

@@ -155,13 +155,26 @@ static tlssep_bytes_t contents(BIO *buffer)
 	return size > 0 ? (tlssep_bytes_t){ data, (size_t)size } : (tlssep_bytes_t){ 0 };
 }
 
+static void refuse(struct connection *connection, const char *unsupported)
+{
+	SSL *ssl = connection->ssl;
+	struct tunnel_request request = {
+		.transport = REAL(SSL_get_wbio)(ssl) ? &bio_transport : NULL,
+		.owner = connection,
+		.options.server_name = REAL(SSL_get_servername)(ssl, TLSEXT_NAMETYPE_host_name),
+		.socket = REAL(SSL_get_wfd)(ssl),
+	};
+
+	tunnel_refuse(&connection->tunnel, &request, unsupported);
+}
+
 void connection_start(struct connection *connection)
 {
 	SSL *ssl = connection->ssl;
 	const char *unsupported = unsupported_feature(ssl);
 
 	if (unsupported) {
-		tunnel_refuse(&connection->tunnel, unsupported);
+		refuse(connection, unsupported);
 		return;
 	}
 	prompt_curl(REAL(SSL_get_rbio)(ssl));
@@ -172,7 +185,7 @@ void connection_start(struct connection *connection)
 	AUTO(BIO) key = new_buffer();
 	if (!notes || !ca || !certificates || !key || !store_export(store_of(ssl), ca) ||
 	    !export_identity(ssl, certificates, key)) {
-		tunnel_refuse(&connection->tunnel, "a key or CA that cannot be exported");
+		refuse(connection, "a key or CA that cannot be exported");
 		return;
 	}
 

@@ -11,7 +11,11 @@ targets = {
   'lane': { 'wrapped': ['fork_named'] },
   'library': { 'sources': library_sources },
   'names': {},
-  'program': { 'sources': files('../../cli/run/inspect.c') },
+  'program': {
+    'sources': files(
+      '../../cli/run/built-in.c', '../../preload/guard/elf.c', '../../preload/guard/inspect.c',
+    ),
+  },
   'worker': { 'wrapped': ['die_lied_to', 'message_receive'] },
 }
 targets += with_dane ? { 'resolver': {} } : {}

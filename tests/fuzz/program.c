@@ -1,26 +1,15 @@
 /* A program, as tlssep run inspects it. */
 #include "fuzz.h"
 
-#undef fail
-#include "cli/run/inspect.h"
+#include "cli/run/built-in.h"
+#include "preload/guard/inspect.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 
 static int file;
-static char path[32], complaint[1024];
-
-enum exit_code fail(enum exit_code code, const char *format, ...)
-{
-	va_list arguments;
-
-	va_start(arguments, format);
-	(void)vsnprintf(complaint, sizeof complaint, format, arguments);
-	va_end(arguments);
-	return code;
-}
+static char path[32];
 
 void fuzz_prepare(void)
 {
@@ -45,8 +34,12 @@ bool fuzz_one(struct message input)
 		return false;
 	require(pwrite(file, input.data, input.size, 0) == (ssize_t)input.size);
 	require(ftruncate(file, (off_t)input.size) == 0);
-	complaint[0] = '\0';
-	bool admitted = inspect_program(path) == EXIT_OK;
-	require(admitted == !complaint[0]);
-	return admitted;
+
+	struct inspection inspection;
+	inspect_program(path, &inspection);
+	if (inspection.kind != PROGRAM_ORDINARY) {
+		require(inspection.reason != NULL);
+		return false;
+	}
+	return !has_built_in_tls(inspection.path);
 }

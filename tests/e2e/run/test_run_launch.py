@@ -9,23 +9,12 @@ from pathlib import Path
 import pytest
 
 from run_clients import fetch
+from run_guard import MAIN, compile_c, executable
 from support import run
 
 pytest_plugins = ["run_clients"]
 
 SETUP = 3
-MAIN = b'int puts(const char *); int main(void) { puts("ran"); }'
-
-
-def compile_c(path, *flags, source=MAIN):
-    run("cc", "-xc", "-", "-o", path, *flags, input=source)
-    return path
-
-
-def executable(path, data, mode=0o755):
-    path.write_bytes(data)
-    path.chmod(mode)
-    return path
 
 
 @pytest.fixture(scope="module")

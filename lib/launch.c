@@ -40,7 +40,7 @@ static const char *own_program(char path[static PATH_MAX])
 	return path;
 }
 
-static bool is_scarce(int resource)
+static bool is_scarce(unsigned resource)
 {
 	struct rlimit limit;
 

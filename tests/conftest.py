@@ -6,6 +6,7 @@ TLSSEP_TEST_DECORATOR replaces the build's decorator, as with one built under a 
 
 import contextlib
 import itertools
+import json
 import os
 import re
 import shutil
@@ -30,17 +31,37 @@ from support import decorator_processes, wait_until  # noqa: E402
 FORBIDDEN_CALL = "made the forbidden system call"
 FINDING = re.compile(rf"(ERROR|WARNING|SUMMARY): \w+Sanitizer|: runtime error: |{FORBIDDEN_CALL}")
 
+# scripts/test runs these as an ordinary user, in a copy of the checkout.
+UNPRIVILEGED_FOLDERS = {"cli", "library", "trust"}
+# But not these, which make namespaces or read what lies outside that copy.
+PRIVILEGED_FILES = {"test_abi.py", "test_chains.py", "test_proxy_targets.py"}
+
 
 def assert_no_forbidden_call(log):
     """Under ASan such a call also ends its process, but other builds only log it."""
     assert not log.matching(FORBIDDEN_CALL)
 
 
-def pytest_configure():
+def pytest_configure(config):
+    config.addinivalue_line("markers", "unprivileged: scripts/test runs it as an ordinary user")
     if "TLSSEP_BUILD" not in os.environ:
         raise pytest.UsageError("set TLSSEP_BUILD to the build directory")
     for name in ("TLSSEP_CONFIG", "TLSSEP_PROFILE", "TLSSEP_SOCKET", "TLSSEP_DECORATOR"):
         os.environ.pop(name, None)
+
+
+def needs_root(item):
+    reasons = [mark.kwargs.get("reason", "") for mark in item.iter_markers("skipif")]
+    if any("root" in reason for reason in reasons):
+        return True
+    return "session_install" in item.fixturenames or item.path.name in PRIVILEGED_FILES
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name in UNPRIVILEGED_FOLDERS and not needs_root(item):
+            item.add_marker("unprivileged")
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -185,14 +206,22 @@ def shared_tmp(tmp_path_factory):
     return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
 
 
+def prefix_of(directory):
+    options = json.loads((directory / "meson-info/intro-buildoptions.json").read_text())
+    return next(Path(option["value"]) for option in options if option["name"] == "prefix")
+
+
 @pytest.fixture(scope="session")
-def session_install(shared_tmp):
+def session_install(shared_tmp, build):
     try:
         install = installs.Install()
     except installs.Unavailable as reason:
         pytest.skip(str(reason))
     with contextlib.closing(install):
-        install.install(installs.build(shared_tmp / "scratch-build", installs.PREFIX))
+        if prefix_of(build.directory) == installs.PREFIX:
+            install.install(build.directory)
+        else:
+            install.install(installs.build(shared_tmp / "scratch-build", installs.PREFIX))
         yield install
 
 

@@ -48,6 +48,14 @@ enum {
 			__VA_ARGS__ \
 		} \
 	}
+/* SCMP_SYS() lags behind the kernel's headers. These calls exist on every architecture. */
+#define ALLOW_RECENT(who, call) \
+	{ \
+		who, SYS_##call, \
+		{ \
+			ANY \
+		} \
+	}
 #define ANY \
 	{ \
 		0 \
@@ -112,7 +120,7 @@ static const struct rule {
 	ALLOW(ALL, epoll_ctl, ANY),
 	ALLOW(ALL, epoll_wait, ANY),
 	ALLOW(ALL, epoll_pwait, ANY),
-	ALLOW(ALL, epoll_pwait2, ANY),
+	ALLOW_RECENT(ALL, epoll_pwait2),
 	ALLOW(WORKER, setsockopt, IS(1, IPPROTO_TCP), IS(2, TCP_NODELAY)),
 	ALLOW(WORKER, setsockopt, IS(1, SOL_SOCKET), IS(2, SO_LINGER)),
 	ALLOW(WORKER, ioctl, IS(1, SIOCINQ)),
@@ -127,7 +135,7 @@ static const struct rule {
 	ALLOW(SPAWNER, wait4, ANY),
 	ALLOW(SPAWNER, dup2, ANY),
 	ALLOW(SPAWNER, dup3, ANY),
-	ALLOW(SPAWNER, close_range, ANY),
+	ALLOW_RECENT(SPAWNER, close_range),
 	ALLOW(SPAWNER, getdents64, ANY), /* closefrom(3) before Linux 5.9 */
 	ALLOW(SPAWNER, capset, ANY),
 	ALLOW(SPAWNER, seccomp, ANY),
@@ -186,7 +194,7 @@ static const struct rule {
 	ALLOW(KEEPER, sched_getattr, ANY),
 	ALLOW(KEEPER, statfs, ANY),
 	ALLOW(KEEPER, statfs64, ANY),
-	ALLOW(KEEPER, faccessat2, ANY),
+	ALLOW_RECENT(KEEPER, faccessat2),
 	ALLOW(KEEPER, fcntl, IS(1, F_DUPFD_CLOEXEC)),
 	ALLOW(KEEPER, fcntl64, IS(1, F_DUPFD_CLOEXEC)),
 	ALLOW(KEEPER, ioctl, IS(1, TCGETS)), /* isatty(3), before a warning */
@@ -222,9 +230,9 @@ static const struct rule {
 	ALLOW(KEEPER, mlock2, ANY),
 	ALLOW(KEEPER, clock_nanosleep, ANY),
 	ALLOW(KEEPER, uname, ANY),
-	ALLOW(KEEPER, landlock_create_ruleset, ANY),
-	ALLOW(KEEPER, landlock_add_rule, ANY),
-	ALLOW(KEEPER, landlock_restrict_self, ANY),
+	ALLOW_RECENT(KEEPER, landlock_create_ruleset),
+	ALLOW_RECENT(KEEPER, landlock_add_rule),
+	ALLOW_RECENT(KEEPER, landlock_restrict_self),
 
 #ifdef __SANITIZE_ADDRESS__
 	ALLOW(WORKER, write, IS(0, STDERR_FILENO)),

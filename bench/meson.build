@@ -17,3 +17,5 @@ foreach contestant : contestants
   executable('workload-' + contestant[0], contestant[1], link_whole: workloads,
     dependencies: contestant[2] + [threads], c_args: contestant[3])
 endforeach
+
+executable('workload-guard', 'guard.c')

@@ -13,6 +13,7 @@ LABELS = {
     "stunnel": "stunnel",
     "tcp": "bare TCP",
     "ca": "libtlssep with a bare policy",
+    "alone": "the program alone",
     "worker": "libtlssep with the key in the worker",
 }
 OURS = ("tlssep", "ca", "worker")
@@ -218,6 +219,12 @@ TARGETS = [
                                   ("run-fetch-cacert", "--cacert with one CA", False))),
     Row("run-bulk", "curl under tlssep run downloads 1,000 MB", "curl", {"size": 1000 * MB},
         speed(0.8), "client", PAIR, rounds=3),
+    Row("run-write", "A program under tlssep run writes 64 bytes to a file", "guard",
+        {"call": "write", "count": 200_000}, (Goal("growth", 1.03, "alone"),),
+        contestants=("tlssep", "alone"), rounds=15),
+    Row("run-exec", "A program under tlssep run starts /bin/true", "guard",
+        {"call": "exec", "count": 200}, (Goal("adds", 0.5, "alone"),),
+        contestants=("tlssep", "alone"), rounds=15),
 ]
 
 # Plain OpenSSL has no detach, feed, dial or lanes, and does the same work on its own sockets.

@@ -13,6 +13,7 @@ import time
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+import guard
 import report
 from measure import Failure, adopt_orphans, measure, reap_orphans
 from plan import as_script, make_plan, program_of
@@ -73,6 +74,9 @@ def compile_programs(build: Path, rows: list[Row], options: argparse.Namespace) 
     targets = json.loads(run("meson", "introspect", "--targets", build))
     wanted = {os.path.relpath(each["filename"][0], build) for each in targets if each["installed"]}
     for row in rows:
+        if row.workload == "guard":
+            wanted.add(guard.PROGRAM)
+            continue
         for ends in entrants(row, options).values():
             wanted |= {program_of(row, name) for name in ends.values()}
     run("ninja", "-C", build, *sorted(wanted))
@@ -122,8 +126,12 @@ def run_row(row: Row, build: Path, files: Path, options: argparse.Namespace) -> 
         order = order[1:] + order[:1]  # so that nobody always runs first
         for name in list(order):
             try:
-                plan = make_plan(build, files, row, ends[name])
-                results[row.name, name].append(measure(plan, row, first=turn == 0))
+                if row.workload == "guard":
+                    sample = guard.measure_guard(build, files, row, name)
+                else:
+                    plan = make_plan(build, files, row, ends[name])
+                    sample = measure(plan, row, first=turn == 0)
+                results[row.name, name].append(sample)
             except Failure as failure:
                 print(f"{row.name}, {name}: {failure}", file=sys.stderr)
                 order.remove(name)
@@ -148,7 +156,7 @@ def run_rows(rows: list[Row], build: Path, files: Path, options: argparse.Namesp
 
 
 def print_commands(rows: list[Row], build: Path, options: argparse.Namespace) -> None:
-    for row in (row.scaled(options.scale) for row in rows):
+    for row in (row.scaled(options.scale) for row in rows if row.workload != "guard"):
         for name, ends in entrants(row, options).items():
             files = Path(tempfile.mkdtemp(prefix=f"{row.name}-", dir=build / "bench"))
             print(f"# {row.name}, {name}\n{as_script(make_plan(build, files, row, ends), row)}")

@@ -1,4 +1,4 @@
-/* The giving side of channel/start.h. */
+/* Starts a decorator early and holds it for the program, as channel/start.h describes. */
 #include "cli/run/head-start.h"
 
 #include "channel/message.h"
@@ -18,10 +18,16 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-#define HOLD_MS 1000       /* A program that is slower to its first handshake would not notice. */
-#define PROCESSES_MIN 1000 /* Below this limit, the program may miss the three that we take. */
+/* A program that takes longer than this to its first handshake gains little from a head start. */
+#define HOLD_MS 1000
 
-/* The holder's descriptors: its socket, the program's pidfd and /proc directory, and the gift. */
+/* A head start takes three processes. Under a lower RLIMIT_NPROC, the program may need them. */
+#define PROCESSES_MIN 1000
+
+/*
+ * The descriptors of the process that holds the decorator: its listening socket, the program's
+ * pidfd and /proc directory, and the context socket that it hands over.
+ */
 enum { LISTENER, PROGRAM, PROGRAM_DIRECTORY, CONTEXT, DESCRIPTORS };
 
 /* A process's rights and its view of the files, as a decorator would inherit them. */
@@ -32,13 +38,23 @@ struct standing {
 	} places[3];
 };
 
-static bool read_standing(int process, struct standing *ret)
+static bool tells_of_rights(const char *line)
 {
-	static const char *const places[] = { "root", "ns/mnt", "ns/user" };
 	static const char *const fields[] = {
 		"Uid", "Gid", "Groups", "Cap", "NoNewPrivs", "Seccomp"
 	};
-	char status[sizeof ret->status] = "", *kept = ret->status;
+
+	for (size_t i = 0; i < COUNT(fields); i++)
+		if (strncmp(line, fields[i], strlen(fields[i])) == 0)
+			return true;
+	return false;
+}
+
+static bool read_standing(int process, struct standing *ret)
+{
+	static const char *const places[] = { "root", "ns/mnt", "ns/user" };
+	char status[sizeof ret->status] = "";
+	char *rest = status, *kept = ret->status;
 	AUTO_CLOSE int fd = openat(process, "status", O_RDONLY | O_CLOEXEC);
 	ssize_t size = read(fd, status, sizeof status);
 	struct stat place;
@@ -46,10 +62,12 @@ static bool read_standing(int process, struct standing *ret)
 	*ret = (struct standing){ .status = "" };
 	if (size <= 0 || size == sizeof status)
 		return false;
-	for (char *rest = status, *line; (line = strsep(&rest, "\n"));)
-		for (size_t i = 0; i < COUNT(fields); i++)
-			if (strncmp(line, fields[i], strlen(fields[i])) == 0)
-				kept = stpcpy(kept, line);
+	while (rest) {
+		const char *line = strsep(&rest, "\n");
+
+		if (tells_of_rights(line))
+			kept = stpcpy(kept, line);
+	}
 	for (size_t i = 0; i < COUNT(places); i++) {
 		if (fstatat(process, places[i], &place, 0) < 0)
 			return false;
@@ -65,19 +83,23 @@ static bool is_unchanged(int program_directory)
 	AUTO_CLOSE int self = open("/proc/self", O_PATH | O_CLOEXEC);
 	struct standing ours, theirs;
 
-	return read_standing(self, &ours) && read_standing(program_directory, &theirs) &&
-	       memcmp(&ours, &theirs, sizeof ours) == 0;
+	if (!read_standing(self, &ours) || !read_standing(program_directory, &theirs))
+		return false;
+	return memcmp(&ours, &theirs, sizeof ours) == 0;
 }
 
 /* Keeps none of the program's descriptors, for someone may be waiting for it to close them. */
 static noreturn void hold(int fds[static DESCRIPTORS], pid_t program, int64_t deadline)
 {
 	struct pollfd watch[] = { { LISTENER, POLLIN, 0 }, { PROGRAM, POLLIN, 0 } };
+	struct error ignored;
+	pid_t decorator;
 	int pair[2];
 
 	signal(SIGCHLD, SIG_IGN);
-	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0 ||
-	    !start_decorator(pair[1], &(pid_t){ 0 }, &(struct error){ 0 }))
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
+		_exit(1);
+	if (!start_decorator(pair[1], &decorator, &ignored))
 		_exit(1);
 	/* They were opened in this order, so none is overwritten before it has moved. */
 	fds[CONTEXT] = pair[0];
@@ -86,36 +108,44 @@ static noreturn void hold(int fds[static DESCRIPTORS], pid_t program, int64_t de
 			_exit(1);
 	closefrom(DESCRIPTORS);
 
-	while (now_ms() < deadline && poll(watch, COUNT(watch), ms_until(deadline)) > 0 &&
-	       !watch[PROGRAM].revents) {
+	while (now_ms() < deadline) {
+		if (poll(watch, COUNT(watch), ms_until(deadline)) <= 0 || watch[PROGRAM].revents)
+			break;
 		AUTO_CLOSE int caller = accept(LISTENER, NULL, NULL);
 
-		if (is_peer(caller, program))
-			_exit(!is_unchanged(PROGRAM_DIRECTORY) ||
-			      !descriptor_send(caller, CONTEXT));
+		if (!is_peer(caller, program))
+			continue;
+		if (!is_unchanged(PROGRAM_DIRECTORY) || !descriptor_send(caller, CONTEXT))
+			_exit(1);
+		break;
 	}
 	_exit(0);
 }
 
-/* On one core nothing would overlap, and a program with no TLS of its own would only pay. */
 static bool is_worthwhile(void)
 {
 	cpu_set_t cores;
 
-	return !variable("TLSSEP_SOCKET") &&
-	       (sched_getaffinity(0, sizeof cores, &cores) < 0 || CPU_COUNT(&cores) > 1);
+	/* The service starts its own decorators. */
+	if (variable("TLSSEP_SOCKET"))
+		return false;
+	/* On one core, the decorator could not load while the program does. */
+	return sched_getaffinity(0, sizeof cores, &cores) < 0 || CPU_COUNT(&cores) > 1;
 }
 
-/* Whether the program would inherit our processes, a signal from one, or a shortage of them. */
-static bool would_show(void)
+static bool would_disturb_program(void)
 {
 	struct rlimit processes;
 	sigset_t blocked;
 	int reaps = 0;
 
-	return getpid() == 1 || prctl(PR_GET_CHILD_SUBREAPER, &reaps) < 0 || reaps ||
-	       sigprocmask(SIG_BLOCK, NULL, &blocked) < 0 || sigismember(&blocked, SIGCHLD) ||
-	       getrlimit(RLIMIT_NPROC, &processes) < 0 || processes.rlim_cur < PROCESSES_MIN;
+	/* Our orphans would become its children. */
+	if (getpid() == 1 || prctl(PR_GET_CHILD_SUBREAPER, &reaps) < 0 || reaps)
+		return true;
+	/* It would start with a SIGCHLD pending. */
+	if (sigprocmask(SIG_BLOCK, NULL, &blocked) < 0 || sigismember(&blocked, SIGCHLD))
+		return true;
+	return getrlimit(RLIMIT_NPROC, &processes) < 0 || processes.rlim_cur < PROCESSES_MIN;
 }
 
 void head_start(void)
@@ -125,23 +155,29 @@ void head_start(void)
 	struct sockaddr_un address;
 	char text[32];
 
-	if (!is_worthwhile() || would_show() || !head_start_address(deadline, &address))
+	if (!is_worthwhile() || would_disturb_program() || !head_start_address(deadline, &address))
 		return;
 	AUTO_CLOSE int listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 	AUTO_CLOSE int pidfd = (int)syscall(SYS_pidfd_open, program, 0);
 	AUTO_CLOSE int directory = open("/proc/self", O_PATH | O_CLOEXEC);
+	if (listener < 0 || pidfd < 0 || directory < 0)
+		return;
+	if (bind(listener, (struct sockaddr *)&address, sizeof address) < 0 ||
+	    listen(listener, 1) < 0)
+		return;
 	(void)snprintf(text, sizeof text, "%jd", (intmax_t)deadline);
-	if (pidfd < 0 || directory < 0 ||
-	    bind(listener, (struct sockaddr *)&address, sizeof address) < 0 ||
-	    listen(listener, 1) < 0 || setenv(HEAD_START_VARIABLE, text, 1) < 0)
+	if (setenv(HEAD_START_VARIABLE, text, 1) < 0)
 		return;
 
-	/* Twice, so that the program has no child that it does not know of. */
+	/* We fork twice, so that the program has no child that it does not know of. */
 	pid_t child = fork();
-	if (child == 0 && fork() == 0)
-		hold((int[DESCRIPTORS]){ listener, pidfd, directory }, program, deadline);
-	if (child == 0)
+	if (child == 0) {
+		int fds[DESCRIPTORS] = { listener, pidfd, directory };
+
+		if (fork() == 0)
+			hold(fds, program, deadline);
 		_exit(0);
+	}
 	if (child > 0)
 		TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
 }

@@ -174,7 +174,7 @@ const struct command run_command = {
 	.summary = "Run an unmodified OpenSSL or GnuTLS client under the policy",
 	.help = "  --profile NAME    the profile that selects a stanza; default: $TLSSEP_PROFILE\n"
 		"  --exempt PROGRAM  let that program do its own TLS, which the policy does not "
-	        "judge\n"
+		"judge\n"
 		"\n"
 		"The decorator does the TLS of the program and of its descendants. Its verdict\n"
 		"replaces the system's CAs, and no option of the program turns it off. Any other\n"

@@ -12,7 +12,7 @@
 #include <string.h>
 
 #define BAN_MS 10000
-#define BANS_MAX 1024
+#define BANS_MAX 256
 
 /* A server with which a handshake has failed. */
 struct ban {

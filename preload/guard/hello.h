@@ -18,10 +18,14 @@ struct socket_id {
 	ino_t inode;
 };
 
-/* Whether a write that begins with this byte can be a ClientHello, in TLS, DTLS or QUIC. */
-static inline bool hello_may_begin(uint8_t first)
+#define QUIC_INITIAL_MIN 1200 /* bytes in a datagram that holds a ClientHello */
+
+/* Whether a write of this size and first byte can be a ClientHello, in TLS, DTLS or QUIC. */
+static inline bool hello_may_begin(uint8_t first, size_t size)
 {
-	return first == RECORD_HANDSHAKE || first >= 0xc0;
+	if (first == RECORD_HANDSHAKE)
+		return true;
+	return size >= QUIC_INITIAL_MIN && first >= 0xc0 && first <= 0xdf;
 }
 
 /* Whether a write begins with a ClientHello. QUIC's is encrypted, and known by its packet. */

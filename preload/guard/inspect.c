@@ -99,20 +99,33 @@ static bool read_interpreter(int fd, char ret[static SCRIPT_LINE_MAX])
 	return true;
 }
 
+/* Gives 0 if the file may be run, or else an errno value. */
+static int check_runnable(const char *path, struct stat *ret)
+{
+	if (stat(path, ret) < 0)
+		return errno;
+	if (!S_ISREG(ret->st_mode))
+		return EACCES;
+	/* Any other failure is a seccomp filter's, and says nothing about the file. */
+	if (faccessat(AT_FDCWD, path, X_OK, AT_EACCESS) < 0 && errno == EACCES)
+		return EACCES;
+	return 0;
+}
+
 void inspect_program(const char *path, struct inspection *ret)
 {
 	*ret = (struct inspection){ .path = path };
 
 	for (int depth = 0; depth <= SCRIPT_DEPTH_MAX; depth++) {
-		struct stat file;
+		struct stat file = { .st_mode = S_IFREG };
+		int error = check_runnable(ret->path, &file);
 
-		if (stat(ret->path, &file) < 0 ||
-		    faccessat(AT_FDCWD, ret->path, X_OK, AT_EACCESS) < 0) {
-			conclude_invalid(ret, errno, strerrordesc_np(errno));
+		if (!S_ISREG(file.st_mode)) {
+			conclude_invalid(ret, error, "it is not a regular file");
 			return;
 		}
-		if (!S_ISREG(file.st_mode)) {
-			conclude_invalid(ret, EACCES, "it is not a regular file");
+		if (error != 0) {
+			conclude_invalid(ret, error, strerrordesc_np(error));
 			return;
 		}
 		AUTO_CLOSE int fd = open(ret->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
@@ -123,18 +136,6 @@ void inspect_program(const char *path, struct inspection *ret)
 		ret->path = ret->interpreter;
 	}
 	conclude_invalid(ret, ELOOP, "it has too many levels of interpreters");
-}
-
-/* Gives 0 if the file may be run, or else an errno value. */
-static int check_candidate(const char *path)
-{
-	struct stat file;
-
-	if (stat(path, &file) < 0)
-		return errno;
-	if (!S_ISREG(file.st_mode) || faccessat(AT_FDCWD, path, X_OK, AT_EACCESS) < 0)
-		return EACCES;
-	return 0;
 }
 
 int find_program(const char *name, char ret[static PATH_MAX])
@@ -151,6 +152,7 @@ int find_program(const char *name, char ret[static PATH_MAX])
 
 	for (;;) {
 		int length = (int)strcspn(directory, ":");
+		struct stat file;
 		int size;
 
 		/* An empty entry stands for the current directory. */
@@ -158,7 +160,7 @@ int find_program(const char *name, char ret[static PATH_MAX])
 			size = snprintf(ret, PATH_MAX, "./%s", name);
 		else
 			size = snprintf(ret, PATH_MAX, "%.*s/%s", length, directory, name);
-		int fault = size < PATH_MAX ? check_candidate(ret) : ENAMETOOLONG;
+		int fault = size < PATH_MAX ? check_runnable(ret, &file) : ENAMETOOLONG;
 		if (fault == 0)
 			return 0;
 		if (fault == EACCES)

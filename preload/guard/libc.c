@@ -1,23 +1,14 @@
 #include "preload/guard/libc.h"
 
 #include <dlfcn.h>
-#include <stdbool.h>
 
-static struct libc functions;
-static _Atomic bool found;
+struct libc libc_functions;
+_Atomic bool libc_found;
 
-__attribute__((constructor)) static void find_functions(void)
+__attribute__((constructor)) void libc_find(void)
 {
-#define FIND(name) functions.name = dlsym(RTLD_NEXT, #name);
+#define FIND(name) libc_functions.name = dlsym(RTLD_NEXT, #name);
 	LIBC_FUNCTIONS(FIND)
 #undef FIND
-	found = true;
-}
-
-const struct libc *libc(void)
-{
-	/* Another library's constructor may call a hook before ours has run. */
-	if (!found)
-		find_functions();
-	return &functions;
+	libc_found = true;
 }

@@ -4,6 +4,7 @@
 
 #include <netdb.h>
 #include <spawn.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
@@ -38,7 +39,18 @@ struct libc {
 #undef DECLARE
 };
 
-/* They are found when the preload is loaded, so this is safe in a signal handler. */
-const struct libc *libc(void);
+/* These are here so that libc() can be inline, since every write() calls it. */
+extern struct libc libc_functions;
+extern _Atomic bool libc_found;
+void libc_find(void);
+
+/* The functions are found when the preload is loaded, so this is safe in a signal handler. */
+static inline const struct libc *libc(void)
+{
+	/* Another library's constructor may call a hook before ours has run. */
+	if (!libc_found)
+		libc_find();
+	return &libc_functions;
+}
 
 #endif

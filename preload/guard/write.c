@@ -80,78 +80,105 @@ __attribute__((noinline)) static bool examine(int fd, struct route *unsettled,
 	return permitted;
 }
 
-/* False, with errno set, if the write must not be made. */
-static bool permits(int fd, const struct iovec *parts, size_t count)
+enum action {
+	ACTION_WRITE,
+	ACTION_FAIL,    /* errno is set */
+	ACTION_NOTHING, /* the write was the empty one of peer_find_socket() */
+};
+
+static enum action decide(int fd, const struct iovec *parts, size_t count)
 {
 	/* The kernel will refuse these. */
 	if (count > IOV_MAX || (count > 0 && !parts))
-		return true;
+		return ACTION_WRITE;
 
 	while (count > 0 && parts->iov_len == 0) {
 		parts++;
 		count--;
 	}
-	if (count == 0 && peer_finding_socket())
+	if (count == 0 && peer_finding_socket()) {
 		peer_found_socket(fd);
+		return ACTION_NOTHING;
+	}
 	if (count == 0 || !parts->iov_base)
-		return true;
+		return ACTION_WRITE;
 
+	size_t largest_size = count == 1 ? parts->iov_len : SIZE_MAX;
 	struct route *unsettled = route_unsettled(fd);
-	if (!unsettled && !hello_may_begin(*(const uint8_t *)parts->iov_base))
-		return true;
-	return examine(fd, unsettled, parts, count);
+	if (!unsettled && !hello_may_begin(*(const uint8_t *)parts->iov_base, largest_size))
+		return ACTION_WRITE;
+	return examine(fd, unsettled, parts, count) ? ACTION_WRITE : ACTION_FAIL;
 }
 
-static bool permits_buffer(int fd, const void *data, size_t size)
+static enum action decide_for_buffer(int fd, const void *data, size_t size)
 {
 	struct iovec part = { (void *)data, size };
 
-	return permits(fd, &part, 1);
+	return decide(fd, &part, 1);
+}
+
+/* What a hook returns when it does not write. */
+static int result_of(enum action action)
+{
+	return action == ACTION_FAIL ? -1 : 0;
 }
 
 HOOK ssize_t write(int fd, const void *data, size_t size)
 {
-	if (!permits_buffer(fd, data, size))
-		return -1;
+	enum action action = decide_for_buffer(fd, data, size);
+
+	if (action != ACTION_WRITE)
+		return result_of(action);
 	return libc()->write(fd, data, size);
 }
 
 HOOK ssize_t send(int fd, const void *data, size_t size, int flags)
 {
-	if (!permits_buffer(fd, data, size))
-		return -1;
-	/* Our own empty write must not use up an error that waits on the socket. */
-	if (size == 0 && peer_finding_socket())
-		return 0;
+	enum action action = decide_for_buffer(fd, data, size);
+
+	if (action != ACTION_WRITE)
+		return result_of(action);
 	return libc()->send(fd, data, size, flags);
 }
 
 HOOK ssize_t sendto(int fd, const void *data, size_t size, int flags, __CONST_SOCKADDR_ARG address,
                     socklen_t address_size)
 {
-	if (!permits_buffer(fd, data, size))
-		return -1;
+	enum action action = decide_for_buffer(fd, data, size);
+
+	if (action != ACTION_WRITE)
+		return result_of(action);
 	return libc()->sendto(fd, data, size, flags, address, address_size);
 }
 
 HOOK ssize_t writev(int fd, const struct iovec *parts, int count)
 {
-	if (!permits(fd, parts, (size_t)count))
-		return -1;
+	enum action action = decide(fd, parts, (size_t)count);
+
+	if (action != ACTION_WRITE)
+		return result_of(action);
 	return libc()->writev(fd, parts, count);
 }
 
 HOOK ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
 {
-	if (message && !permits(fd, message->msg_iov, message->msg_iovlen))
-		return -1;
+	enum action action = ACTION_WRITE;
+
+	if (message)
+		action = decide(fd, message->msg_iov, message->msg_iovlen);
+	if (action != ACTION_WRITE)
+		return result_of(action);
 	return libc()->sendmsg(fd, message, flags);
 }
 
 HOOK int sendmmsg(int fd, struct mmsghdr *messages, unsigned int count, int flags)
 {
-	for (unsigned int i = 0; messages && i < count; i++)
-		if (!permits(fd, messages[i].msg_hdr.msg_iov, messages[i].msg_hdr.msg_iovlen))
-			return -1;
+	for (unsigned int i = 0; messages && i < count; i++) {
+		const struct msghdr *message = &messages[i].msg_hdr;
+		enum action action = decide(fd, message->msg_iov, message->msg_iovlen);
+
+		if (action != ACTION_WRITE)
+			return result_of(action);
+	}
 	return libc()->sendmmsg(fd, messages, count, flags);
 }

@@ -53,13 +53,15 @@ def shake_in_memory(sock, name):
                 incoming.write_eof()
 
 
-def shake_on_socket(sock, name, context=None):
+def shake_on_socket(sock, name, context=None, read=False):
     """Leaves the socket open whatever happens, as a C program would."""
     borrowed = socket.socket(fileno=sock.fileno())
     context = context or lax_context()
     tls = context.wrap_socket(borrowed, server_hostname=name, do_handshake_on_connect=False)
     try:
         tls.do_handshake()
+        if read:
+            tls.recv(1)
     finally:
         tls.detach()
 
@@ -71,6 +73,10 @@ def shake_too_old(sock, name):
     context.minimum_version = ssl.TLSVersion.MINIMUM_SUPPORTED
     context.maximum_version = ssl.TLSVersion.TLSv1_1
     shake_on_socket(sock, name, context)
+
+
+def shake_and_read(sock, name):
+    shake_on_socket(sock, name, read=True)
 
 
 def shake_foreign(sock, _name):

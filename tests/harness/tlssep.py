@@ -140,6 +140,9 @@ class Context:
     def check_identity(self, identity=None):
         _call("check_identity", self._handle, identity)
 
+    def check_exempt(self):
+        _call("check_exempt", self._handle)
+
     def terminate(self):
         if self._handle:
             handle, self._handle = self._handle, None

@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+import struct
 
 import pytest
 
@@ -24,8 +25,8 @@ def resolving(tmp_path_factory):
 def serve(cleanup):
     """serve(identity) gives a Recorder that speaks TLS at once or after a line "STARTTLS"."""
 
-    def serve(identity, hang_up=False, **where):
-        peer = peers.Server(identity)
+    def serve(identity, hang_up=False, client_ca=None, **where):
+        peer = peers.Server(identity, client_ca=client_ca)
 
         def opening(sock):
             seen = b""
@@ -83,6 +84,24 @@ def test_nor_through_stdio(way, error, under, other_ca, serve):
     assert seen[:3] == [f"handshake {error}", f"same {BARRED}", f"new {REFUSED}"]
     assert seen[3] in ("same EPIPE", "same ECONNRESET") and seen[4] == f"new {REFUSED}"
     assert SECRET not in heard(server)
+
+
+def test_nor_when_the_server_refuses_after_the_handshake(under, ca, leaf, serve):
+    server = serve(leaf, client_ca=ca)
+    arguments = ["127.0.0.1", server.port, "--way=and_read", "--starttls=yes"]
+    seen = results(under(*program("fall_back", *arguments)))
+    assert seen == ["handshake tls", f"same {BARRED}", f"new {REFUSED}"]
+
+
+def test_nor_when_it_answers_with_a_reset(under, cleanup):
+    def reset(sock):
+        sock.recv(65536)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        sock.close()
+
+    server = cleanup.enter_context(contextlib.closing(Recorder(reset)))
+    seen = results(under(*program("fall_back", "127.0.0.1", server.port)))
+    assert seen == ["handshake ECONNRESET", f"same {BARRED}", f"new {BARRED}"]
 
 
 def test_other_ports_work_and_so_does_that_one_later(under, other_ca, serve, resolving):

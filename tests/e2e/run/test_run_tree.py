@@ -13,6 +13,7 @@ from run_clients import PAGE, fetch
 from run_guard import Recorder, compile_c, executable, program
 from run_guard_programs import HELLO
 from support import SOURCE, run
+from tlssep import Error, Status
 
 pytest_plugins = ["run_clients"]
 
@@ -165,6 +166,38 @@ def test_so_does_the_interpreter_of_a_script(under, static, tmp_path):
         assert_advises(result, "statically linked", static)
 
 
+def test_so_does_a_child_that_cannot_be_read(under, tmp_path):
+    child = compile_c(tmp_path / "hidden", source=PROBE)
+    child.chmod(0o111)
+    bound = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"]
+    result = under(*(bound if os.geteuid() == 0 else []), *IN_A_CHILD, child)
+    assert result.stdout == b"unix\n"
+    assert_advises(result, "it cannot be read", child)
+
+
+@pytest.mark.skipif(os.uname().machine != "x86_64", reason="the program is for x86")
+def test_so_does_a_32_bit_child(under, tmp_path):
+    """Its status counts the sockets that it gets, from socket(2) and from socketcall(2)."""
+    source = rb"""
+        static int call(int number, int a, long b)
+        {
+            __asm__ volatile("int $0x80" : "+a"(number) : "b"(a), "c"(b), "d"(0) : "memory");
+            return number;
+        }
+
+        void _start(void)
+        {
+            long arguments[] = { 2, 1, 0 };
+
+            call(1, (call(359, 2, 1) >= 0) + (call(102, 1, (long)arguments) >= 0), 0);
+        }
+    """
+    child = compile_c(tmp_path / "small", "-m32", "-static", "-nostdlib", source=source)
+    if run(*IN_A_CHILD, child, check=False).returncode != 2:
+        pytest.skip("this kernel runs no 32-bit programs")
+    assert_advises(under(*IN_A_CHILD, child), "another architecture", child)
+
+
 def test_only_that_child_loses_the_network(under, static, site, leaf):
     command = ["sh", "-c", '"$0" && "$@"', static, *fetch("curl", site(leaf).port)]
     assert under(*command).stdout == b"unix\n" + PAGE
@@ -299,3 +332,27 @@ def test_an_exemption_that_would_match_nothing_is_bad_usage(under, static, tmp_p
     ):
         result = under("true", options=["--exempt", name], check=False)
         assert result.returncode == 2 and why in result.stderr
+
+
+def test_the_library_tells_whether_a_stanza_exempts(init, static, set_id):
+    stanzas = [
+        {"path": static, "exempt_from_run": True},
+        {"path": static, "profile": "strict", "exempt_from_run": False},
+        {"path": set_id, "min_version": "1.3"},
+    ]
+    init(program=static, programs=stanzas).check_exempt()
+    for who in ({}, {"program": set_id}, {"program": static, "profile": "strict"}):
+        with pytest.raises(Error, match="no stanza sets exempt_from_run") as refusal:
+            init(programs=stanzas, **who).check_exempt()
+        assert refusal.value.status == Status.DENIED
+
+
+@pytest.mark.parametrize("selectors", [{"profile": "a"}, {"path": PYTHON, "host": "a.test"}])
+def test_only_a_stanza_for_a_whole_program_can_exempt(selectors, init):
+    with pytest.raises(Error, match="exempt_from_run needs a stanza that selects by path"):
+        init(profile=selectors.get("profile"), programs=[selectors | {"exempt_from_run": True}])
+
+
+def test_the_top_level_cannot_exempt(init):
+    with pytest.raises(Error, match="exempt_from_run"):
+        init(exempt_from_run=True)

@@ -18,6 +18,7 @@ void complain(const char *format, ...)
 	va_list arguments;
 
 	va_start(arguments, format);
+	/* NOLINTNEXTLINE(clang-analyzer-valist.Uninitialized): false, on a file built twice */
 	vsnprintf(text, sizeof text, format, arguments);
 	va_end(arguments);
 

@@ -44,7 +44,7 @@ static int start_with(struct child child, const struct additions *additions)
 }
 
 /* It is kept out of line, so that an ordinary child does not pay for its stack frame. */
-__attribute__((noinline)) static int start_launcher(struct child child, struct additions *additions)
+__attribute__((noinline)) static int start_launcher(struct child child, struct additions additions)
 {
 	char setting[sizeof LAUNCHER_VARIABLE "=" + PATH_MAX];
 	AUTO_CLOSE int copy = -1;
@@ -58,7 +58,7 @@ __attribute__((noinline)) static int start_launcher(struct child child, struct a
 	} else {
 		snprintf(setting, sizeof setting, LAUNCHER_VARIABLE "=%s", child.path);
 	}
-	additions->item[additions->count++] = setting;
+	additions.item[additions.count++] = setting;
 
 	child.path = launcher_path();
 	if (child.way != CHILD_SPAWN)
@@ -69,7 +69,7 @@ __attribute__((noinline)) static int start_launcher(struct child child, struct a
 		complain("cannot run %s: %s", child.path, strerrordesc_np(error));
 		return error;
 	}
-	return start_with(child, additions);
+	return start_with(child, &additions);
 }
 
 /* libtlssep starts it under this name and with no environment, and it refuses to have one. */
@@ -123,6 +123,6 @@ int child_start(const struct child *child)
 		return E2BIG;
 	if (out_of_sight || inspection.kind == PROGRAM_UNSEEN ||
 	    inspection.kind == PROGRAM_PRIVILEGED)
-		return start_launcher(*child, &additions);
+		return start_launcher(*child, additions);
 	return start_with(*child, &additions);
 }

@@ -16,7 +16,7 @@ enum { CONFIG, SOCKET, DECORATOR, PROFILE, EXEMPT, VARIABLES };
 static const char *const prefixes[VARIABLES] = {
 	[CONFIG] = "TLSSEP_CONFIG=",       [SOCKET] = "TLSSEP_SOCKET=",
 	[DECORATOR] = "TLSSEP_DECORATOR=", [PROFILE] = "TLSSEP_PROFILE=",
-	[EXEMPT] = EXEMPT_VARIABLE "=",
+	[EXEMPT] = (EXEMPT_VARIABLE "="),
 };
 
 /* Copies, because a program may overwrite the originals to change its title. */

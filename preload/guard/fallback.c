@@ -189,9 +189,10 @@ static bool permits_first_write(int fd, struct route *route, const struct outgoi
 
 bool fallback_permits(int fd, struct route *route, const struct outgoing *outgoing)
 {
+	enum route_stage stage = route->stage;
 	struct endpoint server;
 
-	switch (route->stage) {
+	switch (stage) {
 	case ROUTE_SETTLED:
 		return true;
 	case ROUTE_OPENING:

@@ -10,9 +10,9 @@
 #define ANSWERS_MAX 1024
 
 struct answer {
+	uint64_t turn; /* higher is more recent */
 	char address[INET6_ADDRSTRLEN];
 	char name[TLSSEP_MAX_NAME_SIZE]; /* the address again, if that was the question */
-	uint64_t turn;                   /* higher is more recent */
 	bool shared; /* another name led to the address too, and has left the table */
 };
 

@@ -24,10 +24,13 @@ const char *self_path(void)
 	return path;
 }
 
-/* The program may clear its environment or leave /proc behind, so both are read at its start. */
+/*
+ * The program may clear its environment or leave /proc behind, so the option is read at its start.
+ * Without the option we do not look at /proc here, since that would slow every exec.
+ */
 __attribute__((constructor)) static void read_option(void)
 {
-	if (exempt_by_option(self_path()))
+	if (getenv(EXEMPT_VARIABLE) && exempt_by_option(self_path()))
 		standing = EXEMPT;
 }
 

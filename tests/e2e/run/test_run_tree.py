@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+import installs
 from run_clients import PAGE, fetch
 from run_guard import Recorder, compile_c, executable, program
 from run_guard_programs import HELLO
@@ -133,8 +134,9 @@ def test_no_child_starts_where_the_loader_would_skip_the_preload(how, why, under
     command = program("start_without_preload", how, static)
     result = under(*command)
     assert result.stdout == b"refused -1\n"
-    assert_advises(result, why, PYTHON)
-    assert under(*command, options=["--exempt", PYTHON]).stdout == b"ip unix\n"
+    named = sys.executable if how == "chroot" else PYTHON  # The chroot has no /proc.
+    assert_advises(result, why, named)
+    assert under(*command, options=["--exempt", named]).stdout == b"ip unix\n"
 
 
 # Children that the hooks cannot see
@@ -316,6 +318,16 @@ def test_an_exemption_covers_neither_children_nor_libssl(exempting, static, site
     assert under(*program("start", "execve", static)).stdout == b"unix kept\n"
     command = fetch("urllib", site(other_ca.issue("localhost")).port, lax=True)
     assert b"tlssep: certificate for localhost" in under(*command, check=False).stderr
+
+
+def test_an_installed_guard_serves_an_ordinary_user(install, static):
+    child = install.put(installs.SYSCONFDIR / "static", static.read_bytes(), mode=0o755)
+    command = [installs.COMMAND, "run", "--", "env", "-i", child]
+    install.configure()
+    assert install.run(*command, user="alice").stdout == b"unix\n"
+    install.configure(programs=[{"path": child, "user": "alice", "exempt_from_run": True}])
+    assert install.run(*command, user="alice").stdout == b"ip unix\n"
+    assert install.run(*command, user="bob").stdout == b"unix\n"
 
 
 def test_without_a_decorator_no_stanza_exempts(launcher, static):

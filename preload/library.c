@@ -92,23 +92,30 @@ bool same_library(const void *address, const void *function)
 	       one.dli_fbase == other.dli_fbase;
 }
 
+static const char *const system_stores[] = {
+	"/etc/ssl/certs/ca-certificates.crt", "/etc/ssl/certs",     "/etc/ssl/cert.pem",
+	"/etc/pki/tls/certs/ca-bundle.crt",   "/etc/pki/tls/certs", "/etc/ssl/ca-bundle.pem",
+};
+
 bool is_system_store(const char *path)
 {
-	static const char *const stores[] = {
-		"/etc/ssl/certs/ca-certificates.crt",
-		"/etc/ssl/certs",
-		"/etc/ssl/cert.pem",
-		"/etc/pki/tls/certs/ca-bundle.crt",
-		"/etc/pki/tls/certs",
-		"/etc/ssl/ca-bundle.pem",
-	};
 	struct stat given, known;
 
 	if (!path || stat(path, &given) < 0)
 		return false;
-	for (size_t i = 0; i < COUNT(stores); i++)
-		if (stat(stores[i], &known) == 0 && known.st_dev == given.st_dev &&
+	for (size_t i = 0; i < COUNT(system_stores); i++)
+		if (stat(system_stores[i], &known) == 0 && known.st_dev == given.st_dev &&
 		    known.st_ino == given.st_ino)
 			return true;
 	return false;
+}
+
+const char *system_bundle(void)
+{
+	struct stat status;
+
+	for (size_t i = 0; i < COUNT(system_stores); i++)
+		if (stat(system_stores[i], &status) == 0 && S_ISREG(status.st_mode))
+			return system_stores[i];
+	return NULL;
 }

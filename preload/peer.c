@@ -21,6 +21,26 @@ int peer_find_socket(ssize_t (*push)(void *owner, const void *data, size_t size)
 	return fd;
 }
 
+/* The first byte of every ClientHello record. */
+static const uint8_t probe = 22;
+
+int peer_find_socket_with_a_byte(ssize_t (*push)(void *owner, const void *data, size_t size),
+                                 void *owner, bool *ret_taken)
+{
+	int fd = -1;
+
+	sought_socket = &fd;
+	ssize_t pushed = push(owner, &probe, sizeof probe);
+	sought_socket = NULL;
+	*ret_taken = pushed > 0 && fd < 0;
+	return fd;
+}
+
+bool peer_is_probe(const void *data)
+{
+	return data == &probe && sought_socket;
+}
+
 bool peer_finding_socket(void)
 {
 	return sought_socket != NULL;

@@ -42,6 +42,9 @@ bool same_library(const void *address, const void *function);
 /* Whether a file or directory is the distribution's store of CAs, under any name. */
 bool is_system_store(const char *path);
 
+/* The file that holds the distribution's CAs, or NULL. */
+const char *system_bundle(void);
+
 /* More CAs than this are a general bundle, which is checked here and not shown to the policy. */
 #define OFFERED_CAS_MAX 32
 
@@ -67,7 +70,16 @@ tlssep_status_t process_start(const tlssep_options_t *options, tlssep_desc_t *de
 /* The socket beneath a program's own transport, or -1. Writes no bytes through push to find it. */
 int peer_find_socket(ssize_t (*push)(void *owner, const void *data, size_t size), void *owner);
 
-/* For the hooks that write: whether that is going on, and where its empty write has gone. */
+/*
+ * The same, for a transport that drops empty writes, as those of libldap and GLib do. This pushes
+ * the first byte of a ClientHello. If that does not go straight to a socket, where we drop it, then
+ * the transport has taken it, and the caller must leave it out of the real hello.
+ */
+int peer_find_socket_with_a_byte(ssize_t (*push)(void *owner, const void *data, size_t size),
+                                 void *owner, bool *ret_taken);
+
+/* For the hooks that write: whether one of those is going on, and where its write has gone. */
+bool peer_is_probe(const void *data);
 bool peer_finding_socket(void);
 void peer_found_socket(int fd);
 

@@ -137,6 +137,10 @@ tlssep_status_t pump_push(struct pump *pump)
 {
 	size_t left = advance_queue(pump, 0);
 
+	if (left > 0 && pump->first_byte_sent) {
+		pump->first_byte_sent = false;
+		left = advance_queue(pump, 1);
+	}
 	while (left > 0) {
 		ssize_t sent = pump->transport->push(pump->owner, pump->out + pump->out_at, left);
 

@@ -29,7 +29,8 @@ struct pump {
 	const struct transport *transport;
 	void *owner;
 	tlssep_desc_t desc;
-	bool established; /* the handshake is over */
+	bool established;     /* the handshake is over */
+	bool first_byte_sent; /* by peer_find_socket_with_a_byte(), so we must skip it */
 	_Atomic bool wants_write, complained;
 	struct hello_random client_random, server_random;
 

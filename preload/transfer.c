@@ -103,7 +103,7 @@ tlssep_status_t tunnel_write(struct tunnel *tunnel, const void *data, size_t siz
 	*ret_size = 0;
 	/* This is TLS inside TLS. Our socket leads to a proxy, and says nothing of the inner
 	 * server. */
-	if (peer_finding_socket())
+	if (size == 0 && peer_finding_socket())
 		return pump_again(&tunnel->pump, true);
 
 	pthread_mutex_lock(&tunnel->push_lock);

@@ -68,18 +68,17 @@ static const char *given_name(const tlssep_options_t *options)
 	return options->expected_name ? options->expected_name : options->server_name;
 }
 
-static void begin_attempt(struct tunnel *tunnel, const struct tunnel_request *request)
+static int find_socket(const struct tunnel_request *request)
 {
-	tunnel->socket = request->socket;
-	if (tunnel->socket < 0 && request->transport)
-		tunnel->socket = peer_find_socket(request->transport->push, request->owner);
-	attempt_begin(&tunnel->attempt, given_name(&request->options), tunnel->socket);
+	if (request->socket >= 0 || !request->transport)
+		return request->socket;
+	return peer_find_socket(request->transport->push, request->owner);
 }
 
 void tunnel_refuse(struct tunnel *tunnel, const struct tunnel_request *request,
                    const char *unsupported)
 {
-	begin_attempt(tunnel, request);
+	attempt_begin(&tunnel->attempt, given_name(&request->options), find_socket(request));
 	complain_unsupported(unsupported);
 	give_up(tunnel, TLSSEP_STATUS_INVALID);
 }
@@ -118,8 +117,13 @@ static tlssep_status_t start_in_decorator(struct tunnel *tunnel, tlssep_options_
 void tunnel_start(struct tunnel *tunnel, const struct tunnel_request *request)
 {
 	tlssep_options_t options = request->options;
+	bool first_byte_sent = false;
 
-	begin_attempt(tunnel, request);
+	tunnel->socket = find_socket(request);
+	if (tunnel->socket < 0 && request->drops_empty_writes)
+		tunnel->socket = peer_find_socket_with_a_byte(request->transport->push,
+		                                              request->owner, &first_byte_sent);
+	attempt_begin(&tunnel->attempt, given_name(&options), tunnel->socket);
 	if (!peer_target(given_name(&options), tunnel->socket, tunnel->target)) {
 		give_up(tunnel, TLSSEP_STATUS_NAME);
 		return;
@@ -128,6 +132,7 @@ void tunnel_start(struct tunnel *tunnel, const struct tunnel_request *request)
 		give_up(tunnel, TLSSEP_STATUS_LIMIT);
 		return;
 	}
+	tunnel->pump.first_byte_sent = first_byte_sent;
 	options.flags |= TLSSEP_NO_SOCKET;
 	options.handshake_timeout = INT_MAX; /* The program has its own limit, or wants none. */
 	options.expected_name = tunnel->target;

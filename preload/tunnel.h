@@ -21,6 +21,7 @@ struct tunnel_request {
 	void *owner;              /* the argument of those two */
 	tlssep_options_t options; /* expected_name and server_name are the program's, or NULL */
 	int socket;               /* beneath the transport if known, or -1 */
+	bool drops_empty_writes;  /* the transport may do so */
 	uintptr_t token;          /* from the session that the program wants to resume, or 0 */
 };
 

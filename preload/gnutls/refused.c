@@ -53,6 +53,12 @@ REFUSE(int, gnutls_record_get_state, gnutls_session_t real, unsigned reading,
 REFUSE(int, gnutls_record_set_state, gnutls_session_t real, unsigned reading,
        const unsigned char sequence[8])
 
+/* A program asks this before it calls gnutls_record_send_range(). */
+HOOK unsigned gnutls_record_can_use_length_hiding(gnutls_session_t real)
+{
+	return 0;
+}
+
 HOOK void gnutls_session_get_master_secret(gnutls_session_t real, gnutls_datum_t *ret)
 {
 	complain_unsupported("gnutls_session_get_master_secret");

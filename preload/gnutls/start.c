@@ -122,6 +122,7 @@ void session_start(struct session *session)
 		.owner = session,
 		.options = options,
 		.socket = transport_socket(session),
+		.drops_empty_writes = session->push || session->vector_push,
 		.token = session->saved_token,
 	};
 	if (unsupported) {

@@ -7,6 +7,8 @@
 
 #include "preload/table.h"
 
+#include <string.h>
+
 /* The trust lists that hold the system's CAs and nothing else. An entry is the list's address. */
 static struct table system_lists;
 
@@ -42,6 +44,66 @@ HOOK int gnutls_certificate_set_x509_trust_dir(gnutls_certificate_credentials_t 
 	return REAL(gnutls_certificate_set_x509_trust_dir)(real, path, format);
 }
 
+/* The caller releases ret->data. */
+static bool read_system_bundle(gnutls_datum_t *ret)
+{
+	const char *path = system_bundle();
+
+	return path && REAL(gnutls_load_file)(path, ret) >= 0;
+}
+
+/* Whether these are the certificates of the system's bundle, in its order. */
+static bool is_system_list(const gnutls_x509_crt_t *list, unsigned count)
+{
+	gnutls_datum_t bundle;
+	gnutls_x509_crt_t *system;
+	unsigned system_count;
+
+	if (count <= OFFERED_CAS_MAX || !read_system_bundle(&bundle))
+		return false;
+	int result = REAL(gnutls_x509_crt_list_import2)(&system, &system_count, &bundle,
+	                                                GNUTLS_X509_FMT_PEM, 0);
+	release(bundle.data);
+	if (result < 0)
+		return false;
+
+	bool same = count == system_count;
+	for (unsigned i = 0; same && i < count; i++)
+		same = REAL(gnutls_x509_crt_equals)(list[i], system[i]);
+	free_certificates(system, system_count);
+	release(system);
+	return same;
+}
+
+static bool is_system_text(const gnutls_datum_t *text)
+{
+	gnutls_datum_t bundle;
+
+	if (!text || !text->data || !read_system_bundle(&bundle))
+		return false;
+	bool same = text->size == bundle.size && memcmp(text->data, bundle.data, bundle.size) == 0;
+	release(bundle.data);
+	return same;
+}
+
+/* Some programs, such as lftp, read the system's bundle by themselves. */
+HOOK int gnutls_certificate_set_x509_trust(gnutls_certificate_credentials_t real,
+                                           gnutls_x509_crt_t *list, int count)
+{
+	if (count > 0 && is_system_list(list, (unsigned)count))
+		return want_system(real);
+	return REAL(gnutls_certificate_set_x509_trust)(real, list, count);
+}
+
+HOOK int gnutls_certificate_set_x509_trust_mem(gnutls_certificate_credentials_t real,
+                                               const gnutls_datum_t *text,
+                                               gnutls_x509_crt_fmt_t format)
+{
+	if (is_system_text(text))
+		return want_system(real);
+	return REAL(gnutls_certificate_set_x509_trust_mem)(real, text, format);
+}
+
 /* GnuTLS looks at CRLs only once it has found the CA, so nothing can stand in for that. */
 static void note_crl(gnutls_certificate_credentials_t real)
 {
@@ -69,7 +131,8 @@ HOOK int gnutls_certificate_set_x509_crl_mem(gnutls_certificate_credentials_t re
 HOOK int gnutls_certificate_set_x509_crl(gnutls_certificate_credentials_t real,
                                          gnutls_x509_crl_t *list, int count)
 {
-	note_crl(real);
+	if (count > 0)
+		note_crl(real);
 	return REAL(gnutls_certificate_set_x509_crl)(real, list, count);
 }
 

@@ -84,6 +84,7 @@ enum action {
 	ACTION_WRITE,
 	ACTION_FAIL,    /* errno is set */
 	ACTION_NOTHING, /* the write was the empty one of peer_find_socket() */
+	ACTION_ONE,     /* it was the byte of peer_find_socket_with_a_byte(), which we drop */
 };
 
 static enum action decide(int fd, const struct iovec *parts, size_t count)
@@ -99,6 +100,10 @@ static enum action decide(int fd, const struct iovec *parts, size_t count)
 	if (count == 0 && peer_finding_socket()) {
 		peer_found_socket(fd);
 		return ACTION_NOTHING;
+	}
+	if (count == 1 && parts->iov_len == 1 && peer_is_probe(parts->iov_base)) {
+		peer_found_socket(fd);
+		return ACTION_ONE;
 	}
 	if (count == 0 || !parts->iov_base)
 		return ACTION_WRITE;
@@ -120,7 +125,9 @@ static enum action decide_for_buffer(int fd, const void *data, size_t size)
 /* What a hook returns when it does not write. */
 static int result_of(enum action action)
 {
-	return action == ACTION_FAIL ? -1 : 0;
+	if (action == ACTION_FAIL)
+		return -1;
+	return action == ACTION_ONE ? 1 : 0;
 }
 
 HOOK ssize_t write(int fd, const void *data, size_t size)

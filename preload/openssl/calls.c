@@ -104,9 +104,12 @@ static int handshake(struct connection *connection)
 	if (tunnel->stage == STAGE_OPEN)
 		return 1;
 	if (tunnel->stage == STAGE_NEW) {
-		connection->error = connection_dial(connection);
-		if (connection->error != SSL_ERROR_NONE)
+		int error = connection_dial(connection);
+
+		if (error != SSL_ERROR_NONE) {
+			connection->error = error;
 			return -1;
+		}
 		inform(connection->ssl, SSL_CB_HANDSHAKE_START);
 		connection_start(connection);
 	}

@@ -71,6 +71,12 @@ HOOK int SSL_version(const SSL *ssl)
 	return facts->tunnel.tls13 ? TLS1_3_VERSION : TLS1_2_VERSION;
 }
 
+/* The version in the hello's old field, which stops at TLS 1.2. */
+HOOK int SSL_client_version(const SSL *ssl)
+{
+	return facts_of(ssl)->cipher ? TLS1_2_VERSION : REAL(SSL_client_version)(ssl);
+}
+
 HOOK const char *SSL_get_version(const SSL *ssl)
 {
 	const struct connection *facts = facts_of(ssl);

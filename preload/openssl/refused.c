@@ -24,6 +24,7 @@ REFUSE(int, SSL_write_early_data, 0, SSL *ssl, const void *data, size_t size, si
 REFUSE(int, SSL_export_keying_material_early, 0, SSL *ssl, unsigned char *out, size_t size,
        const char *label, size_t label_size, const unsigned char *context, size_t context_size)
 REFUSE(ossl_ssize_t, SSL_sendfile, -1, SSL *ssl, int fd, off_t offset, size_t size, int flags)
+REFUSE(int, SSL_check_chain, 0, SSL *ssl, X509 *leaf, EVP_PKEY *key, chain_t *chain)
 REFUSE(int, SSL_renegotiate, 0, SSL *ssl)
 REFUSE(int, SSL_renegotiate_abbreviated, 0, SSL *ssl)
 REFUSE(int, SSL_key_update, 0, SSL *ssl, int kind)

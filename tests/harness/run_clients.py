@@ -146,6 +146,12 @@ class Launcher:
         return run(*self.command(*command, options=options, env=env), **arguments)
 
 
+def pinned_ports(under):
+    """The ports for which a Launcher's first-use store has a key."""
+    entries = Path(f"{under.config.path}.state").glob("pins-*/[0-9a-f]*")
+    return {int(entry.read_text().split()[3]) for entry in entries}
+
+
 @pytest.fixture(scope="session")
 def web_root(tmp_path_factory):
     """Holds "page", and is a repository that holds it too."""

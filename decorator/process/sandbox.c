@@ -15,6 +15,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <termios.h>
 
 /* A filter is inherited, so the spawner may do all that a worker or a resolver may. */
 enum {
@@ -56,10 +57,20 @@ enum {
 			ANY \
 		} \
 	}
+/* 32-bit architectures have two calls for it. */
+#define ALLOW_FCNTL(who, command) \
+	ALLOW(who, fcntl, IS(1, command)), ALLOW(who, fcntl64, IS(1, command))
 #define ANY \
 	{ \
 		0 \
 	}
+
+/* Which argument of clone(2) holds its flags. */
+#ifdef __s390__
+#define CLONE_FLAGS 1
+#else
+#define CLONE_FLAGS 0
+#endif
 
 #define NAMESPACES \
 	(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS | \
@@ -125,13 +136,11 @@ static const struct rule {
 	ALLOW(WORKER, setsockopt, IS(1, SOL_SOCKET), IS(2, SO_LINGER)),
 	ALLOW(WORKER, ioctl, IS(1, SIOCINQ)),
 	ALLOW(WORKER, ioctl, IS(1, SIOCOUTQ)),
-	ALLOW(ALL, fcntl, IS(1, F_GETFL)),
-	ALLOW(ALL, fcntl64, IS(1, F_GETFL)),
-	ALLOW(WORKER, fcntl, IS(1, F_GET_SEALS)),
-	ALLOW(WORKER, fcntl64, IS(1, F_GET_SEALS)),
+	ALLOW_FCNTL(ALL, F_GETFL),
+	ALLOW_FCNTL(WORKER, F_GET_SEALS),
 
 	/* Starting a worker or a resolver, up to its own filter. */
-	ALLOW(SPAWNER, clone, WITHOUT(0, NAMESPACES)),
+	ALLOW(SPAWNER, clone, WITHOUT(CLONE_FLAGS, NAMESPACES)),
 	ALLOW(SPAWNER, wait4, ANY),
 	ALLOW(SPAWNER, dup2, ANY),
 	ALLOW(SPAWNER, dup3, ANY),
@@ -153,13 +162,15 @@ static const struct rule {
 	ALLOW(SPAWNER | KEEPER, _llseek, ANY),
 
 	/* Threads, and the sockets of the log, of those modules and of DNS. */
-	ALLOW(KEEPER | RESOLVER, clone, WITH(0, CLONE_THREAD)),
+	ALLOW(KEEPER | RESOLVER, clone, WITH(CLONE_FLAGS, CLONE_THREAD)),
 	ALLOW(KEEPER | RESOLVER, exit, ANY),
 	ALLOW(KEEPER | RESOLVER, rseq, ANY),
 	ALLOW(KEEPER | RESOLVER, rt_sigaction, ANY),
 	ALLOW(KEEPER | RESOLVER, poll, ANY),
 	ALLOW(KEEPER | RESOLVER, ppoll, ANY),
+	ALLOW(KEEPER | RESOLVER, ppoll_time64, ANY),
 	ALLOW(KEEPER | RESOLVER, pselect6, ANY),
+	ALLOW(KEEPER | RESOLVER, pselect6_time64, ANY),
 	ALLOW(KEEPER | RESOLVER, read, ANY),
 	ALLOW(KEEPER | RESOLVER, write, ANY),
 	ALLOW(KEEPER | RESOLVER, writev, ANY),
@@ -169,14 +180,17 @@ static const struct rule {
 	ALLOW(KEEPER | RESOLVER, socket, IS(0, AF_INET6)),
 	ALLOW(KEEPER | RESOLVER, connect, ANY),
 	ALLOW(KEEPER | RESOLVER, setsockopt, ANY),
-	ALLOW(KEEPER | RESOLVER, fcntl, IS(1, F_SETFL)),
-	ALLOW(KEEPER | RESOLVER, fcntl64, IS(1, F_SETFL)),
-	ALLOW(KEEPER | RESOLVER, fcntl, IS(1, F_GETFD)),
-	ALLOW(KEEPER | RESOLVER, fcntl, IS(1, F_SETFD)),
+	ALLOW_FCNTL(KEEPER | RESOLVER, F_SETFL),
+	ALLOW_FCNTL(KEEPER | RESOLVER, F_GETFD),
+	ALLOW_FCNTL(KEEPER | RESOLVER, F_SETFD),
 	ALLOW(KEEPER | RESOLVER, getuid, ANY),
+	ALLOW(KEEPER | RESOLVER, getuid32, ANY),
 	ALLOW(KEEPER | RESOLVER, geteuid, ANY),
+	ALLOW(KEEPER | RESOLVER, geteuid32, ANY),
 	ALLOW(KEEPER | RESOLVER, getgid, ANY),
+	ALLOW(KEEPER | RESOLVER, getgid32, ANY),
 	ALLOW(KEEPER | RESOLVER, getegid, ANY),
+	ALLOW(KEEPER | RESOLVER, getegid32, ANY),
 	ALLOW(RESOLVER, sendmsg, ANY), /* libunbound opens TCP connections with MSG_FASTOPEN. */
 	ALLOW(RESOLVER, bind, ANY),
 	ALLOW(RESOLVER, pipe2, ANY),
@@ -195,8 +209,7 @@ static const struct rule {
 	ALLOW(KEEPER, statfs, ANY),
 	ALLOW(KEEPER, statfs64, ANY),
 	ALLOW_RECENT(KEEPER, faccessat2),
-	ALLOW(KEEPER, fcntl, IS(1, F_DUPFD_CLOEXEC)),
-	ALLOW(KEEPER, fcntl64, IS(1, F_DUPFD_CLOEXEC)),
+	ALLOW_FCNTL(KEEPER, F_DUPFD_CLOEXEC),
 	ALLOW(KEEPER, ioctl, IS(1, TCGETS)), /* isatty(3), before a warning */
 	ALLOW(KEEPER, prctl, IS(0, PR_CAPBSET_READ)),
 	ALLOW(KEEPER, prctl, IS(0, PR_GET_NAME)),
@@ -206,14 +219,13 @@ static const struct rule {
 	ALLOW(KEEPER, ftruncate, ANY),
 	ALLOW(KEEPER, ftruncate64, ANY),
 	ALLOW(KEEPER, pwrite64, ANY),
-	ALLOW(KEEPER, fcntl, IS(1, F_ADD_SEALS)),
-	ALLOW(KEEPER, fcntl64, IS(1, F_ADD_SEALS)),
-	ALLOW(KEEPER, fcntl, IS(1, F_GET_SEALS)),
-	ALLOW(KEEPER, fcntl64, IS(1, F_GET_SEALS)),
+	ALLOW_FCNTL(KEEPER, F_ADD_SEALS),
+	ALLOW_FCNTL(KEEPER, F_GET_SEALS),
 
 	/* The keeper's files. Landlock says where it may write. */
 	ALLOW(KEEPER, openat, ANY),
 	ALLOW(KEEPER, stat, ANY),
+	ALLOW(KEEPER, stat64, ANY),
 	ALLOW(KEEPER, access, ANY),
 	ALLOW(KEEPER, faccessat, ANY),
 	ALLOW(KEEPER, readlink, ANY),
@@ -224,11 +236,12 @@ static const struct rule {
 	ALLOW(KEEPER, unlinkat, ANY),
 	ALLOW(KEEPER, fsync, ANY),
 	ALLOW(KEEPER, flock, ANY),
-	ALLOW(KEEPER, fcntl, IS(1, F_SETLK)),
-	ALLOW(KEEPER, fcntl, IS(1, F_SETLKW)),
+	ALLOW_FCNTL(KEEPER, F_SETLK),
+	ALLOW_FCNTL(KEEPER, F_SETLKW),
 	ALLOW(KEEPER, mlock, ANY),
 	ALLOW(KEEPER, mlock2, ANY),
 	ALLOW(KEEPER, clock_nanosleep, ANY),
+	ALLOW(KEEPER, clock_nanosleep_time64, ANY),
 	ALLOW(KEEPER, uname, ANY),
 	ALLOW_RECENT(KEEPER, landlock_create_ruleset),
 	ALLOW_RECENT(KEEPER, landlock_add_rule),

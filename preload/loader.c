@@ -12,6 +12,9 @@
 #include <dlfcn.h>
 #include <string.h>
 
+/* These processors can jump into another library. Some others, such as 64-bit PowerPC, cannot. */
+#if defined(__x86_64__) || defined(__aarch64__) || defined(__arm__)
+
 HOOK void *dlopen(const char *path, int flags)
 {
 	return libc_dlopen()(path, flags & ~RTLD_DEEPBIND);
@@ -47,3 +50,5 @@ HOOK void *dlsym(void *library, const char *name)
 		return find_hook_or_function(library, name);
 	return libc_dlsym()(library, name);
 }
+
+#endif

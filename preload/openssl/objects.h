@@ -42,5 +42,6 @@ bool is_barred(const SSL *ssl);
 #define STACK_ITEM(stack, index) REAL(OPENSSL_sk_value)((const OPENSSL_STACK *)(stack), index)
 
 void chain_free(chain_t *chain);
+DEFINE_AUTO(chain_t, chain_free)
 
 #endif

@@ -121,6 +121,29 @@ void connection_announce_failure(struct connection *connection)
 		push(connection, "", 0);
 }
 
+/* For a certificate that has no chain, libssl sends the issuers that it finds among the CAs. */
+static chain_t *find_issuers(SSL *ssl, X509 *leaf)
+{
+	X509_STORE *store = REAL(SSL_CTX_get_cert_store)(REAL(SSL_get_SSL_CTX)(ssl));
+	chain_t *found = NULL;
+
+	if (REAL(SSL_ctrl)(ssl, SSL_CTRL_MODE, 0, NULL) & SSL_MODE_NO_AUTO_CHAIN)
+		return NULL;
+	X509_STORE_CTX *builder = REAL(X509_STORE_CTX_new)();
+
+	/* Whether the chain verifies is for the server to say. */
+	REAL(ERR_set_mark)();
+	if (builder && REAL(X509_STORE_CTX_init)(builder, store, leaf, NULL)) {
+		(void)REAL(X509_verify_cert)(builder);
+		found = REAL(X509_STORE_CTX_get1_chain)(builder);
+	}
+	REAL(ERR_pop_to_mark)();
+	REAL(X509_STORE_CTX_free)(builder);
+	if (found)
+		REAL(X509_free)(REAL(OPENSSL_sk_shift)((OPENSSL_STACK *)found)); /* the leaf */
+	return found;
+}
+
 static bool export_identity(SSL *ssl, BIO *certificates, BIO *key)
 {
 	SSL_CTX *context = REAL(SSL_get_SSL_CTX)(ssl);
@@ -133,6 +156,10 @@ static bool export_identity(SSL *ssl, BIO *certificates, BIO *key)
 	REAL(SSL_ctrl)(ssl, SSL_CTRL_GET_CHAIN_CERTS, 0, &chain);
 	if (!chain)
 		REAL(SSL_CTX_ctrl)(context, SSL_CTRL_GET_EXTRA_CHAIN_CERTS, 1, &chain);
+	AUTO(chain_t) issuers = chain ? NULL : find_issuers(ssl, leaf);
+	if (issuers)
+		chain = issuers;
+
 	bool written = REAL(PEM_write_bio_X509)(certificates, leaf);
 	for (int i = 0; written && i < STACK_SIZE(chain); i++)
 		written = REAL(PEM_write_bio_X509)(certificates, STACK_ITEM(chain, i));

@@ -5,8 +5,6 @@
 
 #include <string.h>
 
-DEFINE_AUTO(chain_t, chain_free)
-
 static void verifier_free(X509_STORE_CTX *verifier)
 {
 	REAL(X509_STORE_CTX_free)(verifier);

@@ -8,13 +8,13 @@ library's name call it through ctypes, and are in run_libssl.py and run_gnutls.p
 import contextlib
 import hashlib
 import importlib
+import itertools
 import os
 import select
 import socket
 import ssl
 import sys
 import threading
-import time
 
 REQUEST = b"GET /page HTTP/1.0\r\n\r\n"
 
@@ -198,28 +198,29 @@ def nameless():
     context(lax=True).wrap_bio(ssl.MemoryBIO(), ssl.MemoryBIO()).do_handshake()
 
 
-def event_loop(port, trigger):
-    """Shakes hands under epoll. Prints the longest time, in seconds, that one call took."""
-    with socket.create_connection(("127.0.0.1", int(port))) as plain:
-        plain.setblocking(False)
-        tls = context().wrap_socket(plain, server_hostname="a.test", do_handshake_on_connect=False)
-    poller, times = select.epoll(), []
+def event_loop(port, name, trigger):
+    """Shakes hands under epoll, or by blocking. Says when the loop has turned ten times."""
+    plain = socket.create_connection(("127.0.0.1", int(port)))
+    tls = context().wrap_socket(plain, server_hostname=name, do_handshake_on_connect=False)
+    tls.setblocking(trigger == "blocking")
     # An edge-triggered loop asks for both events once, and never changes that.
+    poller = select.epoll()
     poller.register(tls, select.EPOLLIN | select.EPOLLOUT | select.EPOLLET)
-    while True:
-        began = time.monotonic()
+    for turn in itertools.count(1):
         try:
             tls.do_handshake()
             break
-        except (ssl.SSLWantReadError, ssl.SSLWantWriteError) as wish:
-            times.append(time.monotonic() - began)
-            reading = isinstance(wish, ssl.SSLWantReadError)
+        except ssl.SSLWantReadError:
+            wanted = select.EPOLLIN
+        except ssl.SSLWantWriteError:
+            wanted = select.EPOLLOUT
         if trigger == "level":
-            poller.modify(tls, select.EPOLLIN if reading else select.EPOLLOUT)
-        if len(times) == 10:
+            poller.modify(tls, wanted)
+        if turn == 10:
             emit(b"turning\n")
         poller.poll()
-    print(max(times[1:], default=0))  # The first call starts the decorator.
+    tls.setblocking(True)
+    emit(tls.recv(1))
 
 
 def ftps(port, *names):

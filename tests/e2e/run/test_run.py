@@ -178,6 +178,17 @@ def test_the_programs_own_key_is_used_only_by_policy(client, under, launcher, si
     assert_refused(under(*command, check=False), b"application")
 
 
+def test_libssl_completes_its_own_chain_from_its_cas(launcher, site, leaf, ca, tmp_path):
+    own = ca.intermediate().issue("client.test")
+    own.certpath.write_bytes(own.x509.public_bytes(Encoding.PEM))
+    cas = tmp_path / "cas.pem"
+    cas.write_bytes(ca.pem + own.issuer.x509.public_bytes(Encoding.PEM))
+    server = site(leaf, client_ca=ca)
+    generous = launcher(capath=ca.certpath, verification=["ca", "application"], enough=1)
+    assert generous(*fetch("curl", server.port, identity=own), "--cacert", cas).stdout == PAGE
+    assert server.outcome() == own.der
+
+
 @pytest.mark.parametrize("client", ONE_OF_EACH)
 def test_a_missing_client_certificate_is_an_error(client, under, site, leaf, ca):
     result = under(*fetch(client, site(leaf, client_ca=ca).port), check=False)

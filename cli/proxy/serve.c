@@ -49,7 +49,7 @@ static bool read_options(int argc, char **argv, struct settings *settings, struc
 		{ 0 },
 	};
 
-	settings->names.item = (const char **)calloc((size_t)argc, sizeof(const char *));
+	settings->names.item = (const char **)calloc((size_t)argc + 1, sizeof(const char *));
 	if (!settings->names.item)
 		return fail_memory(error);
 	return take_options(argc, argv, known, take_option, settings, error);

@@ -5,6 +5,7 @@
 #include "cli/proxy/listener.h"
 #include "cli/proxy/log.h"
 #include "cli/proxy/signals.h"
+#include "cli/proxy/steps.h"
 
 #include <sys/epoll.h>
 
@@ -63,24 +64,6 @@ static size_t room_for_links(const struct settings *settings)
 	return MIN((limit - ours) / DESCRIPTORS_PER_LINK, (size_t)TLSSEP_MAX_CONNECTIONS / 2);
 }
 
-/* Every client from another machine would be turned away, which is better said now. */
-static bool check_reach(const struct settings *settings, struct error *error)
-{
-	if (settings->tls.flags & TLSSEP_SERVER || !settings->tls.identity)
-		return true;
-	if (settings->users.anyone || settings->users.count > 0)
-		return true;
-	for (size_t i = 0; i < listeners.count; i++)
-		if (!address_is_local(&listeners.item[i].address))
-			return fail(
-				error, TLSSEP_STATUS_INVALID,
-				"other machines can reach %s: to lend them the identity \"%s\", "
-				"give --allow-anyone",
-				address_text(&listeners.item[i].address).text,
-				settings->tls.identity);
-	return true;
-}
-
 /* Has the decorator judge the options now, and not once for each client. */
 static tlssep_status_t rehearse(tlssep_options_t options)
 {
@@ -116,10 +99,37 @@ static bool start_decorator(const struct settings *settings, struct error *error
 	return true;
 }
 
+static bool has_client_identity(const struct settings *settings)
+{
+	tlssep_options_t options = settings->tls;
+
+	if (options.flags & TLSSEP_SERVER)
+		return false;
+	return options.identity != NULL;
+}
+
+/* Every client from another machine would be turned away, which is better said now. */
+static bool check_reach(const struct settings *settings, struct error *error)
+{
+	if (settings->users.anyone || settings->users.count > 0)
+		return true;
+	for (size_t i = 0; i < listeners.count; i++) {
+		const struct address *address = &listeners.item[i].address;
+
+		if (!address_is_local(address) && has_client_identity(settings))
+			return fail(
+				error, TLSSEP_STATUS_INVALID,
+				"other machines can reach %s: to lend them the client identity, "
+				"give --allow-anyone",
+				address_text(address).text);
+	}
+	return true;
+}
+
 static bool start(const struct settings *settings, struct error *error)
 {
 	if (!fill_standard_descriptors(error) ||
-	    !listeners_find(settings->listen, &listeners, error) || !check_reach(settings, error))
+	    !listeners_find(settings->listen, &listeners, error))
 		return false;
 	most_links = room_for_links(settings);
 
@@ -127,9 +137,10 @@ static bool start(const struct settings *settings, struct error *error)
 	int wake_ups = signals_catch();
 	if (epoll < 0 || wake_ups < 0 || !watch(EPOLL_CTL_ADD, wake_ups, EPOLLIN, &woken))
 		return fail_errno(error, "cannot wait for events");
-	if (!start_decorator(settings, error))
+	if (!start_decorator(settings, error) || !check_reach(settings, error))
 		return false;
-	links_set_up(settings, &context, epoll);
+	links_set_up(epoll);
+	steps_set_up(settings, &context);
 
 	signals_allow_grace(settings->grace ?: DEFAULT_GRACE);
 	if (!listeners_open(&listeners, error))
@@ -148,7 +159,7 @@ static bool accept_clients(int listener)
 		int client = accept4(listener, &from.any, &from.size, SOCK_CLOEXEC);
 
 		if (client >= 0) {
-			link_begin(client, &from);
+			steps_begin(client, &from);
 		} else if (errno == EAGAIN) {
 			break;
 		} else if (errno != ECONNABORTED) {
@@ -199,13 +210,13 @@ static void handle_events(int timeout)
 		else if (events[i].data.ptr == &woken)
 			was_woken = true;
 		else
-			link_ready(events[i].data.ptr);
+			steps_continue(events[i].data.ptr);
 	}
 	if (was_woken) {
 		clear_wake_ups();
 		commands_reap();
 		targets_collect();
-		links_resume();
+		steps_resume();
 	}
 	if (called)
 		answer_calls();
@@ -222,7 +233,7 @@ static bool serve_until_stopped(struct error *error)
 		if (now_ms() < next_sweep)
 			continue;
 		next_sweep = now_ms() + BUSY_TICK;
-		links_sweep();
+		steps_sweep();
 		pause_listening(false);
 		if (tlssep_mode(&context, NULL) != TLSSEP_STATUS_OK)
 			return fail(error, TLSSEP_STATUS_LOST, "%s", tlssep_detail());

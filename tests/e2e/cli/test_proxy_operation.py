@@ -183,10 +183,10 @@ def test_silent_clients_push_out_none_that_waits_for_a_slow_backend(
         proxy.plain()
     last = proxy.tls(client)
     assert "dropped to make room" in proxy.log
-    last.close()
+    patient.sendall(b"patient")
+    last.sendall(b"last")
     accept(backend)
-    backend.listen(16)
-    check_both_ways(patient, accept(backend))
+    assert {accept(backend).recv(100), accept(backend).recv(100)} == {b"patient", b"last"}
 
 
 def test_a_slow_backend_locks_out_no_client_of_another(serve, link, accept, client, cleanup):

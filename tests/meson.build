@@ -16,6 +16,8 @@ foreach name : ['dialer', 'host', 'limiter', 'message', 'ring']
                        dependencies: [support_dep, channel_dep])
   test(name, program, suite: 'unit')
 endforeach
+test('policy', executable('unit-policy', 'unit/policy.c', dependencies: [support_dep, policy_dep]),
+     suite: 'unit', timeout: 0)
 
 # Each test has a watchdog of its own, so meson's is off. The two slowest start first.
 foreach name : [

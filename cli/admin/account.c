@@ -1,34 +1,38 @@
-/* Seeing the system as someone else does: a user, or the decorator. */
-#include "cli/admin/admin.h"
+#include "cli/admin/account.h"
 
 #include "decorator/boot/privilege.h"
 
 #include <grp.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/wait.h>
 
 #define NO_GROUP 65534
 
-/* In place of the keeper's own, which would bring its threads along. */
-struct served served;
+const struct caller ourselves = { .mode = TLSSEP_MODE_SAME_USER, .config = "" };
 
-const struct passwd *find_user(const char *user)
+static bool check_found(enum tristate exists, const char *kind, const char *name,
+                        struct error *error)
+{
+	if (exists == IS_FALSE)
+		error_set(error, TLSSEP_STATUS_INVALID, "there is no %s \"%s\"", kind, name);
+	return exists == IS_TRUE;
+}
+
+const struct passwd *find_user(const char *user, struct error *error)
 {
 	static struct passwd nameless = { .pw_gid = NO_GROUP };
 
-	if (!parse_id(user, &nameless.pw_uid))
-		return getpwnam(user);
-	return getpwuid(nameless.pw_uid) ?: &nameless;
+	if (parse_id(user, &nameless.pw_uid))
+		return getpwuid(nameless.pw_uid) ?: &nameless;
+	if (!check_found(find_uid(user, &nameless.pw_uid, error), "user", user, error))
+		return NULL;
+	return getpwnam(user) ?: &nameless;
 }
 
-bool find_group(const char *group, gid_t *ret)
+bool find_group(const char *group, gid_t *ret, struct error *error)
 {
-	if (parse_id(group, ret))
-		return true;
-	const struct group *entry = getgrnam(group);
-	if (entry)
-		*ret = entry->gr_gid;
-	return entry;
+	return check_found(find_gid(group, ret, error), "group", group, error);
 }
 
 bool become_user(const struct passwd *user, struct error *error)
@@ -40,36 +44,37 @@ bool become_user(const struct passwd *user, struct error *error)
 		return true;
 	if (geteuid() != 0)
 		return fail(error, TLSSEP_STATUS_DENIED, "only root can act as another user");
-	if ((user->pw_name ? initgroups(user->pw_name, gid) : setgroups(0, NULL)) < 0 ||
-	    setresgid(gid, gid, gid) < 0 || setresuid(uid, uid, uid) < 0)
+	int grouped = user->pw_name ? initgroups(user->pw_name, gid) : setgroups(0, NULL);
+	if (grouped < 0 || setresgid(gid, gid, gid) < 0 || setresuid(uid, uid, uid) < 0)
 		return fail_errno(error, "cannot change user");
 	return true;
 }
 
-bool imitate_decorator(void)
+struct caller usual_caller(void)
 {
-	const char *own = secure_getenv("TLSSEP_CONFIG");
 	static char path[2 * PATH_MAX];
+	struct caller caller = { .mode = TLSSEP_MODE_SAME_USER };
+	const char *own = secure_getenv("TLSSEP_CONFIG");
 	char directory[PATH_MAX];
 
-	if (own && *own) {
-		bool relative = *own != '/' && getcwd(directory, sizeof directory);
-
-		snprintf(path, sizeof path, "%s%s%s", relative ? directory : "",
-		         relative ? "/" : "", own);
-		served.caller.config = path;
+	if (!own || !*own) {
+		if (service_account(&(uid_t){ 0 }, &(gid_t){ 0 }))
+			caller.mode = TLSSEP_MODE_SETUID;
+	} else if (*own != '/' && getcwd(directory, sizeof directory)) {
+		snprintf(path, sizeof path, "%s/%s", directory, own);
+		caller.config = path;
+	} else {
+		caller.config = own;
 	}
-	bool isolated = !served.caller.config && service_account(&(uid_t){ 0 }, &(gid_t){ 0 });
-	served.caller.mode = isolated ? TLSSEP_MODE_SETUID : TLSSEP_MODE_SAME_USER;
-	return isolated;
+	return caller;
 }
 
-bool become_decorator(struct error *error)
+bool become_decorator(const struct caller *caller, struct error *error)
 {
 	uid_t uid;
 	gid_t gid;
 
-	if (!imitate_decorator())
+	if (!is_isolated(caller))
 		return true;
 	if (geteuid() != 0 || !service_account(&uid, &gid))
 		return fail(error, TLSSEP_STATUS_DENIED,
@@ -99,8 +104,7 @@ bool read_own_file(const char *path, struct file *ret, struct error *error)
 
 	if (!absolute)
 		return fail(error, TLSSEP_STATUS_CONFIG, "cannot read %s: %m", path);
-	/* This kind has no rule about owners. */
-	bool read = file_read(absolute, FILE_SYSTEM, ret, error);
+	bool read = file_read(&ourselves, absolute, FILE_POLICY, ret, error);
 	ret->path = path;
 	return read;
 }

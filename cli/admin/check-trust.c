@@ -1,113 +1,119 @@
-/* tlssep check: whom a stanza is for, whom it trusts, and the files that say so. */
-#include "cli/admin/check.h"
+#include "cli/admin/check-trust.h"
 
-#include <dirent.h>
-#include <fnmatch.h>
+#include "cli/admin/rehearsal.h"
+#include "decorator/load/anchors.h"
+#include "decorator/policy/select.h"
+
 #include <string.h>
 
 /* Raises *latest to the end of the certificate that lasts longest. */
-static bool read_anchors(const char *path, int64_t *latest, struct error *error)
+static void check_ca_file(const struct survey *survey, const char *path, struct place place,
+                          int64_t *latest)
 {
 	AUTO_FILE file = { 0 };
-	AUTO(certificates)
-	anchors = file_read(path, FILE_POLICY, &file, error) ? decode_certificates(&file, error)
-	                                                     : NULL;
+	AUTO(certificates) anchors = NULL;
+	struct error error;
 
+	if (file_read(survey->caller, path, FILE_POLICY, &file, &error))
+		anchors = decode_certificates(&file, &error);
+	if (!anchors)
+		finding(ERROR, place, "%s", error.text);
 	for (int i = 0; i < sk_X509_num(anchors); i++)
 		*latest = MAX(*latest,
 		              certificate_time(X509_get0_notAfter(sk_X509_value(anchors, i))));
-	return anchors;
 }
 
-static int is_hashed(const struct dirent *entry)
+/* A handshake reads only the anchors that it needs, so here we read each. */
+static void check_anchors(const struct survey *survey, const char *path, struct place place)
 {
-	return fnmatch("????????.[0-9]*", entry->d_name, 0) == 0;
-}
-
-static void check_anchors(const char *path, struct place place)
-{
-	AUTO_FREE struct dirent **entries = NULL;
+	AUTO(anchors_s) anchors = anchors_new(survey->caller, path);
+	AUTO_LISTING names = { NULL, 0 };
 	int64_t latest = INT64_MIN;
-	struct error error;
-	uint32_t number;
+	struct error error = { TLSSEP_STATUS_LIMIT, "out of memory" };
+	struct digest digest;
 
-	if (!source_number(path, &number, &error) ||
-	    !source_anchors(&(struct message){ 0 }, number, 0, &error))
-		return finding(ERROR, place, "%s", error.text);
+	if (!anchors || !anchors_look(anchors, &digest, &error) ||
+	    !anchors_find(anchors, 0, &MESSAGE(NULL, 0), &error)) {
+		finding(ERROR, place, "%s", error.text);
+		return;
+	}
 	if (strcmp(path, SYSTEM_TRUST) == 0)
 		return;
 
-	int count = scandir(path, &entries, is_hashed, alphasort);
-	if (count < 0 && !read_anchors(path, &latest, &error))
-		finding(ERROR, place, "%s", error.text);
-	for (int i = 0; i < count; i++) {
-		char inner[PATH_MAX];
+	if (!list_directory(survey->caller, path, FILE_POLICY, is_hashed_name, &names, &error))
+		check_ca_file(survey, path, place, &latest);
+	for (size_t i = 0; i < names.count; i++) {
+		char member[PATH_MAX];
 
-		snprintf(inner, sizeof inner, "%s/%s", path, entries[i]->d_name);
-		if (!read_anchors(inner, &latest, &error))
-			finding(ERROR, place, "%s", error.text);
-		free(entries[i]);
+		snprintf(member, sizeof member, "%s/%s", path, names.entry[i]->d_name);
+		check_ca_file(survey, member, place, &latest);
 	}
-	if (latest != INT64_MIN && latest < horizon)
+	if (latest != INT64_MIN && latest < survey->horizon)
 		finding(latest < time(NULL) ? ERROR : WARNING, place,
 		        "no certificate in %s lasts beyond %s", path, date_of(latest).text);
 }
 
-/* CRLs are short-lived by design, so only a stale one is a finding. */
-static void check_crls(const char *path, struct place place)
+/* CRLs are short-lived by design, so one that is about to end is no finding. */
+static void check_crls(const struct survey *survey, const char *path, struct place place)
 {
 	AUTO_FILE file = { 0 };
+	AUTO(crls) lists = NULL;
 	struct error error;
-	AUTO(crls)
-	lists = file_read(path, FILE_POLICY, &file, &error) ? decode_crls(&file, &error) : NULL;
 
+	if (file_read(survey->caller, path, FILE_POLICY, &file, &error))
+		lists = decode_crls(&file, &error);
 	if (!lists)
 		finding(ERROR, place, "%s", error.text);
 	for (int i = 0; i < sk_X509_CRL_num(lists); i++) {
-		int64_t end =
-			certificate_time(X509_CRL_get0_nextUpdate(sk_X509_CRL_value(lists, i)));
+		const X509_CRL *list = sk_X509_CRL_value(lists, i);
+		int64_t start = certificate_time(X509_CRL_get0_lastUpdate(list));
+		int64_t end = certificate_time(X509_CRL_get0_nextUpdate(list));
 
 		if (end && end < time(NULL))
 			finding(ERROR, place, "a CRL in %s has been stale since %s", path,
 			        date_of(end).text);
+		else if (start > time(NULL))
+			finding(ERROR, place, "a CRL in %s is not valid until %s", path,
+			        date_of(start).text);
 	}
 }
 
-static void each_path(const struct strings *paths, void (*check)(const char *, struct place))
+static void each_path(const struct survey *survey, const struct strings *paths,
+                      void (*check)(const struct survey *, const char *, struct place))
 {
 	for (size_t i = 0; i < paths->count; i++)
-		check(paths->item[i], paths->place);
+		check(survey, paths->item[i], paths->place);
+}
+
+static bool check_store(const struct store *store, struct error *error)
+{
+	AUTO_CLOSE int state = store_open_state(store, error);
+
+	if (state < 0)
+		return false;
+	if (access(store->directory, W_OK) < 0)
+		return fail(error, TLSSEP_STATUS_CONFIG, "cannot store first-use keys in %s: %m",
+		            store->directory);
+	return true;
 }
 
 /* Each of these is shared, so it is checked for the first stanza that needs it. */
-static void check_needs(const struct stanza *stanza)
+static void check_needs(const struct survey *survey, const struct stanza *stanza)
 {
 	static unsigned seen;
 	unsigned fresh = stanza->quorum.methods & ~seen;
 	struct error error;
 
 	seen |= fresh;
-	if (fresh & METHOD(METHOD_FIRST_USE)) {
-		store_prepare(policy);
-		AUTO_CLOSE int store = store_open(false, &error);
-		if (store < 0 && errno != ENOENT)
-			finding(ERROR, stanza->place, "%s", error.text);
-	}
-	if (fresh & METHOD(METHOD_DANE)) {
-		AUTO_FILE anchors = { 0 };
-
-		if (!file_read(policy->globals.dane_anchors ?: ROOT_ANCHORS, FILE_POLICY, &anchors,
-		               &error))
-			finding(ERROR, stanza->place, "%s", error.text);
-		else if (!has_trust_anchor(anchors.data))
-			finding(ERROR, stanza->place, "%s holds no DNSKEY or DS record",
-			        anchors.path);
-	}
+	if (fresh & METHOD(METHOD_FIRST_USE) && !check_store(survey->hardware->store, &error))
+		finding(ERROR, stanza->place, "%s", error.text);
+	if (fresh & METHOD(METHOD_DANE) &&
+	    !check_dnssec_anchors(survey->caller, survey->policy->globals.dane_anchors, &error))
+		finding(ERROR, stanza->place, "%s", error.text);
 }
 
-static void check_risks(const struct stanza *stanza)
+static void check_risks(const struct stanza *top, const struct stanza *stanza)
 {
-	const struct stanza *top = &policy->top;
 	const char *level = stanza == top ? "the top level" : "this stanza";
 	bool own_quorum =
 		stanza == top || memcmp(&stanza->quorum, &top->quorum, sizeof top->quorum) != 0;
@@ -120,26 +126,57 @@ static void check_risks(const struct stanza *stanza)
 		        "the top level lets every program choose whom it trusts");
 	if (stanza->debug && (stanza == top || !top->debug))
 		finding(WARNING, stanza->place, "%s has debug on", level);
-	if (stanza->path && access(stanza->path, F_OK) < 0 && errno != EACCES)
-		finding(WARNING, stanza->place, "this stanza matches nothing: %s: %m",
-		        stanza->path);
-	if (stanza->user && !find_user(stanza->user))
-		finding(WARNING, stanza->place,
-		        "this stanza matches nothing: there is no user \"%s\"", stanza->user);
 }
 
-void check_trust(const struct stanza *stanza)
+/* These are faults in a stanza. The top level may leave them for its stanzas to complete. */
+static void check_top_level(const struct stanza *top)
 {
-	check_risks(stanza);
-	check_needs(stanza);
-	if (IS_OWN(stanza, capath))
-		each_path(&stanza->capath, check_anchors);
-	if (IS_OWN(stanza, client_capath))
-		each_path(&stanza->client_capath, check_anchors);
-	if (IS_OWN(stanza, crlpath))
-		each_path(&stanza->crlpath, check_crls);
-	if (IS_OWN(stanza, client_crlpath))
-		each_path(&stanza->client_crlpath, check_crls);
+	if (top->require_client_cert && top->client_capath.count == 0)
+		finding(WARNING, NOWHERE,
+		        "the top level admits no client: require_client_cert needs client_capath");
+	if (top->pins.count == 0 && !verdict(&top->quorum, ~METHOD(METHOD_PIN), 0))
+		finding(WARNING, NOWHERE,
+		        "the top level admits no server: verification needs \"pin\", and there are "
+		        "no pins");
+}
+
+static void check_selectors(const struct stanza *stanza)
+{
+	struct error error;
+
+	if (stanza->path && access(stanza->path, F_OK) < 0) {
+		if (errno == ENOENT || errno == ENOTDIR)
+			finding(WARNING, stanza->place, "this stanza matches nothing: %s: %m",
+			        stanza->path);
+		else if (errno != EACCES)
+			finding(ERROR, stanza->place, "cannot resolve the path: %m");
+	}
+	if (stanza->user && !find_user(stanza->user, &error))
+		account_finding(stanza->place, &error);
+}
+
+void check_trust(const struct survey *survey, const struct stanza *stanza)
+{
+	const struct stanza *top = &survey->policy->top;
+	bool own_suites = IS_OWN(survey, stanza, ciphers) || IS_OWN(survey, stanza, key_exchange) ||
+	                  stanza->min_version != top->min_version;
+	struct error error;
+
+	if (stanza == top)
+		check_top_level(top);
+	check_risks(top, stanza);
+	check_selectors(stanza);
+	check_needs(survey, stanza);
+	if (own_suites && !rehearse_suites(stanza, &error))
+		finding(ERROR, stanza->place, "%s", error.text);
+	if (IS_OWN(survey, stanza, capath))
+		each_path(survey, &stanza->capath, check_anchors);
+	if (IS_OWN(survey, stanza, client_capath))
+		each_path(survey, &stanza->client_capath, check_anchors);
+	if (IS_OWN(survey, stanza, crlpath))
+		each_path(survey, &stanza->crlpath, check_crls);
+	if (IS_OWN(survey, stanza, client_crlpath))
+		each_path(survey, &stanza->client_crlpath, check_crls);
 }
 
 static bool fits(const char *selector, const char *value)
@@ -148,7 +185,8 @@ static bool fits(const char *selector, const char *value)
 }
 
 /* Whether a caller with this stanza's program, as this user, gets one stanza for every host. */
-static bool is_unambiguous(const struct stanza *stanza, const char *user, struct error *error)
+static bool is_unambiguous(const struct config *policy, const struct stanza *stanza,
+                           const char *user, struct error *error)
 {
 	AUTO_FREE struct stanza *kept = reallocarray(NULL, policy->stanza_count, sizeof *kept);
 	struct config view = { .top = policy->top, .stanzas = kept };
@@ -171,20 +209,21 @@ static bool is_unambiguous(const struct stanza *stanza, const char *user, struct
 }
 
 /* A conflict is only a warning: the program and the host may never meet. */
-void check_conflicts(const struct stanza *stanza)
+void check_conflicts(const struct survey *survey, const struct stanza *stanza)
 {
+	const struct config *policy = survey->policy;
 	struct error error;
 
 	if (!stanza->path && !stanza->profile && !stanza->user)
 		return;
-	bool sound = is_unambiguous(stanza, stanza->user, &error);
+	bool sound = is_unambiguous(policy, stanza, stanza->user, &error);
 	for (size_t i = 0; sound && !stanza->user && i < policy->stanza_count; i++) {
 		const struct stanza *other = &policy->stanzas[i];
 
 		if (other->user && fits(other->path, stanza->path) &&
 		    fits(other->profile, stanza->profile))
-			sound = is_unambiguous(stanza, other->user, &error);
+			sound = is_unambiguous(policy, stanza, other->user, &error);
 	}
 	if (!sound)
-		finding(WARNING, (struct place){ 0 }, "%s", error.text);
+		finding(WARNING, NOWHERE, "%s", error.text);
 }

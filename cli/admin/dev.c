@@ -1,5 +1,5 @@
 /* tlssep dev: writes a throw-away CA, two identities and a configuration that uses them. */
-#include "cli/admin/admin.h"
+#include "cli/admin/text.h"
 
 #include <openssl/err.h>
 #include <openssl/pem.h>
@@ -64,10 +64,11 @@ static bool extend(X509 *certificate, X509 *issuer, int nid, const char *value)
 /* Makes a key and the part of its certificate that a CA and a leaf have in common. */
 static bool begin(struct party *ret, const char *common_name)
 {
-	X509 *certificate = ret->certificate = X509_new();
+	X509 *certificate = X509_new();
 	X509_NAME *subject = X509_NAME_new();
 	uint64_t serial;
 
+	ret->certificate = certificate;
 	ret->key = EVP_EC_gen("P-256");
 	bool ok = certificate && subject && ret->key &&
 	          RAND_bytes((unsigned char *)&serial, sizeof serial) == 1 &&
@@ -176,8 +177,11 @@ static enum exit_code populate(int directory, const char *path)
 	FILE *out[FILE_COUNT];
 	enum output created = 0;
 
-	while (created < FILE_COUNT && (out[created] = create(directory, created)))
-		created++;
+	for (; created < FILE_COUNT; created++) {
+		out[created] = create(directory, created);
+		if (!out[created])
+			break;
+	}
 	enum exit_code code = created < FILE_COUNT ? fail_on(path, created) : write_identities(out);
 	if (created == FILE_COUNT)
 		write_config(out[CONFIG], path);
@@ -199,8 +203,12 @@ static void print_use(const char *directory)
 	       "# They last %d days. Give curl or a browser ca.pem; for libtlssep programs:\n"
 	       "export TLSSEP_CONFIG='",
 	       LIFETIME_DAYS);
-	for (const char *c = directory; *c; c++)
-		printf(*c == '\'' ? "'\\%c'" : "%c", *c);
+	for (const char *c = directory; *c; c++) {
+		if (*c == '\'')
+			fputs("'\\''", stdout);
+		else
+			putchar(*c);
+	}
 	printf("/%s'\n", files[CONFIG].name);
 }
 

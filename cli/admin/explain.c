@@ -1,5 +1,7 @@
 /* tlssep explain: the stanza, the chain, the votes and the verdict, for people or as JSON. */
-#include "cli/admin/admin.h"
+#include "cli/admin/account.h"
+#include "cli/admin/suggest.h"
+#include "cli/admin/text.h"
 
 #include <openssl/x509v3.h>
 #include <string.h>
@@ -38,8 +40,12 @@ static const char *field_of(X509 *certificate, enum field field)
 	char *end = text;
 
 	write_field(raw, certificate, field);
-	for (uint8_t c; end + sizeof "\\xff" < text + sizeof text && BIO_read(raw, &c, 1) == 1;)
-		end += sprintf(end, c >= ' ' && c <= '~' ? "%c" : "\\x%02x", c);
+	for (uint8_t c; end + sizeof "\\xff" < text + sizeof text && BIO_read(raw, &c, 1) == 1;) {
+		if (c >= ' ' && c <= '~')
+			*end++ = (char)c;
+		else
+			end += sprintf(end, "\\x%02x", c);
+	}
 	*end = '\0';
 	return text;
 }
@@ -91,11 +97,21 @@ static void print_text(const struct inquiry *inquiry, const char *stanza, const 
 
 static void print_json_string(const char *before, const char *text)
 {
-	printf(text ? "%s\"" : "%snull", before);
-	for (const unsigned char *c = (const unsigned char *)text; text && *c; c++)
-		printf(*c < ' ' ? "\\u%04x" : *c == '"' || *c == '\\' ? "\\%c" : "%c", *c);
-	if (text)
-		putchar('"');
+	fputs(before, stdout);
+	if (!text) {
+		fputs("null", stdout);
+		return;
+	}
+	putchar('"');
+	for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
+		if (*c < ' ')
+			printf("\\u%04x", *c);
+		else if (*c == '"' || *c == '\\')
+			printf("\\%c", *c);
+		else
+			putchar(*c);
+	}
+	putchar('"');
 }
 
 static void print_json_lines(const struct inquiry *inquiry, const char *kind, bool votes)
@@ -165,15 +181,18 @@ enum exit_code run_explain(int argc, char **argv)
 			inquiry.name = optarg;
 		else if (option == 'P')
 			inquiry.program = program_argument();
+		else if (option == 'p')
+			inquiry.profile = text_argument();
 		else
-			*(option == 'p' ? &inquiry.profile : &inquiry.user) = text_argument();
+			inquiry.user = text_argument();
 	}
 	inquiry.target = only_argument(argc, argv);
-	const struct passwd *user = inquiry.user ? find_user(inquiry.user) : NULL;
-	if (inquiry.user && !user)
-		return refuse(EXIT_USAGE, "there is no user \"%s\"", inquiry.user);
-	if (user && !become_user(user, &error))
-		return refuse_with(&error);
+	if (inquiry.user) {
+		const struct passwd *user = find_user(inquiry.user, &error);
+
+		if (!user || !become_user(user, &error))
+			return refuse_with(&error);
+	}
 
 	if (!inquire(&inquiry) && !json)
 		return refuse(exit_code_of(inquiry.status), "%s", inquiry.detail);

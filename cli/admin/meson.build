@@ -4,8 +4,9 @@ command_args += '-DADMIN_PATH="@0@"'.format(admin_path)
 
 tlssep_admin = executable(
   'tlssep-admin',
-  '../main.c', 'account.c', 'check.c', 'check-keys.c', 'check-trust.c', 'commands.c', 'dev.c',
-  'explain.c', 'identity.c', 'pins.c', 'suggest.c', 'text.c',
+  '../main.c', 'account.c', 'check.c', 'check-grants.c', 'check-keys.c', 'check-trust.c',
+  'commands.c', 'dev.c', 'drop-in.c', 'explain.c', 'findings.c', 'identity.c', 'pins.c',
+  'rehearsal.c', 'renewal.c', 'suggest.c', 'text.c',
   link_with: decorator_parts,
   dependencies: [tlssep_dep, decorator_deps],
   install: true,

@@ -2,13 +2,18 @@
 #include "cli/admin/admin.h"
 
 #include "channel/host.h"
+#include "cli/admin/account.h"
+#include "cli/admin/text.h"
+#include "decorator/load/policy.h"
+#include "decorator/load/store.h"
 
 #include <dirent.h>
 #include <string.h>
 
 struct visit {
 	const char *target; /* NULL for every entry */
-	struct entry_name wanted;
+	struct digest_text wanted;
+	struct store store;
 	bool forget;
 	size_t found;
 	enum exit_code code;
@@ -36,7 +41,7 @@ static void visit_entry(struct visit *visit, int directory, const char *owner, c
 {
 	struct stored entry;
 	struct error text;
-	bool sound = store_read(directory, name, &entry, &text);
+	bool sound = store_read(&visit->store, directory, name, &entry, &text);
 
 	if (sound && !entry.pin.text[0])
 		return;
@@ -82,23 +87,28 @@ static void visit_if_store(struct visit *visit, int state, const char *unused, c
 		visit_store(visit, directory, user ? user->pw_name : owner);
 }
 
-/* owner is the user or the profile that served names, or NULL for every store. */
-static bool visit_stores(struct visit *visit, const char *owner, struct error *error)
+/* owner is the user or the profile that the caller stands for, or NULL for every store. */
+static bool visit_stores(struct visit *visit, const struct caller *caller, const char *owner,
+                         struct error *error)
 {
-	AUTO(config_s) config = become_decorator(error) ? state_read(NULL, NULL, error) : NULL;
+	const char *path = visit->store.directory;
 
+	if (!become_decorator(caller, error))
+		return false;
+	AUTO(config_s) config = policy_read(caller, NULL, NULL, error);
 	if (!config)
 		return false;
-	const char *path = store_prepare(config);
+	store_prepare(&visit->store, caller, config);
 	AUTO_CLOSE int state = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (state < 0 && errno == ENOENT)
+		return true;
 	if (state < 0)
-		return errno == ENOENT ||
-		       fail(error, TLSSEP_STATUS_CONFIG, "cannot open %s: %m", path);
+		return fail(error, TLSSEP_STATUS_CONFIG, "cannot open %s: %m", path);
 	if (!owner) {
 		each_name(visit, state, "anyone", visit_if_store);
 		return true;
 	}
-	AUTO_CLOSE int directory = store_open(false, error);
+	AUTO_CLOSE int directory = store_open(&visit->store, false, error);
 	if (directory >= 0)
 		visit_store(visit, directory, owner);
 	return directory >= 0 || errno == ENOENT;
@@ -117,8 +127,9 @@ static bool name_entry(struct visit *visit, struct error *error)
 	if (!host_parse(text, &host, error))
 		return false;
 	visit->wanted = store_entry_name(host.name, host.port);
-	return host.port || portless ||
-	       fail(error, TLSSEP_STATUS_INVALID, "no port was given for %s", host.name);
+	if (!host.port && !portless)
+		return fail(error, TLSSEP_STATUS_INVALID, "no port was given for %s", host.name);
+	return true;
 }
 
 enum exit_code run_pins(int argc, char **argv)
@@ -129,28 +140,39 @@ enum exit_code run_pins(int argc, char **argv)
 		{ "help", no_argument, NULL, 'h' },
 		{ 0 },
 	};
-	const char *user = NULL, **profile = &served.caller.bound_profile;
+	struct caller caller = usual_caller();
 	struct visit visit = { 0 };
+	const char *user = NULL;
 	struct error error;
 
-	for (int option; (option = next_option(argc, argv, known)) != -1;)
-		*(option == 'u' ? &user : profile) = text_argument();
+	for (int option; (option = next_option(argc, argv, known)) != -1;) {
+		if (option == 'u')
+			user = text_argument();
+		else
+			caller.bound_profile = text_argument();
+	}
 	const char *action = optind < argc ? argv[optind] : "";
 	visit.forget = strcmp(action, "forget") == 0;
 	bool takes_target = visit.forget || strcmp(action, "show") == 0;
-	optind = takes_target || strcmp(action, "list") == 0 ? optind + takes_target : argc;
+	if (takes_target)
+		optind++;
+	else if (strcmp(action, "list") != 0)
+		optind = argc; /* so that only_argument() refuses */
 	const char *last = only_argument(argc, argv);
 	visit.target = takes_target ? last : NULL;
 
-	const struct passwd *account = user ? find_user(user) : NULL;
-	if (user && *profile)
+	if (user && caller.bound_profile)
 		return refuse(EXIT_USAGE, "a store is a user's or a profile's, not both");
-	if (user && !account)
-		return refuse(EXIT_USAGE, "there is no user \"%s\"", user);
-	if (account)
-		served.caller.uid = account->pw_uid;
-	if ((visit.target && !name_entry(&visit, &error)) ||
-	    !visit_stores(&visit, user ?: *profile, &error))
+	if (user) {
+		const struct passwd *account = find_user(user, &error);
+
+		if (!account)
+			return refuse_with(&error);
+		caller.uid = account->pw_uid;
+	}
+	if (visit.target && !name_entry(&visit, &error))
+		return refuse_with(&error);
+	if (!visit_stores(&visit, &caller, user ?: caller.bound_profile, &error))
 		return refuse_with(&error);
 	if (visit.target && visit.found == 0 && visit.code == EXIT_OK)
 		return refuse(EXIT_OTHER, "no key is stored for %s", visit.target);

@@ -1,7 +1,9 @@
-/* Asking the decorator about a server, and finding the narrowest stanza that admits it. */
-#include "cli/admin/admin.h"
+#include "cli/admin/suggest.h"
 
 #include "channel/host.h"
+#include "cli/admin/account.h"
+#include "cli/admin/text.h"
+#include "decorator/load/policy.h"
 
 #include <string.h>
 
@@ -41,7 +43,9 @@ static void read_explanation(tlssep_desc_t *desc, struct inquiry *inquiry)
 /* The forwarding tlssep leaves its path in argv[0]. */
 static const char *program_of(const struct inquiry *inquiry)
 {
-	return inquiry->program ?: *program_invocation_name == '/' ? program_invocation_name : NULL;
+	if (inquiry->program)
+		return inquiry->program;
+	return *program_invocation_name == '/' ? program_invocation_name : NULL;
 }
 
 bool inquire(struct inquiry *inquiry)
@@ -54,8 +58,9 @@ bool inquire(struct inquiry *inquiry)
 
 	if (inquiry->name)
 		expect_server(&options, inquiry->target, inquiry->name);
-	inquiry->status = tlssep_init_with(&context, &who)
-	                          ?: tlssep_dial(&context, inquiry->target, NULL, &options, &desc);
+	inquiry->status = tlssep_init_with(&context, &who);
+	if (inquiry->status == TLSSEP_STATUS_OK)
+		inquiry->status = tlssep_dial(&context, inquiry->target, NULL, &options, &desc);
 	bool reached = inquiry->status == TLSSEP_STATUS_OK;
 	if (reached)
 		inquiry->status = tlssep_handshake(&desc);
@@ -103,23 +108,22 @@ static void print_stanza(FILE *out, const struct config *config, const struct in
 	const struct stanza *old = applied ? stanza_at(config, applied->what) : NULL;
 
 	/* To win, it needs every selector of the stanza that applies now. */
-	struct stanza new = old ? *old : (struct stanza){ 0 };
-	new.path = new.path ?: refused->program;
-	new.profile = new.profile ?: refused->profile;
-	new.user = new.user ?: refused->user;
+	const char *path = old && old->path ? old->path : refused->program;
+	const char *profile = old && old->profile ? old->profile : refused->profile;
+	const char *user = old && old->user ? old->user : refused->user;
 
 	if (find_line(refused, "vote", NULL, "veto"))
 		fputs("# A veto can mean an attack.\n", out);
 	fputs("# Confirm this pin with the server's owner. It lasts as long as their key.\n", out);
-	if (old && old->host && strcmp(old->host, host->name) == 0 &&
-	    new.path == old->path &&new.profile == old->profile &&new.user == old->user)
+	if (old && old->host && strcmp(old->host, host->name) == 0 && path == old->path &&
+	    profile == old->profile && user == old->user)
 		fprintf(out, "# This replaces %s; keep its other settings.\n", applied->what);
 	else if (old)
 		fprintf(out, "# This outranks %s; copy its other settings.\n", applied->what);
 	fputs("programs = ({\n", out);
-	print_setting(out, "path", new.path);
-	print_setting(out, "profile", new.profile);
-	print_setting(out, "user", new.user);
+	print_setting(out, "path", path);
+	print_setting(out, "profile", profile);
+	print_setting(out, "user", user);
 	print_setting(out, "host", host->name);
 	print_setting(out, "verification", "pin");
 	print_setting(out, "pins", pin_of(sk_X509_value(refused->chain, 0)).text);
@@ -152,9 +156,9 @@ static bool try_out(const char *stanza, const struct config *config, const struc
 	if (!written)
 		return fail_errno(error, "cannot write a file to try a stanza in");
 	/* A server that wants a client certificate refuses us after we have admitted it. */
-	return (trial.status != TLSSEP_STATUS_UNTRUSTED &&
-	        find_line(&trial, "vote", "pin", "pass")) ||
-	       fail(error, trial.status, "even with its key pinned: %s", trial.detail);
+	if (trial.status == TLSSEP_STATUS_UNTRUSTED || !find_line(&trial, "vote", "pin", "pass"))
+		return fail(error, trial.status, "even with its key pinned: %s", trial.detail);
+	return true;
 }
 
 char *suggest(const struct inquiry *refused, struct error *error)
@@ -171,8 +175,8 @@ char *suggest(const struct inquiry *refused, struct error *error)
 		return NULL;
 
 	/* NULL if this user may not read it, and then the stanza rests on what was given. */
-	imitate_decorator();
-	AUTO(config_s) config = state_read(NULL, NULL, error);
+	const struct caller caller = usual_caller();
+	AUTO(config_s) config = policy_read(&caller, NULL, NULL, error);
 	FILE *out = open_memstream(&stanza, &size);
 	if (out)
 		print_stanza(out, config, refused, &host);

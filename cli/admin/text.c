@@ -1,5 +1,4 @@
-/* Text on its way from the command line into a configuration. */
-#include "cli/admin/admin.h"
+#include "cli/admin/text.h"
 
 #include <string.h>
 
@@ -37,8 +36,11 @@ const char *program_argument(void)
 void print_quoted(FILE *out, const char *text)
 {
 	fputc('"', out);
-	for (const char *c = text; *c; c++)
-		fprintf(out, *c == '"' || *c == '\\' ? "\\%c" : "%c", *c);
+	for (const char *c = text; *c; c++) {
+		if (*c == '"' || *c == '\\')
+			fputc('\\', out);
+		fputc(*c, out);
+	}
 	fputc('"', out);
 }
 
@@ -53,10 +55,13 @@ void print_setting(FILE *out, const char *name, const char *value)
 
 void print_list(FILE *out, const char *name, const struct strings *list)
 {
+	if (list->count == 0)
+		return;
+	fprintf(out, "    %s = ( ", name);
 	for (size_t i = 0; i < list->count; i++) {
-		fprintf(out, i ? ", " : "    %s = ( ", name);
+		if (i > 0)
+			fputs(", ", out);
 		print_quoted(out, list->item[i]);
 	}
-	if (list->count > 0)
-		fputs(" );\n", out);
+	fputs(" );\n", out);
 }

@@ -9,6 +9,7 @@
 #include "decorator/boot/listener.h"
 #include "decorator/boot/privilege.h"
 #include "decorator/decorator.h"
+#include "decorator/keeper/keeper.h"
 #include "decorator/process/forbidden.h"
 #include "decorator/process/process.h"
 #include "decorator/process/sandbox.h"

@@ -1,360 +1,391 @@
-/* The keeper's side of questions.h. A worker may have been taken over by its peer or its caller. */
-#include "decorator/keeper/keeper.h"
+#include "decorator/keeper/answers.h"
 
 #include "channel/host.h"
-#include "decorator/pki/suites.h"
-#include "decorator/process/forbidden.h"
+#include "decorator/keeper/keys.h"
+#include "decorator/keeper/log.h"
+#include "decorator/keeper/sign.h"
+#include "decorator/keeper/sources.h"
+#include "decorator/keeper/state.h"
+#include "decorator/load/anchors.h"
+#include "decorator/process/process.h"
 
 #include <openssl/err.h>
-#include <openssl/rand.h>
-#include <pthread.h>
 #include <string.h>
 #include <sys/socket.h>
 
-#ifndef TICKET_KEY_SECONDS
-#define TICKET_KEY_SECONDS 3600
-#endif
-
-#define STAPLE_RETRY_SECONDS 60
-
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct store *store;
 
 struct exchange {
 	struct message untrusted, answer;
-	int fd; /* to send with the answer, or -1 */
+	struct message parts;    /* room for what the answer's struct points to */
+	struct snapshot *policy; /* from begin() on */
+	int fd;                  /* to send with the answer, or -1 */
 	struct error error;
 	bool malformed;
 };
 
-/* Every handler calls this after decoding, and before it acts. */
-static bool well_formed(struct exchange *exchange, bool valid)
+void answers_prepare(struct store *callers_store)
 {
-	exchange->malformed = !valid || !message_done(&exchange->untrusted);
-	return !exchange->malformed;
+	store = callers_store;
 }
 
-/* A liar gains the ticket keys of this context, and with them its recent sessions. */
-static bool answer_state(struct exchange *exchange)
+/* Every handler calls this after decoding, and before it acts. */
+static bool begin(struct exchange *exchange)
 {
-	static struct ticket_key keys[2];
-	static int64_t period = -2;
-	int64_t now = time(NULL) / TICKET_KEY_SECONDS;
-
-	if (!well_formed(exchange, true))
+	exchange->malformed = !message_done(&exchange->untrusted);
+	if (exchange->malformed)
 		return false;
-	for (int turns = now == period + 1 ? 1 : 2; now != period && turns > 0; turns--) {
-		keys[1] = keys[0];
-		if (RAND_priv_bytes((uint8_t *)&keys[0], sizeof keys[0]) != 1)
-			return fail(&exchange->error, TLSSEP_STATUS_SYSTEM, "no randomness: %s",
-			            openssl_cause());
-	}
-	period = now;
-	put_u64(&exchange->answer, state_generation());
-	put_u32(&exchange->answer, served.caller.mode);
-	put_raw(&exchange->answer, keys, sizeof keys);
-	put_u32(&exchange->answer, hosts_matter(state_config()));
+	exchange->policy = state_acquire(&exchange->error);
+	return exchange->policy;
+}
+
+static bool check_named(struct exchange *exchange, const char *host)
+{
+	if (host && strcmp(host, ANY_HOST) == 0 && exchange->policy->hosts_matter)
+		return fail(&exchange->error, TLSSEP_STATUS_AGAIN,
+		            "the policy now depends on the host");
 	return true;
 }
 
-static bool check_named(const char *host, struct error *error)
+static const struct stanza *stanza_for(struct exchange *exchange, const char *host)
 {
-	return !host || strcmp(host, ANY_HOST) != 0 || !hosts_matter(state_config()) ||
-	       fail(error, TLSSEP_STATUS_AGAIN, "the policy now depends on the host");
+	return select_stanza(exchange->policy->config, host, &exchange->error);
 }
 
-static bool put_sources(struct exchange *exchange, const struct strings *paths)
+static bool list_sources(struct exchange *exchange, enum source_kind kind,
+                         const struct strings *paths, struct message *ret)
 {
-	put_u32(&exchange->answer, (uint32_t)(paths->count * sizeof(uint32_t)));
-	for (size_t i = 0; i < paths->count; i++) {
-		uint32_t source;
+	size_t start = exchange->parts.at;
 
-		if (!source_number(paths->item[i], &source, &exchange->error))
+	for (size_t i = 0; i < paths->count && !exchange->parts.bad; i++) {
+		struct source_id source;
+
+		if (!source_identify(kind, paths->item[i], &source.number, &source.digest,
+		                     &exchange->error))
 			return false;
-		put_u32(&exchange->answer, source);
+		code_source_id(ENCODER(&exchange->parts), &source);
 	}
+	*ret = message_since(&exchange->parts, start);
+	return true;
+}
+
+static bool digest_dane(const struct globals *globals, struct digest *ret, struct error *error)
+{
+	const struct strings *resolvers = &globals->dane_resolvers;
+	uint32_t number;
+
+	if (!source_identify(SOURCE_DNSSEC, globals->dane_anchors, &number, ret, error))
+		return false;
+	for (size_t i = 0; i < resolvers->count; i++)
+		if (!digest_add(ret, resolvers->item[i], strlen(resolvers->item[i]), error))
+			return false;
 	return true;
 }
 
 /* A liar learns the policy that its own caller has for any host. */
 static bool answer_rule(struct exchange *exchange)
 {
-	const char *host = get_string(&exchange->untrusted);
-	struct message *answer = &exchange->answer;
+	struct host_question question;
 
-	if (!well_formed(exchange, true) || !check_named(host, &exchange->error))
+	code_host_question(DECODER(&exchange->untrusted), &question);
+	if (!begin(exchange) || !check_named(exchange, question.host))
 		return false;
-	const struct stanza *stanza = state_stanza(host, &exchange->error);
+	const struct stanza *stanza = stanza_for(exchange, question.host);
 	if (!stanza)
 		return false;
-	put_string(answer, stanza->place.file);
-	put_u32(answer, stanza->place.line);
-	put_raw(answer, &stanza->quorum, sizeof stanza->quorum);
-	put_u32(answer, stanza->require_client_cert);
-	put_u32(answer, stanza->debug);
-	if (!put_sources(exchange, host ? &stanza->capath : &stanza->client_capath) ||
-	    !put_sources(exchange, host ? &stanza->crlpath : &stanza->client_crlpath))
+
+	bool client = question.host;
+	struct rule rule = {
+		.place = stanza->place,
+		.debug = stanza->debug,
+		.stall_timeout = stanza->stall_timeout,
+		.trust.quorum = stanza->quorum,
+		.trust.require_client_cert = stanza->require_client_cert,
+	};
+	struct trust *trust = &rule.trust;
+	trust->pins = run_of_strings(&exchange->parts, stanza->pins.item, stanza->pins.count);
+	trust->narrowing = narrowing_of(stanza, &exchange->parts);
+	if (!list_sources(exchange, SOURCE_ANCHORS,
+	                  client ? &stanza->capath : &stanza->client_capath, &trust->ca_sources) ||
+	    !list_sources(exchange, SOURCE_CRLS,
+	                  client ? &stanza->crlpath : &stanza->client_crlpath, &trust->crl_sources))
 		return false;
-	put_strings(answer, stanza->pins.item, stanza->pins.count);
-	put_narrowing(answer, stanza);
+	if (client && stanza->quorum.methods & METHOD(METHOD_DANE) &&
+	    !digest_dane(&exchange->policy->config->globals, &trust->dane, &exchange->error))
+		return false;
+	code_rule(ENCODER(&exchange->answer), &rule);
 	return true;
 }
 
 /* A liar gains CA certificates from the places that its rules have named. */
 static bool answer_anchors(struct exchange *exchange)
 {
-	uint32_t source = get_u32(&exchange->untrusted), hash = get_u32(&exchange->untrusted);
+	struct anchors_question question;
+	struct anchors_answer answer;
 
-	return well_formed(exchange, true) &&
-	       source_anchors(&exchange->answer, source, hash, &exchange->error);
+	code_anchors_question(DECODER(&exchange->untrusted), &question);
+	if (!begin(exchange) || !source_anchors(question.source, question.subject_hash,
+	                                        &exchange->parts, &answer.digest, &exchange->error))
+		return false;
+	answer.certificates = message_since(&exchange->parts, 0);
+	code_anchors_answer(ENCODER(&exchange->answer), &answer);
+	return true;
 }
 
-/* The same, for CRLs. */
+/* A liar gains the CRLs that its rules have named, and cannot change them. */
 static bool answer_crls(struct exchange *exchange)
 {
-	uint32_t source = get_u32(&exchange->untrusted), offset = get_u32(&exchange->untrusted);
+	struct crls_question question;
+	struct crls_answer answer;
 
-	return well_formed(exchange, true) &&
-	       source_crls(&exchange->answer, source, offset, &exchange->error);
+	code_crls_question(DECODER(&exchange->untrusted), &question);
+	if (!begin(exchange))
+		return false;
+	exchange->fd = source_crls(question.source, &answer.digest, &exchange->error);
+	if (exchange->fd < 0)
+		return false;
+	code_crls_answer(ENCODER(&exchange->answer), &answer);
+	return true;
 }
 
-/* A liar gains the numbers of keys that its caller's stanzas name and grant. */
-static bool answer_identities(struct exchange *exchange)
+/* Adds an identity to the answer, and gives the type of its key. */
+static bool offer(struct exchange *exchange, const struct wanted_key *wanted, bool check_dates,
+                  struct identities_answer *answer, int *ret_type)
 {
-	uint32_t role = get_u32(&exchange->untrusted);
-	const char *host = get_string(&exchange->untrusted),
-		   *name = get_string(&exchange->untrusted);
-	bool strict = get_u32(&exchange->untrusted);
+	const struct identity *identity = wanted->identity;
+	struct offered_identity *offered = &answer->item[answer->count++];
+	struct message *parts = &exchange->parts;
 	struct error *error = &exchange->error;
+	AUTO(key_s) key = keys_load(wanted, error);
+	int64_t expires = 0;
+
+	if (!key)
+		return false;
+	const struct credential *credential = &key->credential;
+	if (check_dates && !credential_current(credential, identity->certpath, error))
+		return false;
+	*ret_type = EVP_PKEY_get_base_id(X509_get0_pubkey(leaf_of(credential)));
+	offered->key = key->number;
+	offered->in_device = credential->hardware;
+
+	size_t start = parts->at;
+	for (int i = 0; i < sk_X509_num(credential->chain); i++)
+		put_certificate(parts, sk_X509_value(credential->chain, i));
+	offered->chain = message_since(parts, start);
+
+	start = parts->at;
+	if (identity->ocsppath &&
+	    !source_staple(identity->ocsppath, leaf_of(credential), parts, &expires, error))
+		return false;
+	offered->staple = message_since(parts, start);
+	if (expires > 0 && (answer->expires == 0 || (uint64_t)expires < answer->expires))
+		answer->expires = (uint64_t)expires;
+	return true;
+}
+
+static bool offer_all(struct exchange *exchange, const struct identities_question *question,
+                      const struct keyring *keyring, const struct choice *choice)
+{
+	struct identities_answer answer = { .count = 0 };
 	int types[IDENTITIES_MAX];
-	struct choice choice;
 
-	if (!well_formed(exchange, role < ROLE_COUNT) || !check_named(host, error))
-		return false;
-	/* The SNI never picks the stanza, or a client could pick one that asks less of it. */
-	const struct stanza *stanza = state_stanza(role == ROLE_CLIENT ? host : NULL, error);
-	if (!stanza || !select_identities(&stanza->keyring[role], name, host, &choice, error))
-		return false;
-	if (choice.count == 0 && role == ROLE_SERVER)
-		return fail(error, TLSSEP_STATUS_IDENTITY,
-		            "the policy gives this program no default server identity%s%s",
-		            host ? ", and none for " : "", host ?: "");
+	for (size_t i = 0; i < choice->count; i++) {
+		const struct wanted_key wanted = { exchange->policy->config,
+			                           exchange->policy->version, keyring,
+			                           choice->item[i], question->role };
 
-	for (size_t i = 0; i < choice.count; i++) {
-		const struct key *key =
-			keys_load(&stanza->keyring[role], choice.item[i], role, strict, error);
-		const char *ocsppath = choice.item[i]->ocsppath;
-		uint32_t staple = NO_SOURCE;
-
-		if (!key || (ocsppath && !source_number(ocsppath, &staple, error)))
+		if (!offer(exchange, &wanted, question->check_dates, &answer, &types[i]))
 			return false;
-		types[i] = EVP_PKEY_get_base_id(X509_get0_pubkey(sk_X509_value(key->chain, 0)));
 		for (size_t j = 0; j < i; j++)
 			if (types[j] == types[i])
-				return fail(error, TLSSEP_STATUS_CONFIG,
+				return fail(&exchange->error, TLSSEP_STATUS_CONFIG,
 				            "%s and %s both apply, and have the same type of key",
-				            choice.item[j]->certpath, choice.item[i]->certpath);
-		put_u32(&exchange->answer, key->number);
-		put_u32(&exchange->answer, staple);
+				            choice->item[j]->certpath, choice->item[i]->certpath);
 	}
+	code_identities_answer(ENCODER(&exchange->answer), &answer);
 	return true;
 }
 
-/* A liar gains certificates that any peer is shown. */
-static bool answer_chain(struct exchange *exchange)
+/* A liar gains the numbers of keys that its caller is granted, and what any peer is shown of them.
+ */
+static bool answer_identities(struct exchange *exchange)
 {
-	uint32_t number = get_u32(&exchange->untrusted);
+	struct identities_question question;
+	struct choice choice;
 
-	if (!well_formed(exchange, true))
+	code_identities_question(DECODER(&exchange->untrusted), &question);
+	if (!begin(exchange) || !check_named(exchange, question.host))
 		return false;
-	const struct key *key = keys_find(number, &exchange->error);
-	for (int i = 0; key && i < sk_X509_num(key->chain); i++)
-		put_certificate(&exchange->answer, sk_X509_value(key->chain, i));
-	return key;
-}
+	/* The SNI never picks the stanza, or a client could pick one that asks less of it. */
+	const struct stanza *stanza =
+		stanza_for(exchange, question.role == ROLE_CLIENT ? question.host : NULL);
+	if (!stanza)
+		return false;
+	const struct keyring *keyring = &stanza->keyring[question.role];
+	if (!select_identities(keyring, question.name, question.host, &choice, &exchange->error))
+		return false;
+	if (choice.count == 0 && question.role == ROLE_SERVER) {
+		bool named = question.host && strcmp(question.host, ANY_HOST) != 0;
 
-/* A liar gains an OCSP response that any peer is shown. */
-static bool answer_staple(struct exchange *exchange)
-{
-	uint32_t number = get_u32(&exchange->untrusted), source = get_u32(&exchange->untrusted);
-	struct error *error = &exchange->error;
-	AUTO_FILE file = { 0 };
-	int64_t expires;
-
-	if (!well_formed(exchange, true))
-		return false;
-	const struct key *key = keys_find(number, error);
-	const char *path = key ? source_path(source, error) : NULL;
-	if (!path)
-		return false;
-	bool usable = identity_staple(path, key, &file, &expires, error);
-	if (!usable)
-		log_line(LOG_WARNING, "not stapling: %s", error->text);
-	put_u64(&exchange->answer,
-	        (uint64_t)(usable ? expires : time(NULL) + STAPLE_RETRY_SECONDS));
-	put_bytes(&exchange->answer, file.data, usable ? file.size : 0);
-	return true;
+		return fail(&exchange->error, TLSSEP_STATUS_IDENTITY,
+		            "the policy gives this program no default server identity%s%s",
+		            named ? ", and none for " : "", named ? question.host : "");
+	}
+	return offer_all(exchange, &question, keyring, &choice);
 }
 
 /* A liar can complete handshakes as this context, in the key's own role, while it runs. */
 static bool answer_sign(struct exchange *exchange)
 {
-	uint32_t number = get_u32(&exchange->untrusted);
-	const char *digest = get_string(&exchange->untrusted);
-	bool pss = get_u32(&exchange->untrusted);
-	struct message message = get_bytes(&exchange->untrusted);
+	struct sign_question question;
+	struct signature signature;
 
-	if (!well_formed(exchange, true))
+	code_sign_question(DECODER(&exchange->untrusted), &question);
+	if (!begin(exchange))
 		return false;
-	const struct key *key = keys_find(number, &exchange->error);
-	if (!key)
+	AUTO(key_s) key = keys_find(question.key, &exchange->error);
+	const struct signing signing = { question.digest, question.pss, question.message };
+	if (!key || !sign_handshake(key, &signing, &signature, &exchange->error))
 		return false;
-	if (!is_handshake_message(key->role, message.data, message.size))
-		return fail(&exchange->error, TLSSEP_STATUS_DENIED,
-		            "the keeper signs only TLS handshakes");
-	if (!EVP_PKEY_up_ref(key->private))
-		return fail_memory(&exchange->error);
-
-	struct key lent = { .private = key->private, .in_hardware = key->in_hardware };
-	pthread_mutex_unlock(&lock);
-	bool done = sign(&lent, digest, pss, message, &exchange->answer, &exchange->error);
-	identity_free(&lent);
-	pthread_mutex_lock(&lock);
-	return done;
+	code_sign_answer(ENCODER(&exchange->answer),
+	                 &(struct sign_answer){ MESSAGE(signature.bytes, signature.size) });
+	return true;
 }
 
-static bool check_listed(const char *host, enum method method, struct error *error)
+static bool check_listed(struct exchange *exchange, const char *host, enum method method)
 {
-	const struct stanza *stanza = state_stanza(host, error);
+	const struct stanza *stanza = stanza_for(exchange, host);
 
-	return stanza && (stanza->quorum.methods & METHOD(method) ||
-	                  fail(error, TLSSEP_STATUS_DENIED, "the policy for %s does not list %s",
-	                       host, method_name(method)));
+	if (!stanza)
+		return false;
+	if (!(stanza->quorum.methods & METHOD(method)))
+		return fail(&exchange->error, TLSSEP_STATUS_DENIED,
+		            "the policy for %s does not list %s", host, method_name(method));
+	return true;
 }
 
 /* A liar can be the first to name a key for a host, in its own user's store, and change none. */
 static bool answer_pin(struct exchange *exchange)
 {
-	const char *host = get_string(&exchange->untrusted);
-	struct stored entry = { .port = get_u32(&exchange->untrusted) };
-	const char *pin = get_string(&exchange->untrusted);
-	struct host plain;
+	struct codec decoder = DECODER(&exchange->untrusted);
+	struct pin_question question;
+	struct host plain = { .name = "" };
 	bool added;
 
-	if (!well_formed(exchange, host_parse(host, &plain, &exchange->error) &&
-	                                   entry.port <= UINT16_MAX && (!pin || is_pin(pin))) ||
-	    !check_listed(plain.name, METHOD_FIRST_USE, &exchange->error))
+	code_pin_question(decoder, &question);
+	code_require(decoder, host_parse(question.host, &plain, &exchange->error));
+	if (!begin(exchange) || !check_listed(exchange, plain.name, METHOD_FIRST_USE))
 		return false;
-	memcpy(entry.host, plain.name, sizeof entry.host);
-	pthread_mutex_unlock(&lock);
-	bool settled = store_settle(pin, &entry, &added, &exchange->error);
-	pthread_mutex_lock(&lock);
 
+	struct stored entry = { .port = question.port };
+	memcpy(entry.host, plain.name, sizeof entry.host);
+	if (!store_settle(store, question.pin, &entry, &added, &exchange->error))
+		return false;
 	if (added)
 		log_line(LOG_NOTICE, "first use of %s port %u: stored %s", entry.host, entry.port,
-		         pin);
-	put_string(&exchange->answer, entry.pin.text);
-	return settled;
+		         question.pin);
+	code_pin_answer(ENCODER(&exchange->answer), &(struct pin_answer){ entry.pin.text });
+	return true;
 }
 
-/* A liar gains DNS look-ups, where its policy lists dane. Our settings go ahead of its words. */
+/* A liar gains DNS look-ups, where its policy lists dane. The resolver reads our settings first. */
 static bool answer_resolver(struct exchange *exchange)
 {
-	const char *host = get_string(&exchange->untrusted);
-	const struct globals *globals = &state_config()->globals;
-	const char *anchors = globals->dane_anchors ?: ROOT_ANCHORS;
-	struct message settings = MESSAGE(&(uint8_t[REQUEST_MAX]){ 0 }, REQUEST_MAX);
+	struct codec decoder = DECODER(&exchange->untrusted);
+	struct message settings = MESSAGE(exchange->parts.data, REQUEST_MAX);
 	struct error *error = &exchange->error;
-	AUTO_FILE file = { 0 };
+	struct host_question question;
 	int pair[2];
 
-	if (!well_formed(exchange, host) || !check_listed(host, METHOD_DANE, error) ||
-	    !file_read(anchors, FILE_POLICY, &file, error))
+	code_host_question(decoder, &question);
+	code_require(decoder, question.host);
+	if (!begin(exchange) || !check_listed(exchange, question.host, METHOD_DANE))
 		return false;
-	/* With no anchor, every zone would look unsigned. */
-	if (!has_trust_anchor(file.data))
-		return fail(error, TLSSEP_STATUS_CONFIG, "%s holds no DNSKEY or DS record",
-		            anchors);
-	put_string(&settings, anchors);
+	const struct globals *globals = &exchange->policy->config->globals;
+	if (!check_dnssec_anchors(store->caller, globals->dane_anchors, error))
+		return false;
+	put_string(&settings, globals->dane_anchors);
 	put_strings(&settings, globals->dane_resolvers.item, globals->dane_resolvers.count);
 
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
 		return fail_errno(error, "cannot start a resolver");
-	AUTO_CLOSE int theirs = pair[1];
+	AUTO_CLOSE int resolvers_end = pair[1];
 	exchange->fd = pair[0];
-	return (message_send(pair[0], &settings, NULL, 0) && descriptor_send(KEEPER_FD, theirs)) ||
-	       fail_errno(error, "cannot start a resolver");
+	if (!message_send(exchange->fd, &settings, NULL, 0) ||
+	    !descriptor_send(KEEPER_FD, resolvers_end))
+		return fail_errno(error, "cannot start a resolver");
+	return true;
 }
 
-/*
- * A liar can write escaped lines to the log under its caller's uid, at a limited rate, and not at
- * the priorities whose budgets record the use of keys and failed reloads.
- */
+/* A liar can write escaped lines to the log under its caller's uid, at a limited rate. */
 static bool answer_log(struct exchange *exchange)
 {
-	uint32_t priority = get_u32(&exchange->untrusted);
-	const char *text = get_string(&exchange->untrusted);
+	struct log_question question;
 
-	if (well_formed(exchange, text && (priority == LOG_WARNING || priority == LOG_INFO ||
-	                                   priority == LOG_DEBUG)))
-		log_line((int)priority, "worker: %s", text);
+	code_log_question(DECODER(&exchange->untrusted), &question);
+	exchange->malformed = !message_done(&exchange->untrusted);
+	if (!exchange->malformed)
+		log_line((int)question.priority, "worker: %s", question.text);
 	return true;
 }
 
 static bool (*const handlers[ASK_COUNT])(struct exchange *) = {
-	[ASK_STATE] = answer_state,
-	[ASK_RULE] = answer_rule,
-	[ASK_ANCHORS] = answer_anchors,
-	[ASK_CRLS] = answer_crls,
-	[ASK_IDENTITIES] = answer_identities,
-	[ASK_CHAIN] = answer_chain,
-	[ASK_STAPLE] = answer_staple,
-	[ASK_SIGN] = answer_sign,
-	[ASK_PIN] = answer_pin,
-	[ASK_RESOLVER] = answer_resolver,
-	[ASK_LOG] = answer_log,
+	[ASK_RULE] = answer_rule,         [ASK_ANCHORS] = answer_anchors,
+	[ASK_CRLS] = answer_crls,         [ASK_IDENTITIES] = answer_identities,
+	[ASK_SIGN] = answer_sign,         [ASK_PIN] = answer_pin,
+	[ASK_RESOLVER] = answer_resolver, [ASK_LOG] = answer_log,
 };
 
-static bool answer_one(int socket, uint8_t *question_buffer, uint8_t *answer_buffer)
+bool is_log_question(struct message untrusted)
 {
-	struct exchange exchange = {
-		.untrusted = MESSAGE(question_buffer, QUESTION_MAX),
-		.answer = MESSAGE(answer_buffer, QUESTION_MAX),
-		.fd = -1,
-	};
+	struct question_header header;
 
-	if (!message_receive(socket, &exchange.untrusted, NULL, 0))
-		return false;
-	uint32_t question = get_u32(&exchange.untrusted);
-	exchange.malformed = question >= ASK_COUNT;
-	put_u32(&exchange.answer, TLSSEP_STATUS_OK);
-
-	pthread_mutex_lock(&lock);
-	state_refresh();
-	ERR_clear_error();
-	bool answered = !exchange.malformed && handlers[question](&exchange);
-	if (exchange.malformed)
-		log_line(LOG_ERR, "a worker sent a malformed question, and is cut off");
-	pthread_mutex_unlock(&lock);
-
-	if (exchange.malformed || question == ASK_LOG)
-		return !exchange.malformed;
-	if (answered && exchange.answer.bad)
-		answered = fail(&exchange.error, TLSSEP_STATUS_LIMIT,
-		                "what the policy says for this connection exceeds %zu bytes",
-		                QUESTION_MAX);
-	if (!answered) {
-		exchange.answer = MESSAGE(answer_buffer, QUESTION_MAX);
-		put_error(&exchange.answer, &exchange.error);
-	}
-	AUTO_CLOSE int fd = exchange.fd;
-	return message_send(socket, &exchange.answer, &fd, answered && fd >= 0);
+	code_question_header(DECODER(&untrusted), &header);
+	return header.question == ASK_LOG;
 }
 
-void answer_worker(int socket)
+static void send_answer(int socket, uint32_t id, bool answered, struct exchange *exchange)
 {
-	AUTO_FREE uint8_t *question = malloc(QUESTION_MAX), *answer = malloc(QUESTION_MAX);
+	struct message *answer = &exchange->answer;
 
-	while (question && answer && answer_one(socket, question, answer))
-		forbidden_log_new();
-	forbidden_log_new();
+	if (answered && (answer->bad || exchange->parts.bad)) {
+		fail(&exchange->error, TLSSEP_STATUS_LIMIT,
+		     "what the policy says for this connection exceeds %zu bytes", QUESTION_MAX);
+	} else if (answered) {
+		if (message_send(socket, answer, &exchange->fd, exchange->fd >= 0 ? 1 : 0))
+			return;
+		fail_errno(&exchange->error, "the keeper cannot send its answer");
+	}
+	*answer = MESSAGE(answer->data, answer->size);
+	put_u32(answer, id);
+	put_error(answer, &exchange->error);
+	if (!message_send(socket, answer, NULL, 0))
+		shutdown(socket, SHUT_RDWR);
+}
+
+void answer_question(int socket, struct message untrusted, struct workspace *workspace)
+{
+	struct exchange exchange = {
+		.untrusted = untrusted,
+		.answer = MESSAGE(workspace->answer, sizeof workspace->answer),
+		.parts = MESSAGE(workspace->parts, sizeof workspace->parts),
+		.fd = -1,
+	};
+	struct question_header header;
+
+	code_question_header(DECODER(&exchange.untrusted), &header);
+	exchange.malformed = exchange.untrusted.bad || header.id == NOTICE_ID;
+	put_u32(&exchange.answer, header.id);
+	put_u32(&exchange.answer, TLSSEP_STATUS_OK);
+	ERR_clear_error();
+	bool answered = !exchange.malformed && handlers[header.question](&exchange);
+	snapshot_release(exchange.policy);
+
+	if (exchange.malformed) {
+		log_line(LOG_ERR, "a worker sent a malformed question, and is cut off");
+		shutdown(socket, SHUT_RDWR);
+	} else if (header.question != ASK_LOG) {
+		send_answer(socket, header.id, answered, &exchange);
+	}
+	close_fd(&exchange.fd);
 }

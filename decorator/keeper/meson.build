@@ -1,13 +1,13 @@
 decorator_sources += files(
-  'files.c',
-  'grant.c',
-  'hardware.c',
-  'identity.c',
+  'answers.c',
+  'greeting.c',
   'keeper.c',
+  'key.c',
   'keys.c',
   'log.c',
+  'pool.c',
   'sign.c',
   'sources.c',
   'state.c',
-  'store.c',
+  'workers.c',
 )

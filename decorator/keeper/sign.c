@@ -1,18 +1,12 @@
-/*
- * Signing for a worker. We see the whole message and hash it ourselves, so the key signs nothing
- * but handshakes: no certificate request, no revocation, and never a raw RSA operation.
- */
-#include "decorator/keeper/keeper.h"
+#include "decorator/keeper/sign.h"
 
-#include <openssl/provider.h>
-#include <openssl/rsa.h>
 #include <openssl/ssl3.h>
 #include <string.h>
 
 #define RANDOMS 64
 #define NAMED_CURVE 3
-
-DEFINE_AUTO(EVP_MD_CTX, EVP_MD_CTX_free)
+#define LONG_FORM_TAG 0x3f  /* constructed, with the tag's number in the next bytes */
+#define INDEFINITE_LENGTH 1 /* in the result of ASN1_get_object() */
 
 /* RFC 8446, 4.4.3: 64 spaces, a context string with its NUL, and the transcript's hash. */
 static bool is_certificate_verify(enum role role, const uint8_t *untrusted, size_t size)
@@ -39,23 +33,23 @@ static bool could_be_asn1(const uint8_t *at, size_t size)
 	int tag, class;
 	long length;
 
-	if (at[0] != (V_ASN1_SEQUENCE | V_ASN1_CONSTRUCTED) && at[0] != 0x3f)
+	if (at[0] != (V_ASN1_SEQUENCE | V_ASN1_CONSTRUCTED) && at[0] != LONG_FORM_TAG)
 		return false;
 	int kind = ASN1_get_object(&at, &length, &tag, &class, end - at);
-	if (kind == (V_ASN1_CONSTRUCTED | 1))
+	if (kind == (V_ASN1_CONSTRUCTED | INDEFINITE_LENGTH))
 		return end[-1] == 0 && end[-2] == 0;
 	if (kind != V_ASN1_CONSTRUCTED || at + length != end)
 		return false;
 	for (; at < end; at += length)
-		if (ASN1_get_object(&at, &length, &tag, &class, end - at) & 0x80)
+		if (ASN1_get_object(&at, &length, &tag, &class, end - at) & ASN1_FAULT)
 			return false;
 	return true;
 }
 
 /*
  * RFC 8422, 5.4: two randoms, a named curve and a point. A liar chooses nearly all of it, which is
- * room enough for a small certificate request. An honest one looks like that less than once in a
- * million.
+ * room enough for a small certificate request. An honest message looks like one less than once in a
+ * million handshakes.
  */
 static bool is_server_key_exchange(const uint8_t *untrusted, size_t size)
 {
@@ -75,13 +69,14 @@ static bool is_client_transcript(const uint8_t *untrusted, size_t size)
 		get_raw(&transcript, header, sizeof header);
 		message_claim(&transcript,
 		              (size_t)header[1] << 16 | (size_t)header[2] << 8 | header[3]);
-		requested |= header[0] == SSL3_MT_CERTIFICATE_REQUEST;
+		if (header[0] == SSL3_MT_CERTIFICATE_REQUEST)
+			requested = true;
 	}
 	return message_done(&transcript) && requested && untrusted[0] == SSL3_MT_CLIENT_HELLO &&
 	       header[0] == SSL3_MT_CLIENT_KEY_EXCHANGE;
 }
 
-bool is_handshake_message(enum role role, const uint8_t *untrusted, size_t size)
+static bool is_handshake_message(enum role role, const uint8_t *untrusted, size_t size)
 {
 	if (is_certificate_verify(role, untrusted, size))
 		return true;
@@ -92,43 +87,19 @@ bool is_handshake_message(enum role role, const uint8_t *untrusted, size_t size)
 /* EdDSA hashes for itself. For other keys, no digest would mean the provider's choice. */
 static bool digest_suits(const EVP_PKEY *key, const char *digest)
 {
-	if (EVP_PKEY_is_a(key, "ED25519") || EVP_PKEY_is_a(key, "ED448"))
+	if (is_eddsa(key))
 		return !digest;
 	return digest && (strcmp(digest, "SHA224") == 0 || strcmp(digest, "SHA256") == 0 ||
 	                  strcmp(digest, "SHA384") == 0 || strcmp(digest, "SHA512") == 0);
 }
 
-static bool sign_in(OSSL_LIB_CTX *library, EVP_PKEY *key, const char *digest, bool pss,
-                    struct message message, struct message *answer)
+bool sign_handshake(struct key *key, const struct signing *untrusted, struct signature *ret,
+                    struct error *error)
 {
-	AUTO(EVP_MD_CTX) signer = EVP_MD_CTX_new();
-	EVP_PKEY_CTX *settings = NULL;
-	uint8_t signature[OPENSSL_RSA_MAX_MODULUS_BITS / 8];
-	size_t size = sizeof signature;
-	char holder[128];
-
-	/* Or OpenSSL may choose a provider that can see only the public half. */
-	(void)snprintf(holder, sizeof holder, "?provider=%s",
-	               OSSL_PROVIDER_get0_name(EVP_PKEY_get0_provider(key)));
-
-	if (!signer ||
-	    EVP_DigestSignInit_ex(signer, &settings, digest, library, holder, key, NULL) != 1 ||
-	    (pss && (EVP_PKEY_CTX_set_rsa_padding(settings, RSA_PKCS1_PSS_PADDING) != 1 ||
-	             EVP_PKEY_CTX_set_rsa_pss_saltlen(settings, RSA_PSS_SALTLEN_DIGEST) != 1)) ||
-	    EVP_DigestSign(signer, signature, &size, message.data, message.size) != 1)
-		return false;
-	put_bytes(answer, signature, size);
-	return true;
-}
-
-bool sign(const struct key *key, const char *digest, bool pss, struct message message,
-          struct message *answer, struct error *error)
-{
-	if (!digest_suits(key->private, digest))
+	if (!is_handshake_message(key->role, untrusted->message.data, untrusted->message.size))
+		return fail(error, TLSSEP_STATUS_DENIED, "the keeper signs only TLS handshakes");
+	if (!digest_suits(X509_get0_pubkey(leaf_of(&key->credential)), untrusted->digest))
 		return fail(error, TLSSEP_STATUS_DENIED,
 		            "the keeper does not sign with that digest");
-	bool done = sign_in(hardware_enter(key), key->private, digest, pss, message, answer);
-	hardware_leave(key);
-	return done ||
-	       fail(error, TLSSEP_STATUS_IDENTITY, "our key cannot sign: %s", openssl_cause());
+	return key_sign(key, untrusted, ret, error);
 }

@@ -1,218 +1,220 @@
-/*
- * The public files that workers know by number: CRLs, and trust anchors, which are found by the
- * hash of their subject so that no handshake loads them all.
- */
-#include "decorator/keeper/keeper.h"
+#include "decorator/keeper/sources.h"
 
-#include <dirent.h>
-#include <fnmatch.h>
-#include <limits.h>
-#include <stdio.h>
+#include "decorator/keeper/log.h"
+#include "decorator/load/anchors.h"
+#include "decorator/load/crls.h"
+#include "decorator/load/identity.h"
+
+#include <fcntl.h>
+#include <search.h>
 #include <string.h>
 
-#define HEX "[0-9a-f]"
-#define HASHED_NAME HEX HEX HEX HEX HEX HEX HEX HEX ".[0-9]*"
+/* It is never freed, so that its number stays valid. */
+struct source {
+	enum source_kind kind;
+	const char *path;
+	uint32_t number;
 
-#define FAULT_MS 1000
-
-struct fault {
-	struct error error;
-	int64_t until;
+	/* Under this lock, which is held while the files are read and decoded. */
+	pthread_mutex_t lock;
+	int64_t next_look;
+	struct digest digest;
+	struct error fault;      /* unless its status is OK; it stands until the next look */
+	struct anchors *anchors; /* for SOURCE_ANCHORS */
+	struct watched file;     /* for the other kinds */
+	int crls;                /* the memfd, or -1 until they are needed */
+	char *last_logged;       /* for is_new_fault() */
+	char path_text[];
 };
 
-/* Its number outlives reloads; what we know of it does not. */
-static struct source {
-	char *path;
-	const char *directory;   /* if it is a hashed one */
-	certificates *bundle;    /* if it is a file of CAs */
-	struct fault *faults[2]; /* as CAs and as CRLs, so as not to decode for each handshake */
-	BIO *crls;               /* in DER, end to end, if it is a file of those */
-} * sources;
+/* The lock is held only to search and to add. */
+static struct {
+	pthread_mutex_t lock;
+	void *by_path, *by_number;
+	uint32_t count;
+} table = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
-static uint32_t source_count;
+static const struct caller *caller;
 
-bool source_number(const char *path, uint32_t *ret, struct error *error)
+void sources_prepare(const struct caller *served)
 {
-	for (*ret = 0; *ret < source_count; ++*ret)
-		if (strcmp(sources[*ret].path, path) == 0)
-			return true;
-
-	AUTO_FREE char *copy = strdup(path);
-	struct source *grown = copy ? reallocarray(sources, source_count + 1, sizeof *grown) : NULL;
-	if (!grown)
-		return fail_memory(error);
-	sources = grown;
-	sources[source_count++] = (struct source){ .path = TAKE(copy) };
-	return true;
+	caller = served;
 }
 
-const char *source_path(uint32_t number, struct error *error)
+static int compare_paths(const void *first, const void *second)
 {
-	if (number < source_count)
-		return sources[number].path;
-	error_set(error, TLSSEP_STATUS_DENIED, "no rule has named such a file");
-	return NULL;
+	const struct source *a = first, *b = second;
+
+	if (a->kind != b->kind)
+		return (int)a->kind - (int)b->kind;
+	return strcmp(a->path, b->path);
 }
 
-void sources_forget(void)
+static int compare_numbers(const void *first, const void *second)
 {
-	for (uint32_t i = 0; i < source_count; i++) {
-		sources[i].directory = NULL;
-		certificates_free(TAKE(sources[i].bundle));
-		BIO_free(TAKE(sources[i].crls));
-		free(TAKE(sources[i].faults[0]));
-		free(TAKE(sources[i].faults[1]));
-	}
+	const struct source *a = first, *b = second;
+
+	if (a->number == b->number)
+		return 0;
+	return a->number < b->number ? -1 : 1;
 }
 
-static enum file_kind kind_of(const struct source *source)
+/* Needs the table's lock. */
+static struct source *add_source(enum source_kind kind, const char *path)
 {
-	return strcmp(source->path, SYSTEM_TRUST) == 0 ? FILE_SYSTEM : FILE_POLICY;
-}
+	AUTO_FREE struct source *source = calloc(1, sizeof *source + strlen(path) + 1);
 
-static certificates *read_anchors(const char *path, enum file_kind kind, struct error *error)
-{
-	AUTO_FILE file = { 0 };
-
-	if (!file_read(path, kind, &file, error))
+	if (!source)
 		return NULL;
-	certificates *stack = decode_certificates(&file, error);
-	if (!stack && error->status == TLSSEP_STATUS_IDENTITY)
-		error->status = TLSSEP_STATUS_CONFIG;
-	return stack;
-}
-
-enum shape { SHAPE_UNUSABLE, SHAPE_FILE, SHAPE_HASHED };
-
-static enum shape shape_of(const char *path, enum file_kind kind, struct error *error)
-{
-	AUTO_CLOSE int fd = file_open(path, kind, error);
-
-	if (fd < 0)
-		return SHAPE_UNUSABLE;
-	DIR *directory = fdopendir(fd);
-	if (!directory)
-		return SHAPE_FILE;
-	take_fd(&fd);
-
-	const struct dirent *entry;
-	while ((entry = readdir(directory)) && fnmatch(HASHED_NAME, entry->d_name, 0) != 0)
-		continue;
-	closedir(directory);
-	if (entry)
-		return SHAPE_HASHED;
-	error_set(
-		error, TLSSEP_STATUS_CONFIG,
-		"the directory %s has no certificate under a hashed name; run: openssl rehash DIR",
-		path);
-	return SHAPE_UNUSABLE;
-}
-
-/* Some systems keep a hashed directory, and some only a bundle, which is far slower to load. */
-static bool open_source(struct source *source, struct error *error)
-{
-	enum file_kind kind = kind_of(source);
-	const char *path = kind == FILE_SYSTEM ? X509_get_default_cert_dir() : source->path;
-	enum shape shape = shape_of(path, kind, error);
-
-	if (shape == SHAPE_HASHED)
-		source->directory = path;
-	else if (kind == FILE_SYSTEM)
-		source->bundle = read_anchors(X509_get_default_cert_file(), kind, error);
-	else if (shape == SHAPE_FILE)
-		source->bundle = read_anchors(path, kind, error);
-	return source->directory || source->bundle;
-}
-
-static bool load(struct source *source, bool (*reader)(struct source *, struct error *),
-                 struct error *error)
-{
-	struct fault **fault = &source->faults[reader != open_source];
-
-	if (*fault && now_ms() < (*fault)->until) {
-		*error = (*fault)->error;
-		return false;
+	source->kind = kind;
+	source->path = memcpy(source->path_text, path, strlen(path) + 1);
+	source->number = table.count;
+	source->file.path = source->path;
+	source->file.kind = kind == SOURCE_STAPLE ? FILE_PUBLIC : FILE_POLICY;
+	source->crls = -1;
+	pthread_mutex_init(&source->lock, NULL);
+	if (!tsearch(source, &table.by_path, compare_paths))
+		return NULL;
+	if (!tsearch(source, &table.by_number, compare_numbers)) {
+		tdelete(source, &table.by_path, compare_paths);
+		return NULL;
 	}
-	free(TAKE(*fault));
-	if (reader(source, error))
+	table.count++;
+	return TAKE(source);
+}
+
+static void look_at_anchors(struct source *source)
+{
+	if (!source->anchors)
+		source->anchors = anchors_new(caller, source->path);
+	if (!source->anchors)
+		fail_memory(&source->fault);
+	if (!source->anchors || !anchors_look(source->anchors, &source->digest, &source->fault))
+		source->digest = (struct digest){ { 0 } };
+}
+
+/* Locks a source, and takes up any change to it. */
+static struct source *enter(struct source *source)
+{
+	pthread_mutex_lock(&source->lock);
+	if (now_ms() < source->next_look)
+		return source;
+	source->fault.status = TLSSEP_STATUS_OK;
+	if (source->kind == SOURCE_ANCHORS) {
+		look_at_anchors(source);
+	} else {
+		if (watched_look(caller, &source->file, &source->fault) != LOOK_SAME)
+			close_fd(&source->crls);
+		source->digest = source->file.digest;
+	}
+	source->next_look = deadline_in(LOOK_INTERVAL_MS);
+	return source;
+}
+
+static void leave(struct source *source)
+{
+	if (source)
+		pthread_mutex_unlock(&source->lock);
+}
+
+typedef struct source entered_source;
+DEFINE_AUTO(entered_source, leave)
+
+static struct source *enter_by_path(enum source_kind kind, const char *path, struct error *error)
+{
+	pthread_mutex_lock(&table.lock);
+	struct source **found =
+		tfind(&(struct source){ kind, .path = path }, &table.by_path, compare_paths);
+	struct source *source = found ? *found : add_source(kind, path);
+	pthread_mutex_unlock(&table.lock);
+
+	if (!source) {
+		fail_memory(error);
+		return NULL;
+	}
+	return enter(source);
+}
+
+static struct source *enter_by_number(enum source_kind kind, uint32_t number, struct error *error)
+{
+	pthread_mutex_lock(&table.lock);
+	struct source **found =
+		tfind(&(struct source){ .number = number }, &table.by_number, compare_numbers);
+	struct source *source = found ? *found : NULL;
+	pthread_mutex_unlock(&table.lock);
+
+	if (!source || source->kind != kind) {
+		error_set(error, TLSSEP_STATUS_DENIED, "no rule has named such a file");
+		return NULL;
+	}
+	return enter(source);
+}
+
+static bool check_usable(const struct source *source, struct error *error)
+{
+	if (source->fault.status == TLSSEP_STATUS_OK)
 		return true;
-	if (error->status != TLSSEP_STATUS_LIMIT && (*fault = malloc(sizeof **fault)))
-		**fault = (struct fault){ *error, deadline_in(FAULT_MS) };
+	*error = source->fault;
 	return false;
 }
 
-static void put_matching(struct message *answer, const certificates *stack, uint32_t hash)
+bool source_identify(enum source_kind kind, const char *path, uint32_t *ret_number,
+                     struct digest *ret_digest, struct error *error)
 {
-	for (int i = 0; i < sk_X509_num(stack); i++) {
-		X509 *anchor = sk_X509_value(stack, i);
+	AUTO(entered_source) source = enter_by_path(kind, path, error);
 
-		if (X509_NAME_hash_ex(X509_get_subject_name(anchor), NULL, NULL, NULL) == hash)
-			put_certificate(answer, anchor);
-	}
-}
-
-bool source_anchors(struct message *answer, uint32_t number, uint32_t hash, struct error *error)
-{
-	if (!source_path(number, error))
+	if (!source)
 		return false;
-	struct source *source = &sources[number];
-	if (!source->directory && !source->bundle && !load(source, open_source, error))
-		return false;
-	put_matching(answer, source->bundle, hash);
-
-	for (unsigned suffix = 0; source->directory; suffix++) {
-		char path[PATH_MAX];
-
-		/* Peers choose the hash, so absent names are not watched; the directory is. */
-		(void)snprintf(path, sizeof path, "%s/%08x.%u", source->directory, hash, suffix);
-		if (access(path, F_OK) < 0 && errno == ENOENT)
-			break;
-		AUTO(certificates) stack = read_anchors(path, kind_of(source), error);
-		if (!stack)
-			return false;
-		put_matching(answer, stack, hash);
-	}
+	*ret_number = source->number;
+	*ret_digest = source->digest;
 	return true;
 }
 
-/* We pass on what we have decoded and never the file, which might hold a key as well. */
-static bool read_crls(struct source *source, struct error *error)
+bool source_anchors(uint32_t number, uint32_t hash, struct message *answer,
+                    struct digest *ret_digest, struct error *error)
 {
-	AUTO_FILE file = { 0 };
+	AUTO(entered_source) source = enter_by_number(SOURCE_ANCHORS, number, error);
 
-	if (!file_read(source->path, FILE_POLICY, &file, error))
+	if (!source || !check_usable(source, error))
 		return false;
-	AUTO(crls) stack = decode_crls(&file, error);
-	if (!stack)
-		return fail(error, TLSSEP_STATUS_CONFIG, "%s", error->text);
-	source->crls = BIO_new(BIO_s_mem());
-	for (int i = 0; source->crls && i < sk_X509_CRL_num(stack); i++)
-		if (!i2d_X509_CRL_bio(source->crls, sk_X509_CRL_value(stack, i)))
-			BIO_free(TAKE(source->crls));
-	return source->crls || fail_memory(error);
+	*ret_digest = source->digest;
+	return anchors_find(source->anchors, hash, answer, error);
 }
 
-bool source_crls(struct message *answer, uint32_t number, uint32_t offset, struct error *error)
+int source_crls(uint32_t number, struct digest *ret_digest, struct error *error)
 {
-	char *der;
+	AUTO(entered_source) source = enter_by_number(SOURCE_CRLS, number, error);
 
-	if (!source_path(number, error) ||
-	    (!sources[number].crls && !load(&sources[number], read_crls, error)))
-		return false;
-	size_t size = (size_t)BIO_get_mem_data(sources[number].crls, &der),
-	       from = MIN(offset, size);
-	put_u32(answer, (uint32_t)size);
-	put_raw(answer, der + from, MIN(size - from, CRL_CHUNK));
-	return true;
+	if (!source)
+		return -1;
+	if (source->crls < 0 && source->fault.status == TLSSEP_STATUS_OK)
+		source->crls = crls_seal(&source->file.text, &source->fault);
+	if (!check_usable(source, error))
+		return -1;
+	file_wipe(&source->file.text);
+	*ret_digest = source->digest;
+
+	int copy = fcntl(source->crls, F_DUPFD_CLOEXEC, 0);
+	if (copy < 0)
+		fail_errno(error, source->path);
+	return copy;
 }
 
-bool has_trust_anchor(char *zone)
+bool source_staple(const char *path, const X509 *leaf, struct message *answer, int64_t *ret_expires,
+                   struct error *error)
 {
-	for (char *line; (line = strsep(&zone, "\n"));) {
-		line = strsep(&line, ";");
-		for (const char *word; (word = strsep(&line, " \t"));)
-			if (strcasecmp(word, "DNSKEY") == 0 || strcasecmp(word, "DS") == 0)
-				return true;
+	AUTO(entered_source) source = enter_by_path(SOURCE_STAPLE, path, error);
+	struct error fault;
+
+	if (!source)
+		return false;
+	if (check_usable(source, &fault) &&
+	    check_staple(&source->file.text, leaf, ret_expires, &fault)) {
+		put_raw(answer, source->file.text.data, source->file.text.size);
+		return true;
 	}
-	return false;
+	*ret_expires = 0;
+	if (is_new_fault(&source->last_logged, &fault))
+		log_line(LOG_WARNING, "not stapling: %s", fault.text);
+	return true;
 }

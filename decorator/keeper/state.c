@@ -1,229 +1,209 @@
-/* The configuration as it applies to our caller. Start-up and reload are the same path. */
-#include "decorator/keeper/keeper.h"
+#include "decorator/keeper/state.h"
 
-#include "decorator/pki/suites.h"
-#include "paths.h"
+#include "decorator/keeper/keys.h"
+#include "decorator/keeper/log.h"
+#include "decorator/load/policy.h"
+#include "decorator/policy/select.h"
 
-#include <dirent.h>
-#include <limits.h>
-#include <search.h>
-#include <stdio.h>
-#include <string.h>
+#include <pthread.h>
 
-#define MAIN_FILE CONFIG_DIRECTORY "/tlssep.cfg"
-#define DROP_INS CONFIG_DIRECTORY "/tlssep.d"
-#define REFRESH_MS 500
+/* How long a thread waits for another's reload, before it goes on under the policy in force. */
+#define RELOAD_PATIENCE_MS 250
 
-static struct config *current;
-static bool profile_found;
-static uint64_t generation = 1;
-static struct error outage; /* unless OK, why we cannot tell what the policy is */
+/* A look costs a few microseconds for each file, so this keeps it near a thousandth of the time. */
+#define IDLE_MS_PER_DROP_IN 3
 
-static bool add_file(struct config *config, const char *path, bool drop_in, bool may_be_absent,
-                     struct error *error)
+/* One thread at a time reloads. It holds this lock, and no other, while it reads and looks up. */
+static struct {
+	pthread_mutex_t lock;
+	struct texts texts;
+	struct program *program;
+	bool changed;      /* since the last policy was built */
+	bool in_doubt;     /* as policy_build() said */
+	char *last_outage; /* for is_new_fault() */
+	_Atomic int64_t began, ended, idle_pause;
+} reloader = { .lock = PTHREAD_MUTEX_INITIALIZER };
+
+static struct {
+	pthread_mutex_t lock;
+	struct snapshot *snapshot;
+	struct error refusal; /* unless OK, why the snapshot does not serve this program */
+	struct error outage;  /* unless OK, why we cannot tell what the policy is now */
+} current = { .lock = PTHREAD_MUTEX_INITIALIZER };
+
+void snapshot_release(struct snapshot *snapshot)
 {
-	AUTO_FILE file = { 0 };
-
-	if (!file_read(path, FILE_POLICY, &file, error))
-		return may_be_absent && errno == ENOENT;
-	return config_add(config, path, file.data, file.size, drop_in, error);
+	if (!snapshot || atomic_fetch_sub(&snapshot->references, 1) > 1)
+		return;
+	config_free(snapshot->config);
+	free(snapshot);
 }
 
-/* Leaves out what editors and package managers put beside a file. */
-static int is_drop_in(const struct dirent *entry)
+struct snapshot *state_last(void)
 {
-	const char *suffix = strrchr(entry->d_name, '.');
-
-	return entry->d_name[0] != '.' && suffix && strcmp(suffix, ".cfg") == 0;
+	pthread_mutex_lock(&current.lock);
+	struct snapshot *snapshot = current.snapshot;
+	if (snapshot)
+		snapshot->references++;
+	pthread_mutex_unlock(&current.lock);
+	return snapshot;
 }
 
-static bool add_drop_ins(struct config *config, const char *left_out, struct error *error)
+static bool check_serves(const struct config *config, struct error *error)
 {
-	AUTO_CLOSE int directory = file_open(DROP_INS, FILE_POLICY, error);
-	AUTO_FREE struct dirent **entries = NULL;
-	bool added = true;
+	const char *profile = reloader.program->profile;
+	bool has_profile = !profile;
 
-	if (directory < 0)
-		return errno == ENOENT;
-	int count = scandirat(directory, ".", &entries, is_drop_in, alphasort);
-	if (count < 0)
-		return errno == ENOTDIR
-		               ? fail(error, TLSSEP_STATUS_CONFIG, "cannot list %s: %m", DROP_INS)
-		               : fail_errno(error, "cannot list " DROP_INS);
-	for (int i = 0; i < count; i++) {
-		char path[sizeof DROP_INS + sizeof entries[i]->d_name];
-
-		(void)snprintf(path, sizeof path, "%s/%s", DROP_INS, entries[i]->d_name);
-		if (added && strcmp(entries[i]->d_name, left_out) != 0)
-			added = add_file(config, path, true, false, error);
-		free(entries[i]);
-	}
-	return added;
-}
-
-/* Resolves only the administrator's path. The caller's is text that we never look up. */
-static bool is_program(const struct stanza *stanza, bool *ret, struct error *error)
-{
-	static void
-		*matched; /* A program keeps its stanza when a link is turned to its successor. */
-	char resolved[PATH_MAX];
-
-	*ret = tfind(stanza->path, &matched, compare_paths);
-	if (*ret)
-		return true;
-	if (!served.program)
-		return fail_at(
-			error, stanza->place,
-			"this stanza selects by path, and the program cannot read /proc/self/exe");
-	if (access(stanza->path, F_OK) == 0 && realpath(stanza->path, resolved))
-		*ret = strcmp(resolved, served.program) == 0;
-	else if (errno == EACCES)
-		*ret = strcmp(stanza->path, served.program) == 0;
-	else if (errno == ENOENT || errno == ENOTDIR)
-		*ret = false;
-	else
-		return fail_at(error, stanza->place, "cannot resolve the path: %m");
-
-	char *copy = *ret ? strdup(stanza->path) : NULL;
-	return !*ret || (copy && tsearch(copy, &matched, compare_paths)) || fail_memory(error);
-}
-
-/* A socket that is bound to a profile serves that profile's stanzas and the common ones alone. */
-static bool applies(const struct stanza *stanza, bool *ret, struct error *error)
-{
-	*ret = !stanza->profile || (served.profile && strcmp(stanza->profile, served.profile) == 0);
-	if (*ret && (stanza->path || stanza->user) && served.caller.bound_profile)
-		*ret = false;
-	if (*ret && stanza->user && !(*ret = is_caller(stanza->user)) && errno)
-		return fail_at(error, stanza->place, "cannot look up the user: %m");
-	return !*ret || !stanza->path || is_program(stanza, ret, error);
-}
-
-static bool keep_callers_stanzas(struct config *config, bool *ret_profile_found,
-                                 struct error *error)
-{
-	size_t kept = 0;
-
-	*ret_profile_found = !served.profile;
 	for (size_t i = 0; i < config->stanza_count; i++) {
-		bool ours;
+		const struct stanza *stanza = &config->stanzas[i];
 
-		if (!applies(&config->stanzas[i], &ours, error))
+		if (stanza->fault && !stanza->host) {
+			*error = *stanza->fault;
 			return false;
-		if (ours) {
-			*ret_profile_found |= config->stanzas[i].profile != NULL;
-			config->stanzas[kept++] = config->stanzas[i];
 		}
+		if (stanza->profile)
+			has_profile = true;
 	}
-	config->stanza_count = kept;
-	return true;
-}
-
-struct config *state_read(const struct file *main_file, const struct file *drop_in,
-                          struct error *error)
-{
-	const char *own = served.caller.config;
-	AUTO(config_s) config = config_new();
-	bool read = config || fail_memory(error);
-
-	if (main_file)
-		read = read && config_add(config, main_file->path, main_file->data, main_file->size,
-		                          false, error);
-	else
-		read = read && add_file(config, own ?: MAIN_FILE, false, !own, error);
-	if (!own)
-		read = read && add_drop_ins(config, drop_in ? basename(drop_in->path) : "", error);
-	if (drop_in)
-		read = read &&
-		       config_add(config, drop_in->path, drop_in->data, drop_in->size, true, error);
-	return read && config_finish(config, error) && suites_check(config, error) ? TAKE(config)
-	                                                                           : NULL;
-}
-
-/* Takes the config. */
-static bool adopt(struct config *config, struct error *error)
-{
-	if (!keep_callers_stanzas(config, &profile_found, error)) {
-		config_free(config);
-		return false;
-	}
-	config_free(current);
-	current = config;
-	hardware_prepare(current);
-	return true;
-}
-
-bool state_serves(struct error *error)
-{
-	if (outage.status != TLSSEP_STATUS_OK)
-		return fail(error, outage.status, "cannot reload the policy: %s", outage.text);
-	if (!profile_found)
+	if (!has_profile)
 		return fail(error, TLSSEP_STATUS_CONFIG,
-		            "the configuration has no profile \"%s\" for this program",
-		            served.profile);
-	if (current->globals.require_isolation && served.caller.mode == TLSSEP_MODE_SAME_USER)
+		            "the configuration has no profile \"%s\" for this program", profile);
+	if (config->globals.require_isolation &&
+	    reloader.texts.caller->mode == TLSSEP_MODE_SAME_USER)
 		return fail(error, TLSSEP_STATUS_ISOLATION,
 		            "the policy sets require_isolation, but " NOT_ISOLATED);
 	return true;
 }
 
-bool state_load(struct error *error)
+static bool publish_new_policy(struct error *error)
 {
-	struct config *config = state_read(NULL, NULL, error);
+	AUTO(snapshot_s) old = state_last();
+	AUTO_FREE struct snapshot *fresh = calloc(1, sizeof *fresh);
+	struct error refusal = { .status = TLSSEP_STATUS_OK };
 
-	return config && adopt(config, error) && state_serves(error);
+	if (!fresh)
+		return fail_memory(error);
+	struct config *config =
+		policy_build(&reloader.texts, reloader.program, &reloader.in_doubt, error);
+	if (!config)
+		return false;
+	uint64_t version = old ? old->version + 1 : 1;
+	*fresh = (struct snapshot){ config, version, hosts_matter(config), 1 };
+	bool serves = check_serves(config, &refusal);
+	log_use_socket(config->globals.log_socket);
+
+	pthread_mutex_lock(&current.lock);
+	current.snapshot = TAKE(fresh);
+	current.refusal = refusal;
+	pthread_mutex_unlock(&current.lock);
+
+	snapshot_release(old); /* the reference that current had */
+	keys_review(serves ? config : NULL, version);
+	return true;
+}
+
+static bool reload(struct error *error)
+{
+	bool first = !reloader.texts.has_looked;
+
+	if (!texts_look(&reloader.texts, &reloader.changed, error))
+		return false;
+	reloader.idle_pause = (int64_t)reloader.texts.drop_in_count * IDLE_MS_PER_DROP_IN;
+	if (!first && !reloader.changed && !reloader.in_doubt)
+		return true;
+	if (!publish_new_policy(error))
+		return false;
+	if (!first && reloader.changed)
+		log_line(LOG_NOTICE, "reloaded after a change to the configuration");
+	reloader.changed = false;
+	return true;
 }
 
 /*
- * Only the administrator's own mistake leaves the last policy in force. The caller can arrange any
- * other failure, by its limits or its greeting, and would so keep a grant that has been withdrawn.
+ * Only the administrator's own mistake leaves a file's last text in force. The caller can arrange
+ * any other failure, by its limits, and would so keep a grant that has been withdrawn.
  */
-static void reload(void)
+static void reload_or_refuse(void)
 {
-	struct error error;
+	struct error outage;
 
-	errno = 0;
-	struct config *config = state_read(NULL, NULL, &error);
-	bool mistaken = !config && error.status != TLSSEP_STATUS_LIMIT && errno != ENOMEM;
-
-	if (config && adopt(config, &error)) {
+	if (reload(&outage)) {
 		outage.status = TLSSEP_STATUS_OK;
-		keys_review(current);
-		log_line(LOG_NOTICE, "reloaded after a change to the configuration or its files");
-	} else if (mistaken && outage.status == TLSSEP_STATUS_OK) {
-		log_line(LOG_ERR, "keeping the last good configuration: %s", error.text);
+		free(TAKE(reloader.last_outage));
 	} else {
-		outage = error;
-		log_line(LOG_ERR, "refusing handshakes until the policy reloads: %s", error.text);
+		if (is_new_fault(&reloader.last_outage, &outage))
+			log_line(LOG_ERR, "refusing handshakes until the policy reloads: %s",
+			         outage.text);
+		error_set(&outage, outage.status, "cannot reload the policy: %s", outage.text);
 	}
+	pthread_mutex_lock(&current.lock);
+	current.outage = outage;
+	pthread_mutex_unlock(&current.lock);
 }
 
-void state_refresh(void)
+static bool become_reloader(void)
 {
-	static int64_t next;
+	struct timespec until;
 
-	if (now_ms() < next)
+	if (pthread_mutex_trylock(&reloader.lock) == 0)
+		return true;
+	if (now_ms() > reloader.began + RELOAD_PATIENCE_MS && reloader.began > reloader.ended)
+		return false;
+	clock_gettime(CLOCK_REALTIME, &until);
+	long nanoseconds = until.tv_nsec + RELOAD_PATIENCE_MS * 1000000L;
+	until.tv_sec += nanoseconds / 1000000000;
+	until.tv_nsec = nanoseconds % 1000000000;
+	return pthread_mutex_timedlock(&reloader.lock, &until) == 0;
+}
+
+static void look_if_older_than(int64_t pause)
+{
+	if (now_ms() < reloader.ended + pause || !become_reloader())
 		return;
-	next = now_ms() + REFRESH_MS;
-	bool due = keys_expire();
-	if (files_changed() || due || outage.status != TLSSEP_STATUS_OK) {
-		generation++;
-		sources_forget();
-		reload();
+	if (now_ms() >= reloader.ended + pause) {
+		reloader.began = now_ms();
+		reload_or_refuse();
+		reloader.ended = now_ms();
 	}
+	pthread_mutex_unlock(&reloader.lock);
 }
 
-const struct config *state_config(void)
+void state_look_when_idle(void)
 {
-	return current;
+	look_if_older_than(LOOK_INTERVAL_MS + reloader.idle_pause);
 }
 
-uint64_t state_generation(void)
+struct snapshot *state_acquire(struct error *error)
 {
-	return generation;
+	struct snapshot *snapshot = NULL;
+
+	look_if_older_than(LOOK_INTERVAL_MS);
+	pthread_mutex_lock(&current.lock);
+	if (current.outage.status != TLSSEP_STATUS_OK) {
+		*error = current.outage;
+	} else if (current.refusal.status != TLSSEP_STATUS_OK) {
+		*error = current.refusal;
+	} else {
+		snapshot = current.snapshot;
+		snapshot->references++;
+	}
+	pthread_mutex_unlock(&current.lock);
+	return snapshot;
 }
 
-const struct stanza *state_stanza(const char *host, struct error *error)
+static void report_faulty_file(const struct error *fault)
 {
-	return state_serves(error) ? select_stanza(current, host, error) : NULL;
+	log_line(LOG_ERR, "keeping the last good configuration of one file: %s", fault->text);
+}
+
+bool state_load(const struct caller *caller, struct program *program, struct error *error)
+{
+	texts_clear(&reloader.texts);
+	reloader.texts = (struct texts){ .caller = caller, .report = report_faulty_file };
+	reloader.program = program;
+	if (!reload(error))
+		return false;
+	reloader.ended = now_ms();
+
+	AUTO(snapshot_s) snapshot = state_acquire(error);
+	return snapshot;
 }

@@ -32,7 +32,7 @@ static int find_leaf(const certificates *pile, const EVP_PKEY *key)
 	return leaf;
 }
 
-/* The issuer of the last certificate, or else simply the next. */
+/* The index of the last certificate's issuer or, if the pile has none, of its first certificate. */
 static int find_next(const certificates *pile, X509 *last)
 {
 	for (int i = 0; i < sk_X509_num(pile); i++)
@@ -62,13 +62,14 @@ static bool check_size(const char *path, const certificates *pile, struct error 
 
 	for (int i = 0; i < sk_X509_num(pile); i++)
 		bytes += (size_t)i2d_X509_AUX(sk_X509_value(pile, i), NULL);
-	return (sk_X509_num(pile) <= CHAIN_MAX && bytes <= CHAIN_MAX_BYTES) ||
-	       fail(error, TLSSEP_STATUS_IDENTITY,
-	            "%s holds more than a chain's limit of %d certificates or 64 KiB", path,
-	            CHAIN_MAX);
+	if (sk_X509_num(pile) > CHAIN_MAX || bytes > CHAIN_MAX_BYTES)
+		return fail(error, TLSSEP_STATUS_IDENTITY,
+		            "%s holds more than a chain's limit of %d certificates or 64 KiB", path,
+		            CHAIN_MAX);
+	return true;
 }
 
-/* The certificate tells the key's strength, which not every provider does. */
+/* The strength is read from the certificate, since not every provider reports it for a key. */
 static bool check_key(const EVP_PKEY *key, const X509 *leaf, const char *key_path, const char *path,
                       struct error *error)
 {
@@ -78,9 +79,10 @@ static bool check_key(const EVP_PKEY *key, const X509 *leaf, const char *key_pat
 	if (!leaf)
 		return fail(error, TLSSEP_STATUS_IDENTITY,
 		            "the key %s does not match the certificate %s", key_path, path);
-	return EVP_PKEY_get_security_bits(X509_get0_pubkey(leaf)) >= 112 ||
-	       fail(error, TLSSEP_STATUS_IDENTITY, "the key %s is too weak, with %d bits", key_path,
-	            EVP_PKEY_get_bits(key));
+	if (EVP_PKEY_get_security_bits(X509_get0_pubkey(leaf)) < 112)
+		return fail(error, TLSSEP_STATUS_IDENTITY, "the key %s is too weak, with %d bits",
+		            key_path, EVP_PKEY_get_bits(key));
+	return true;
 }
 
 certificates *decode_chain(const struct file *file, const EVP_PKEY *key, const char *key_path,

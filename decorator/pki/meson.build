@@ -1,6 +1,10 @@
 decorator_sources += files(
+  'bundle.c',
   'chain.c',
+  'digest.c',
+  'memory.c',
   'pem.c',
+  'signature.c',
   'suites.c',
   'x509.c',
 )

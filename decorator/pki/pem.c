@@ -6,6 +6,7 @@
 #include "decorator/pki/pem.h"
 
 #include <openssl/pkcs12.h>
+#include <stdio.h>
 #include <string.h>
 
 #define BEGIN "-----BEGIN "
@@ -39,7 +40,8 @@ static unsigned line_of(const struct file *file, const char *at)
 	unsigned line = 1;
 
 	for (const char *c = file->data; c < at; c++)
-		line += *c == '\n' || (*c == '\r' && c[1] != '\n');
+		if (*c == '\n' || (*c == '\r' && c[1] != '\n'))
+			line++;
 	return line;
 }
 
@@ -62,10 +64,12 @@ static bool next_block(const struct file *file, struct block *block, struct erro
 
 	do {
 		const char *from = block->end ? block->end + strlen(END) : file->data;
-		const char *start = block->start = find(from, limit, BEGIN);
-		const char *stray = find(from, start ?: limit, END)
-		                            ?: find(from, start ?: limit, "BEGIN CERTIFICATE");
+		const char *start = find(from, limit, BEGIN);
+		const char *stray = find(from, start ?: limit, END);
 
+		block->start = start;
+		if (!stray)
+			stray = find(from, start ?: limit, "BEGIN CERTIFICATE");
 		if (stray)
 			return fail_line(error, file, stray,
 			                 "a block's BEGIN line is missing or damaged");
@@ -74,7 +78,8 @@ static bool next_block(const struct file *file, struct block *block, struct erro
 		const char *label = start + strlen(BEGIN), *dashes = find(label, limit, DASHES);
 		if (!dashes || (size_t)(dashes - label) >= sizeof block->label)
 			return fail_line(error, file, start, "the BEGIN line is damaged");
-		*(char *)mempcpy(block->label, label, (size_t)(dashes - label)) = '\0';
+		(void)snprintf(block->label, sizeof block->label, "%.*s", (int)(dashes - label),
+		               label);
 		block->body = dashes + strlen(DASHES);
 		block->end = find(block->body, limit, END);
 		if (!block->end || find(block->body, block->end, BEGIN))
@@ -131,9 +136,12 @@ static bool add_der(certificates *stack, const struct file *der, bool with_trust
 	const uint8_t *at = (const uint8_t *)der->data, *end = at + der->size;
 
 	for (;;) {
-		AUTO(X509)
-		certificate = (with_trust ? d2i_X509_AUX : d2i_X509)(NULL, &at, end - at);
+		AUTO(X509) certificate = NULL;
 
+		if (with_trust)
+			certificate = d2i_X509_AUX(NULL, &at, end - at);
+		else
+			certificate = d2i_X509(NULL, &at, end - at);
 		if (!certificate)
 			break;
 		if (!X509_add_cert(stack, certificate, X509_ADD_FLAG_UP_REF))
@@ -167,6 +175,22 @@ static bool add_blocks(certificates *stack, const struct file *file, struct erro
 		if (!add_der(stack, &der, strcmp(block.label, "TRUSTED CERTIFICATE") == 0))
 			return fail_line(error, file, block.start,
 			                 "the block is not a valid certificate");
+	}
+	return false;
+}
+
+bool each_certificate_block(const struct file *file, block_handler *handle, void *argument,
+                            struct error *error)
+{
+	for (struct block block = { 0 }; next_block(file, &block, error);) {
+		AUTO_FILE der = { 0 };
+
+		if (!block.start)
+			return true;
+		if (!ends_with(block.label, "CERTIFICATE"))
+			continue;
+		if (!unwrap(file, &block, &der, error) || !handle(argument, &der, error))
+			return false;
 	}
 	return false;
 }
@@ -210,8 +234,7 @@ static bool add_crls(crls *stack, const struct file *file, struct error *error)
 		AUTO_FILE der = { 0 };
 
 		if (!block.start)
-			return sk_X509_CRL_num(stack) > 0 || add_crl(stack, file) ||
-			       fail_unknown(file, "CRL", error);
+			return true;
 		if (!ends_with(block.label, "CRL"))
 			continue;
 		if (!unwrap(file, &block, &der, error))
@@ -226,7 +249,17 @@ crls *decode_crls(const struct file *file, struct error *error)
 {
 	AUTO(crls) stack = sk_X509_CRL_new_null();
 
-	return (stack ? add_crls(stack, file, error) : fail_memory(error)) ? TAKE(stack) : NULL;
+	if (!stack) {
+		fail_memory(error);
+		return NULL;
+	}
+	if (!add_crls(stack, file, error))
+		return NULL;
+	if (sk_X509_CRL_num(stack) == 0 && !add_crl(stack, file)) {
+		fail_unknown(file, "CRL", error);
+		return NULL;
+	}
+	return TAKE(stack);
 }
 
 static bool fail_encrypted(const struct file *file, struct error *error)

@@ -21,6 +21,11 @@ certificates *decode_certificates(const struct file *file, struct error *error);
 crls *decode_crls(const struct file *file, struct error *error);
 EVP_PKEY *decode_key(const struct file *file, struct error *error);
 
+/* Calls handle with the DER of each PEM block that is labelled as a certificate, until it fails. */
+typedef bool block_handler(void *argument, const struct file *der, struct error *error);
+MUST_CHECK bool each_certificate_block(const struct file *file, block_handler *handle,
+                                       void *argument, struct error *error);
+
 /* chain.c: the file's certificate for this key, and then the rest of them in order. */
 certificates *decode_chain(const struct file *file, const EVP_PKEY *key, const char *key_path,
                            struct error *error);

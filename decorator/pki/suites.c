@@ -1,5 +1,7 @@
 #include "decorator/pki/suites.h"
 
+#include "channel/codec.h"
+
 #include <openssl/decoder.h>
 #include <openssl/err.h>
 #include <string.h>
@@ -35,7 +37,7 @@ bool suites_prepare(struct error *error)
 {
 	spare = suites_context(error);
 	list_decoders();
-	return spare && suites_narrow(spare, MESSAGE(NULL, 0), error);
+	return spare && suites_narrow(spare, &(struct narrowing){ 0 }, error);
 }
 
 static void append(struct list *list, const char *name)
@@ -109,28 +111,22 @@ static SSL_CTX *dictionary(struct error *error)
 	return all;
 }
 
-bool suites_check(const struct config *config, struct error *error)
+bool suites_check(const struct stanza *stanza, struct error *error)
 {
-	for (size_t i = 0; i <= config->stanza_count; i++) {
-		const struct stanza *stanza = config_level(config, i);
-
-		if (!stanza->ciphers.count && !stanza->key_exchange.count)
-			continue;
-		if (i && stanza->ciphers.item == config->top.ciphers.item &&
-		    stanza->key_exchange.item == config->top.key_exchange.item)
-			continue;
-		SSL_CTX *all = dictionary(error);
-		if (!all || !check_stanza(all, stanza, error))
-			return false;
-	}
-	return true;
+	if (stanza->ciphers.count == 0 && stanza->key_exchange.count == 0)
+		return true;
+	SSL_CTX *all = dictionary(error);
+	return all && check_stanza(all, stanza, error);
 }
 
-void put_narrowing(struct message *message, const struct stanza *stanza)
+struct narrowing narrowing_of(const struct stanza *stanza, struct message *room)
 {
-	put_u32(message, stanza->min_version);
-	put_strings(message, stanza->ciphers.item, stanza->ciphers.count);
-	put_strings(message, stanza->key_exchange.item, stanza->key_exchange.count);
+	struct narrowing narrowing = { .min_version = stanza->min_version };
+
+	narrowing.ciphers = run_of_strings(room, stanza->ciphers.item, stanza->ciphers.count);
+	narrowing.groups =
+		run_of_strings(room, stanza->key_exchange.item, stanza->key_exchange.count);
+	return narrowing;
 }
 
 /* Finite-field Diffie-Hellman in TLS 1.2 uses no named group, so it would evade key_exchange. */
@@ -224,10 +220,10 @@ static bool narrow_groups(SSL_CTX *tls, struct message names)
 	return common.text[0] && SSL_CTX_set1_groups_list(tls, common.text);
 }
 
-bool suites_narrow(SSL_CTX *tls, struct message narrowing, struct error *error)
+bool suites_narrow(SSL_CTX *tls, const struct narrowing *narrowing, struct error *error)
 {
-	long min_version = (long)get_u32(&narrowing);
-	struct message ciphers = get_bytes(&narrowing), groups = get_bytes(&narrowing);
+	long min_version = (long)narrowing->min_version;
+	struct message ciphers = narrowing->ciphers, groups = narrowing->groups;
 
 	SSL_CTX_set_security_level(tls, MAX(SSL_CTX_get_security_level(tls), 2));
 	if (!narrow_suites(tls, min_version, ciphers, groups.size > 0))

@@ -2,8 +2,8 @@
 #ifndef DECORATOR_SUITES_H
 #define DECORATOR_SUITES_H
 
-#include "decorator/policy/config.h"
 #include "decorator/pki/x509.h"
+#include "decorator/policy/config.h"
 
 #include <openssl/ssl.h>
 
@@ -17,12 +17,18 @@ MUST_CHECK bool suites_prepare(struct error *error);
 SSL_CTX *suites_context(struct error *error);
 
 /* Finds names in ciphers and key_exchange that mean nothing, or less than the floor. */
-MUST_CHECK bool suites_check(const struct config *config, struct error *error);
+MUST_CHECK bool suites_check(const struct stanza *stanza, struct error *error);
 
-/* A stanza's narrowing, as ASK_RULE carries it. All zeros, it leaves only the floor. */
-void put_narrowing(struct message *message, const struct stanza *stanza);
+/* A stanza's min_version, ciphers and key_exchange. All zeros, it leaves only the floor. */
+struct narrowing {
+	uint32_t min_version;
+	struct message ciphers, groups; /* runs of strings */
+};
+
+/* Its strings are put into room, which is bad afterwards if they do not fit. */
+struct narrowing narrowing_of(const struct stanza *stanza, struct message *room);
 
 /* Applies the floor and a narrowing to a context from suites_context(). */
-MUST_CHECK bool suites_narrow(SSL_CTX *tls, struct message narrowing, struct error *error);
+MUST_CHECK bool suites_narrow(SSL_CTX *tls, const struct narrowing *narrowing, struct error *error);
 
 #endif

@@ -25,7 +25,8 @@ void put_certificate(struct message *message, const X509 *certificate)
 
 	put_u32(message, (uint32_t)size);
 	uint8_t *place = size > 0 ? message_claim(message, (size_t)size) : NULL;
-	message->bad |= !place || i2d_X509_AUX(certificate, &place) != size;
+	if (!place || i2d_X509_AUX(certificate, &place) != size)
+		message->bad = true;
 }
 
 certificates *get_certificates(struct message *message)

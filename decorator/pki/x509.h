@@ -8,6 +8,8 @@
 #include <openssl/ocsp.h>
 #include <openssl/x509.h>
 
+#define ASN1_FAULT 0x80 /* in the result of ASN1_get_object() */
+
 typedef STACK_OF(X509) certificates;
 typedef STACK_OF(X509_CRL) crls;
 

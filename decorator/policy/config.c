@@ -1,258 +1,74 @@
-/* From libconfig's tree to a struct config, refusing all that is unknown or contradictory. */
-#include "decorator/policy/values.h"
+/* From the texts of the main file and the drop-ins to one struct config. */
+#include "decorator/policy/config.h"
 
-#include "paths.h"
+#include "decorator/policy/prepare.h"
+#include "decorator/policy/stanza.h"
 
-#include <stdio.h>
 #include <string.h>
 
-/* What one group of settings says. Some of it takes its meaning only beside the rest. */
-struct level {
-	struct stanza stanza;
-	struct identity plain[ROLE_COUNT];
-	const config_setting_t *identities[ROLE_COUNT], *programs;
-	struct strings users, groups;
-	struct quorum quorum;
-	struct strings pins;
-	struct globals globals;
-};
-
-enum where { IN_TOP = 1, IN_STANZA = 2, IN_DROP_IN = 4, IN_IDENTITY = 8, FOR_SERVERS = 16 };
-
-#define AT(field) offsetof(struct level, field)
-#define IN_BOTH (IN_TOP | IN_STANZA)
-
-/* An entry of an identities list is read as a level, into its plain server identity. */
-static const struct setting {
-	const char *name;
-	unsigned where;
-	reader *read;
-	size_t offset;
-} settings[] = {
-	{ "path", IN_STANZA, read_path, AT(stanza.path) },
-	{ "profile", IN_STANZA, read_string, AT(stanza.profile) },
-	{ "host", IN_STANZA, read_host, AT(stanza.host) },
-	{ "user", IN_STANZA, read_string, AT(stanza.user) },
-	{ "verification", IN_BOTH, read_methods, AT(quorum.methods) },
-	{ "enough", IN_BOTH, read_count, AT(quorum.enough) },
-	{ "required", IN_BOTH, read_methods, AT(quorum.required) },
-	{ "pins", IN_BOTH, read_pins, AT(pins) },
-	{ "crlpath", IN_BOTH, read_paths, AT(stanza.crlpath) },
-	{ "client_crlpath", IN_BOTH | FOR_SERVERS, read_paths, AT(stanza.client_crlpath) },
-	{ "debug", IN_BOTH, read_bool, AT(stanza.debug) },
-	{ "stall_timeout", IN_BOTH, read_count, AT(stanza.stall_timeout) },
-	{ "exempt_from_run", IN_STANZA, read_bool, AT(stanza.exempt_from_run) },
-	{ "capath", IN_BOTH, read_anchors, AT(stanza.capath) },
-	{ "client_capath", IN_BOTH | FOR_SERVERS, read_anchors, AT(stanza.client_capath) },
-	{ "require_client_cert", IN_BOTH | FOR_SERVERS, read_bool, AT(stanza.require_client_cert) },
-	{ "min_version", IN_BOTH, read_version, AT(stanza.min_version) },
-	{ "ciphers", IN_BOTH, read_strings, AT(stanza.ciphers) },
-	{ "key_exchange", IN_BOTH, read_strings, AT(stanza.key_exchange) },
-	{ "certpath", IN_BOTH | IN_IDENTITY | FOR_SERVERS, read_path,
-	  AT(plain[ROLE_SERVER].certpath) },
-	{ "privkeypath", IN_BOTH | IN_IDENTITY | FOR_SERVERS, read_key_path,
-	  AT(plain[ROLE_SERVER].privkeypath) },
-	{ "ocsppath", IN_BOTH | IN_IDENTITY | FOR_SERVERS, read_path,
-	  AT(plain[ROLE_SERVER].ocsppath) },
-	{ "pinpath", IN_BOTH | IN_IDENTITY | FOR_SERVERS, read_path,
-	  AT(plain[ROLE_SERVER].pinpath) },
-	{ "name", IN_IDENTITY, read_string, AT(plain[ROLE_SERVER].name) },
-	{ "hosts", IN_IDENTITY, read_hosts, AT(plain[ROLE_SERVER].hosts) },
-	{ "client_certpath", IN_BOTH, read_path, AT(plain[ROLE_CLIENT].certpath) },
-	{ "client_privkeypath", IN_BOTH, read_key_path, AT(plain[ROLE_CLIENT].privkeypath) },
-	{ "client_pinpath", IN_BOTH, read_path, AT(plain[ROLE_CLIENT].pinpath) },
-	{ "identities", IN_BOTH | FOR_SERVERS, read_groups, AT(identities[ROLE_SERVER]) },
-	{ "client_identities", IN_BOTH, read_groups, AT(identities[ROLE_CLIENT]) },
-	{ "users", IN_BOTH, read_accounts, AT(users) },
-	{ "groups", IN_BOTH, read_accounts, AT(groups) },
-	{ "programs", IN_TOP | IN_DROP_IN, read_groups, AT(programs) },
-	{ "require_isolation", IN_TOP, read_bool, AT(globals.require_isolation) },
-	{ "log_socket", IN_TOP, read_path, AT(globals.log_socket) },
-	{ "state_directory", IN_TOP, read_path, AT(globals.state_directory) },
-	{ "dane_resolvers", IN_TOP, read_resolvers, AT(globals.dane_resolvers) },
-	{ "dane_anchors", IN_TOP, read_path, AT(globals.dane_anchors) },
-	{ "provider_config", IN_TOP, read_path, AT(globals.provider_config) },
-	{ "devices", IN_TOP, read_paths, AT(globals.devices) },
-};
-
-static const char *describe(enum where where)
+const char *file_with_pin(const struct identity *identity)
 {
-	if (where == IN_TOP)
-		return "at the top level";
-	if (where == IN_STANZA)
-		return "in a stanza";
-	return where == IN_IDENTITY ? "in an identity"
-	                            : "at the top of a drop-in, which holds only programs";
+	const char *uri = identity->privkeypath;
+
+	if (identity->pinpath)
+		return identity->pinpath;
+	if (is_in_hardware(identity) && (strstr(uri, "pin-value=") || strstr(uri, "pin-source=")))
+		return identity->policy_file;
+	return NULL;
 }
 
-static bool read_level(struct parser *parser, const config_setting_t *group, enum where where,
-                       struct level *level)
+const char *file_with_key(const struct identity *identity)
 {
-	for (int i = 0; i < config_setting_length(group); i++) {
-		const config_setting_t *member = config_setting_get_elem(group, (unsigned)i);
-		const struct setting *known = settings;
-
-		while (known < settings + COUNT(settings) &&
-		       strcmp(known->name, name_of(member)) != 0)
-			known++;
-		if (known == settings + COUNT(settings))
-			return fault(parser, member, "unknown setting \"%.40s\"", name_of(member));
-		if (!(known->where & where))
-			return fault(parser, member, "%s is not allowed %s", known->name,
-			             describe(where));
-		if (where == IN_STANZA && known->where & FOR_SERVERS &&
-		    config_setting_get_member(group, "host"))
-			return fault(
-				parser, member,
-				"%s is for servers, and host selects only outgoing connections",
-				known->name);
-		if (!known->read(parser, member, (char *)level + known->offset))
-			return false;
-	}
-	return true;
+	if (!is_in_hardware(identity))
+		return identity->privkeypath;
+	if (strncmp(identity->privkeypath, "file:", strlen("file:")) == 0)
+		return identity->privkeypath + strlen("file:");
+	return NULL;
 }
 
-static bool check_pair(struct parser *parser, const config_setting_t *group, const char *prefix,
-                       const struct identity *identity)
+bool config_mark_faulty(struct config *config, struct stanza *stanza, struct error *fault)
 {
-	char name[sizeof "client_privkeypath"];
+	struct error *kept = allocate(&(struct parser){ config, NULL, fault }, sizeof *kept);
 
-	if (identity->certpath && identity->privkeypath)
-		return !identity->pinpath || identity->privkeypath[0] != '/' ||
-		       fault(parser, group, "%spinpath is for a hardware key, whose path is a URI",
-		             prefix);
-	(void)snprintf(name, sizeof name, "%s%s", prefix,
-	               identity->certpath ? "certpath" : "privkeypath");
-	return fault(parser, config_setting_get_member(group, name) ?: group,
-	             "an identity needs both %scertpath and %sprivkeypath", prefix, prefix);
-}
-
-/* Replaces the inherited keyring if this level names any identity for the role. */
-static bool settle_keyring(struct parser *parser, const config_setting_t *group,
-                           struct level *level, enum role role, bool *ret_named)
-{
-	const config_setting_t *list = level->identities[role];
-	const struct identity *plain = &level->plain[role];
-	bool has_plain = plain->certpath || plain->privkeypath || plain->ocsppath || plain->pinpath;
-	size_t listed = list ? (size_t)config_setting_length(list) : 0;
-
-	if (!has_plain && !list)
-		return true;
-	*ret_named = true;
-	struct keyring *keyring = &level->stanza.keyring[role];
-	*keyring = (struct keyring){
-		.item = allocate(parser, (listed + 1) * sizeof *keyring->item),
-		.users = level->users,
-		.groups = level->groups,
-		.profile = level->stanza.profile,
+	if (!kept)
+		return false;
+	*kept = *fault;
+	*stanza = (struct stanza){
+		.place = stanza->place,
+		.path = stanza->path,
+		.profile = stanza->profile,
+		.host = stanza->host,
+		.user = stanza->user,
+		.in_drop_in = stanza->in_drop_in,
+		.fault = kept,
 	};
-	if (!keyring->item)
+	return true;
+}
+
+/* Called when read_stanza() has failed. Keeps the stanza as a faulty one if its selectors are
+ * sound. */
+static bool keep_faulty_stanza(struct parser *parser, const config_setting_t *group,
+                               struct stanza *ret)
+{
+	struct error ignored;
+	struct parser quiet = { parser->config, parser->file, &ignored };
+
+	if (parser->error->status != TLSSEP_STATUS_CONFIG || !read_selectors(&quiet, group, ret))
 		return false;
-	if (has_plain) {
-		if (!check_pair(parser, group, role == ROLE_CLIENT ? "client_" : "", plain))
-			return false;
-		keyring->item[keyring->count++] = *plain;
-	}
-	for (unsigned i = 0; i < listed; i++) {
-		const config_setting_t *entry = config_setting_get_elem(list, i);
-		struct level inner = { .programs = NULL };
-
-		if (!read_level(parser, entry, IN_IDENTITY, &inner) ||
-		    !check_pair(parser, entry, "", &inner.plain[ROLE_SERVER]))
-			return false;
-		keyring->item[keyring->count++] = inner.plain[ROLE_SERVER];
-	}
-	return true;
-}
-
-#define fault_in(parser, group, name, format, ...) \
-	fault(parser, config_setting_get_member(group, name) ?: (group), format, ##__VA_ARGS__)
-
-static bool settle_quorum(struct parser *parser, const config_setting_t *group, struct level *level)
-{
-	const struct quorum *said = &level->quorum;
-	struct quorum *quorum = &level->stanza.quorum;
-
-	if (said->methods)
-		*quorum = (struct quorum){ said->methods, method_count(said->methods), 0 };
-	quorum->enough = said->enough ?: quorum->enough;
-	quorum->required = said->required ?: quorum->required;
-	if (quorum->enough > method_count(quorum->methods))
-		return fault_in(parser, group, "enough",
-		                "enough is %u, but verification lists only %u", quorum->enough,
-		                method_count(quorum->methods));
-	if (quorum->required & ~quorum->methods)
-		return fault_in(parser, group, "required",
-		                "required names a method that verification does not list");
-	if (quorum->methods & METHOD(METHOD_DANE) && !WITH_DANE)
-		return fault_in(parser, group, "verification",
-		                "this decorator was built without dane");
-	return true;
-}
-
-static bool settle_pins(struct parser *parser, const config_setting_t *group, enum where where,
-                        struct level *level)
-{
-	struct stanza *stanza = &level->stanza;
-
-	if (level->pins.count && !(stanza->quorum.methods & METHOD(METHOD_PIN)))
-		return fail_at(parser->error, level->pins.place,
-		               "pins would be ignored, because verification does not list \"pin\"");
-	if (level->pins.count)
-		stanza->pins = level->pins;
-	if (where == IN_STANZA && level->quorum.methods & METHOD(METHOD_PIN) && !stanza->pins.count)
-		return fault_in(parser, group, "verification",
-		                "verification lists \"pin\", but there are no pins");
-	return true;
-}
-
-static bool read_stanza(struct parser *parser, const config_setting_t *group, enum where where,
-                        struct level *level)
-{
-	const struct stanza *stanza = &level->stanza;
-	bool has_keys = false;
-
-	level->stanza = parser->config->top;
-	level->stanza.place = place_of(parser, group);
-	if (!read_level(parser, group, where, level) || !settle_quorum(parser, group, level) ||
-	    !settle_pins(parser, group, where, level) ||
-	    !settle_keyring(parser, group, level, ROLE_SERVER, &has_keys) ||
-	    !settle_keyring(parser, group, level, ROLE_CLIENT, &has_keys))
-		return false;
-	if (stanza->require_client_cert && stanza->client_capath.count == 0 && where == IN_STANZA)
-		return fault(parser, group, "require_client_cert needs client_capath");
-	if (where != IN_STANZA)
-		return true;
-	if (!stanza->path && !stanza->profile && !stanza->host && !stanza->user)
-		return fault(parser, group,
-		             "a stanza needs a selector: path, profile, host or user");
-	if (stanza->exempt_from_run && (!stanza->path || stanza->host))
-		return fault_in(
-			parser, group, "exempt_from_run",
-			"exempt_from_run needs a stanza that selects by path, and not by host");
-	if (!has_keys && (level->users.count || level->groups.count))
-		return fail_at(parser->error,
-		               level->users.count ? level->users.place : level->groups.place,
-		               "users and groups grant the keys named beside them, and this stanza "
-		               "names none");
-	return true;
+	return config_mark_faulty(parser->config, ret, parser->error);
 }
 
 static bool read_file(struct parser *parser, const config_setting_t *root, bool drop_in)
 {
 	struct config *config = parser->config;
-	struct level top = { .globals = config->globals };
+	const config_setting_t *programs;
 
-	if (!read_stanza(parser, root, drop_in ? IN_DROP_IN : IN_TOP, &top))
+	if (!read_top(parser, root, drop_in, &programs))
 		return false;
-	if (!drop_in) {
-		config->top = top.stanza;
-		config->globals = top.globals;
-	}
-	size_t count = top.programs ? (size_t)config_setting_length(top.programs) : 0;
+	size_t count = programs ? (size_t)config_setting_length(programs) : 0;
 	if (count == 0)
 		return true;
-	if (!check_length(parser, top.programs, config->stanza_count + count))
+	if (!check_length(parser, programs, config->stanza_count + count))
 		return false;
 
 	struct stanza *grown =
@@ -261,14 +77,32 @@ static bool read_file(struct parser *parser, const config_setting_t *root, bool 
 		return fail_memory(parser->error);
 	config->stanzas = grown;
 	for (unsigned i = 0; i < count; i++) {
-		struct level level = { .programs = NULL };
+		const config_setting_t *group = config_setting_get_elem(programs, i);
+		struct stanza *stanza = &grown[config->stanza_count + i];
+		bool kept = read_stanza(parser, group, stanza);
 
-		if (!read_stanza(parser, config_setting_get_elem(top.programs, i), IN_STANZA,
-		                 &level))
+		if (!kept && drop_in)
+			kept = keep_faulty_stanza(parser, group, stanza);
+		if (!kept)
 			return false;
-		grown[config->stanza_count++] = level.stanza;
+		stanza->in_drop_in = drop_in;
 	}
+	config->stanza_count += count;
 	return true;
+}
+
+/* libconfig puts a fault at the end of the text on the line after it, so we need the real end. */
+static int last_line(const char *text)
+{
+	int lines = 0;
+
+	for (const char *c = text; *c; c++) {
+		bool final_empty_line = !c[1] && c > text && c[-1] == '\n';
+
+		if (*c == '\n' && !final_empty_line)
+			lines++;
+	}
+	return lines;
 }
 
 bool config_add(struct config *config, const char *file, const char *text, size_t size,
@@ -281,32 +115,38 @@ bool config_add(struct config *config, const char *file, const char *text, size_
 	config_init(&tree);
 	if (!prepared || !keep(&parser, file, &parser.file))
 		return false;
-	if (config_read_string(&tree, prepared))
-		return read_file(&parser, config_root_setting(&tree), drop_in);
-
-	/* libconfig puts a fault at the end of the text on the line after it. */
-	int lines = 0;
-	for (const char *c = prepared; *c; c++)
-		lines += *c == '\n' && (c[1] || c == prepared || c[-1] != '\n');
-	return fail(error, TLSSEP_STATUS_CONFIG, "%s:%d: %s", file,
-	            MIN(config_error_line(&tree), lines), config_error_text(&tree));
+	if (!config_read_string(&tree, prepared))
+		return fail(error, TLSSEP_STATUS_CONFIG, "%s:%d: %s", file,
+		            MIN(config_error_line(&tree), last_line(prepared)),
+		            config_error_text(&tree));
+	return read_file(&parser, config_root_setting(&tree), drop_in);
 }
 
+/* The host comes first, because select_stanza() searches by it. */
 static int compare_selectors(const struct stanza *a, const struct stanza *b)
 {
-	int order = strcmp(a->host ?: "", b->host ?: "");
+	const char *first[] = { a->host, a->profile, a->path, a->user };
+	const char *second[] = { b->host, b->profile, b->path, b->user };
+	int order = 0;
 
-	order = order ?: strcmp(a->profile ?: "", b->profile ?: "");
-	order = order ?: strcmp(a->path ?: "", b->path ?: "");
-	return order ?: strcmp(a->user ?: "", b->user ?: "");
+	for (size_t i = 0; i < COUNT(first) && order == 0; i++)
+		order = strcmp(first[i] ?: "", second[i] ?: "");
+	return order;
 }
 
+/* Of stanzas with the same selectors, those of the main file come first. */
 static int compare_stanzas(const void *first, const void *second)
 {
 	const struct stanza *a = first, *b = second;
-	int order = compare_selectors(a, b) ?: strcmp(a->place.file, b->place.file);
+	int order = compare_selectors(a, b);
 
-	return order ?: (int)a->place.line - (int)b->place.line;
+	if (order == 0 && a->in_drop_in != b->in_drop_in)
+		order = a->in_drop_in ? 1 : -1;
+	if (order == 0)
+		order = strcmp(a->place.file, b->place.file);
+	if (order == 0)
+		order = (int)a->place.line - (int)b->place.line;
+	return order;
 }
 
 bool config_finish(struct config *config, struct error *error)
@@ -315,12 +155,17 @@ bool config_finish(struct config *config, struct error *error)
 		qsort(config->stanzas, config->stanza_count, sizeof *config->stanzas,
 		      compare_stanzas);
 	for (size_t i = 1; i < config->stanza_count; i++) {
-		const struct stanza *stanza = &config->stanzas[i], *before = stanza - 1;
+		struct stanza *stanza = &config->stanzas[i], *before = stanza - 1;
 
-		if (compare_selectors(before, stanza) == 0)
-			return fail_at(error, stanza->place,
-			               "this stanza has the same selectors as the one at %s:%u",
-			               before->place.file, before->place.line);
+		if (compare_selectors(before, stanza) != 0)
+			continue;
+		fail_at(error, stanza->place,
+		        "this stanza has the same selectors as the one at %s:%u",
+		        before->place.file, before->place.line);
+		if (!stanza->in_drop_in || !config_mark_faulty(config, stanza, error))
+			return false;
+		if (!before->fault && !config_mark_faulty(config, before, error))
+			return false;
 	}
 	return true;
 }
@@ -335,7 +180,8 @@ struct config *config_new(void)
 		config->top.quorum = (struct quorum){ METHOD(METHOD_CA), 1, 0 };
 		config->top.capath = (struct strings){ .item = system_trust, .count = 1 };
 		config->top.stall_timeout = DEFAULT_STALL_TIMEOUT;
-		config->globals.log_socket = "/dev/log";
+		config->globals.log_socket = DEFAULT_LOG_SOCKET;
+		config->globals.dane_anchors = "/usr/share/dns/root.key";
 	}
 	return config;
 }

@@ -7,6 +7,7 @@
 
 #define CONFIG_MAX_ENTRIES 100000 /* stanzas, or items in one list */
 #define DEFAULT_STALL_TIMEOUT 900
+#define DEFAULT_LOG_SOCKET "/dev/log"
 #define SYSTEM_TRUST "system"
 #define BOM "\xef\xbb\xbf"
 
@@ -28,12 +29,38 @@ struct identity {
 	struct strings hosts;
 	const char *certpath, *privkeypath;
 	const char *ocsppath, *pinpath; /* may be NULL */
+	const char *policy_file;        /* the one that names it */
+};
+
+/* The privkeypath of such a key is a URI. */
+static inline bool is_in_hardware(const struct identity *identity)
+{
+	return identity->privkeypath[0] != '/';
+}
+
+/* The file that holds a key's PIN, which is the policy's own if the URI gives one. Or NULL. */
+const char *file_with_pin(const struct identity *identity);
+
+/* The file that holds a key, which a URI may name too. NULL if the key is in a device. */
+const char *file_with_key(const struct identity *identity);
+
+/* A name or a host by which an identity is chosen. */
+struct label {
+	const char *text;
+	const struct identity *identity;
+};
+
+/* Sorted by text, and then in the order of the file. */
+struct labels {
+	struct label *item;
+	size_t count;
 };
 
 /* One level's identities for one role, and who may use them. */
 struct keyring {
 	struct identity *item;
 	size_t count;
+	struct labels hosts, names; /* The default identities have the name "". */
 	struct strings users, groups;
 	const char *profile; /* of the stanza that names them */
 };
@@ -42,6 +69,8 @@ struct keyring {
 struct stanza {
 	struct place place;
 	const char *path, *profile, *host, *user;
+	bool in_drop_in;
+	const struct error *fault; /* If this is set, nothing below is. */
 	struct quorum quorum;
 	struct strings pins, capath, client_capath, crlpath, client_crlpath;
 	bool require_client_cert, debug, exempt_from_run;
@@ -54,8 +83,8 @@ struct stanza {
 /* What only the top level says. */
 struct globals {
 	bool require_isolation;
-	const char *log_socket;
-	const char *state_directory, *dane_anchors, *provider_config; /* may be NULL */
+	const char *log_socket, *dane_anchors;
+	const char *state_directory, *provider_config; /* may be NULL */
 	struct strings dane_resolvers, devices;
 };
 
@@ -73,27 +102,40 @@ static inline const struct stanza *config_level(const struct config *config, siz
 	return index ? &config->stanzas[index - 1] : &config->top;
 }
 
+/* False if the stanza only inherits its keys for this role. */
+static inline bool has_own_keyring(const struct config *config, const struct stanza *stanza,
+                                   enum role role)
+{
+	return stanza == &config->top ||
+	       stanza->keyring[role].item != config->top.keyring[role].item;
+}
+
 /* The policy that holds when there is no file. */
 struct config *config_new(void);
 void config_free(struct config *config);
 typedef struct config config_s;
 DEFINE_AUTO(config_s, config_free)
 
-/* Adds one file's text: first the main file, then each drop-in. A failure spoils the config. */
+/*
+ * Adds one file's text: first the main file, then each drop-in. After the main file has failed, the
+ * config is of no use; a drop-in that fails adds nothing. A faulty stanza in a drop-in is no
+ * failure as long as its selectors are sound: it is kept, and marked.
+ */
 MUST_CHECK bool config_add(struct config *config, const char *file, const char *text, size_t size,
                            bool drop_in, struct error *error);
 
-/* Checks what spans the files. */
+/*
+ * Sorts the stanzas, and looks for two with the same selectors. Both are marked as faulty, unless
+ * both are in the main file, which is a failure.
+ */
 MUST_CHECK bool config_finish(struct config *config, struct error *error);
 
 #define fail_at(error, place, format, ...) \
 	fail(error, TLSSEP_STATUS_CONFIG, "%s:%u: " format, (place).file, (place).line, \
 	     ##__VA_ARGS__)
 
-/*
- * Returns a copy of the text that every version of libconfig reads alike and as it was meant, or
- * NULL where one of them would misread it in silence.
- */
-char *config_prepare(const char *file, const char *text, size_t size, struct error *error);
+/* Leaves a stanza only its selectors and this fault. If memory runs out, *fault says so. */
+MUST_CHECK bool config_mark_faulty(struct config *config, struct stanza *stanza,
+                                   struct error *fault);
 
 #endif

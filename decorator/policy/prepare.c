@@ -1,8 +1,10 @@
 /*
- * A pass over a configuration's text before libconfig sees it. That library drops the rest of a
+ * libconfig drops the rest of a
  * file after an unclosed comment or string, follows @include, joins strings that lack a comma,
  * wraps large numbers, and differs between versions over escapes, octal and trailing commas.
  */
+#include "decorator/policy/prepare.h"
+
 #include "decorator/policy/config.h"
 
 #include <string.h>
@@ -18,7 +20,10 @@ static const char *skip_string(char **at)
 	for (; *c != '"'; c++) {
 		if (*c == '\n' || !*c)
 			return "a string is not closed on its line";
-		if (*c == '\\' && (!*++c || !strchr("\\\"", *c)))
+		if (*c != '\\')
+			continue;
+		c++;
+		if (*c != '\\' && *c != '"')
 			return "a backslash in a string must be followed by \\ or \"";
 	}
 	*at = c + 1;
@@ -58,9 +63,14 @@ static const char *skip_token(char **at, char *previous)
 
 static const char *scan(char **at)
 {
-	for (char *previous = NULL; *(*at += strspn(*at, " \t\n\f"));) {
+	char *previous = NULL;
+
+	for (;;) {
+		*at += strspn(*at, " \t\n\f");
 		char *token = *at;
 
+		if (!*token)
+			return NULL;
 		if (*token == '#' || strncmp(token, "//", 2) == 0) {
 			*at += strcspn(token, "\n");
 		} else if (strncmp(token, "/*", 2) == 0) {
@@ -77,19 +87,19 @@ static const char *scan(char **at)
 			previous = token;
 		}
 	}
-	return NULL;
 }
 
 char *config_prepare(const char *file, const char *text, size_t size, struct error *error)
 {
 	AUTO_FREE char *copy = malloc(size + sizeof "\n");
-	size_t from = size >= strlen(BOM) && memcmp(text, BOM, strlen(BOM)) == 0 ? strlen(BOM) : 0;
-	size_t used = 0;
+	size_t from = 0, used = 0;
 
 	if (!copy) {
 		fail_memory(error);
 		return NULL;
 	}
+	if (size >= strlen(BOM) && memcmp(text, BOM, strlen(BOM)) == 0)
+		from = strlen(BOM);
 	for (; from < size && text[from]; from++) {
 		if (text[from] != '\r')
 			copy[used++] = text[from];
@@ -98,15 +108,19 @@ char *config_prepare(const char *file, const char *text, size_t size, struct err
 	}
 	memcpy(copy + used, "\n", sizeof "\n");
 
-	char *at = from < size ? copy + used : copy;
-	const char *fault =
-		from < size ? "a NUL byte; save the file as UTF-8, not UTF-16" : scan(&at);
+	char *at = copy + used;
+	const char *fault = "a NUL byte; save the file as UTF-8, not UTF-16";
+	if (from == size) {
+		at = copy;
+		fault = scan(&at);
+	}
 	if (!fault)
 		return TAKE(copy);
 
 	struct place place = { file, 1 };
 	for (const char *c = copy; c < at; c++)
-		place.line += *c == '\n';
+		if (*c == '\n')
+			place.line++;
 	fail_at(error, place, "%s", fault);
 	return NULL;
 }

@@ -8,13 +8,18 @@
 
 /*
  * The config must hold only stanzas whose path, profile and user match the caller. host is the
- * plain name that a client expects, or NULL for a server.
+ * plain name that a client expects, or NULL for a server. Fails if any stanza that matches is
+ * faulty, even one that is outranked, since the fault may be a misspelt selector.
  */
 const struct stanza *select_stanza(const struct config *config, const char *host,
                                    struct error *error);
 
 /* If not, every host gets the same stanza and identities. */
 bool hosts_matter(const struct config *config);
+
+/* Fills in a keyring's labels. room must hold count_labels() of them. */
+size_t count_labels(const struct keyring *keyring);
+void index_keyring(struct keyring *keyring, struct label *room);
 
 struct choice {
 	const struct identity *item[IDENTITIES_MAX];

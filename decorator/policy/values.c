@@ -29,8 +29,10 @@ bool keep(struct parser *parser, const char *string, const char **ret)
 {
 	char *copy = allocate(parser, strlen(string) + 1);
 
-	*ret = copy;
-	return copy && memcpy(copy, string, strlen(string) + 1);
+	if (!copy)
+		return false;
+	*ret = memcpy(copy, string, strlen(string) + 1);
+	return true;
 }
 
 const char *name_of(const config_setting_t *setting)
@@ -53,9 +55,13 @@ bool read_string(struct parser *parser, const config_setting_t *setting, void *r
 
 bool read_path(struct parser *parser, const config_setting_t *setting, void *ret)
 {
-	return read_string(parser, setting, ret) &&
-	       (**(const char **)ret == '/' ||
-	        fault(parser, setting, "%s must be an absolute path", name_of(setting)));
+	const char **path = ret;
+
+	if (!read_string(parser, setting, path))
+		return false;
+	if (**path != '/')
+		return fault(parser, setting, "%s must be an absolute path", name_of(setting));
+	return true;
 }
 
 /* A path, or else a URI. */
@@ -64,13 +70,20 @@ bool read_key_path(struct parser *parser, const config_setting_t *setting, void 
 	const char *value = config_setting_get_string(setting) ?: "";
 	size_t scheme = strspn(value, "abcdefghijklmnopqrstuvwxyz0123456789+-.");
 
-	return (scheme > 1 && value[scheme] == ':' ? read_string : read_path)(parser, setting, ret);
+	if (scheme > 1 && value[scheme] == ':')
+		return read_string(parser, setting, ret);
+	return read_path(parser, setting, ret);
 }
 
 static bool read_pin(struct parser *parser, const config_setting_t *setting, void *ret)
 {
-	return read_string(parser, setting, ret) &&
-	       (is_pin(*(const char **)ret) || fault(parser, setting, "a pin is %s", PIN_FORM));
+	const char **pin = ret;
+
+	if (!read_string(parser, setting, pin))
+		return false;
+	if (!is_pin(*pin))
+		return fault(parser, setting, "a pin is %s", PIN_FORM);
+	return true;
 }
 
 static bool read_resolver(struct parser *parser, const config_setting_t *setting, void *ret)
@@ -84,9 +97,10 @@ static bool read_resolver(struct parser *parser, const config_setting_t *setting
 	long port = *at ? strtol(at + 1, &end, 10) : 1;
 
 	(void)snprintf(address, sizeof address, "%.*s", (int)(at - value), value);
-	return (inet_pton(strchr(address, ':') ? AF_INET6 : AF_INET, address, &ignored) == 1 &&
-	        !*end && port > 0 && port <= UINT16_MAX) ||
-	       fault(parser, setting, "a resolver is \"ADDRESS\" or \"ADDRESS@PORT\"");
+	int family = strchr(address, ':') ? AF_INET6 : AF_INET;
+	if (inet_pton(family, address, &ignored) != 1 || *end || port < 1 || port > UINT16_MAX)
+		return fault(parser, setting, "a resolver is \"ADDRESS\" or \"ADDRESS@PORT\"");
+	return true;
 }
 
 static bool read_anchor(struct parser *parser, const config_setting_t *setting, void *ret)
@@ -123,9 +137,11 @@ bool read_host(struct parser *parser, const config_setting_t *setting, void *ret
 
 bool read_bool(struct parser *parser, const config_setting_t *setting, void *ret)
 {
+	if (config_setting_type(setting) != CONFIG_TYPE_BOOL)
+		return fault(parser, setting, "%s takes true or false, without quotes",
+		             name_of(setting));
 	*(bool *)ret = config_setting_get_bool(setting);
-	return config_setting_type(setting) == CONFIG_TYPE_BOOL ||
-	       fault(parser, setting, "%s takes true or false, without quotes", name_of(setting));
+	return true;
 }
 
 bool read_count(struct parser *parser, const config_setting_t *setting, void *ret)
@@ -141,7 +157,8 @@ bool read_version(struct parser *parser, const config_setting_t *setting, void *
 {
 	const char *value = config_setting_get_string(setting) ?: "";
 
-	value += strncmp(value, "TLSv", 4) == 0 ? 4 : 0;
+	if (strncmp(value, "TLSv", 4) == 0)
+		value += 4;
 	if (strcmp(value, "1.2") != 0 && strcmp(value, "1.3") != 0)
 		return fault(parser, setting, "min_version takes \"1.2\" or \"1.3\", in quotes");
 	*(unsigned *)ret = value[2] == '2' ? 0x0303 : 0x0304;
@@ -172,8 +189,10 @@ static bool check_distinct(struct parser *parser, const config_setting_t *settin
 
 bool check_length(struct parser *parser, const config_setting_t *setting, size_t length)
 {
-	return length <= CONFIG_MAX_ENTRIES || fault(parser, setting, "%s has more than %d entries",
-	                                             name_of(setting), CONFIG_MAX_ENTRIES);
+	if (length > CONFIG_MAX_ENTRIES)
+		return fault(parser, setting, "%s has more than %d entries", name_of(setting),
+		             CONFIG_MAX_ENTRIES);
+	return true;
 }
 
 /* Takes a list, an array, or one value that stands for a list of one. */

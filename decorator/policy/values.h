@@ -1,4 +1,4 @@
-/* What config.c and values.c share. */
+/* The value of one setting, and the memory that holds it. */
 #ifndef POLICY_VALUES_H
 #define POLICY_VALUES_H
 

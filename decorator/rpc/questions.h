@@ -1,54 +1,170 @@
 /*
- * All that a worker can ask of the keeper: a u32 question and its body, one at a time. Each answer
- * begins with a status. No question names a file, and no answer holds a private key.
+ * All that passes between a worker and the keeper. No question names a file, and no answer holds a
+ * private key.
+ *
+ * A question is a question_header and a body. The answer is the header's id, a status, and a body
+ * if the status is OK. A worker may have several questions open, and they are answered in any
+ * order. The keeper also sends notices, which look like answers with the id NOTICE_ID. The first
+ * notice comes before any answer.
  */
-#ifndef DECORATOR_QUESTIONS_H
-#define DECORATOR_QUESTIONS_H
+#ifndef DECORATOR_RPC_QUESTIONS_H
+#define DECORATOR_RPC_QUESTIONS_H
 
-#include <stdint.h>
+#include "channel/codec.h"
+#include "decorator/pki/digest.h"
+#include "decorator/pki/suites.h"
+#include "decorator/policy/select.h"
 
-#define QUESTION_MAX ((size_t)160 * 1024) /* a TLS 1.2 client signs its whole transcript */
-#define CRL_CHUNK ((size_t)128 * 1024)
+/* Of a question or an answer. A TLS 1.2 client signs its whole transcript. */
+#define QUESTION_MAX ((size_t)160 * 1024)
 
-/* A source is the number by which a rule names a file or a directory. */
 enum question {
-	/* <- u64 generation, u32 mode, two ticket keys (newest first), u32 hosts matter */
-	ASK_STATE,
-	/*
-	 * string host, or none for a server
-	 * <- string file, u32 line, struct quorum, u32 require_client_cert, u32 debug,
-	 *    bytes CA sources, bytes CRL sources (each a run of u32), bytes pins, and the
-	 * narrowing: u32 min_version, bytes ciphers, bytes groups (these three are runs of strings)
-	 */
-	ASK_RULE,
-	/* u32 source, u32 subject hash <- certificates */
-	ASK_ANCHORS,
-	/* u32 source, u32 offset <- u32 size, up to CRL_CHUNK of the CRLs' DER from the offset */
-	ASK_CRLS,
-	/*
-	 * u32 role, string host, string identity, u32 strict about dates
-	 * <- for each: u32 key, u32 source of its staple
-	 */
-	ASK_IDENTITIES,
-	/* u32 key <- certificates */
-	ASK_CHAIN,
-	/* u32 key, u32 source <- u64 when to ask again, bytes OCSP response */
-	ASK_STAPLE,
-	/* u32 key, string digest, u32 PSS, bytes message <- bytes signature */
-	ASK_SIGN,
-	/* string host, u32 port, string pin to store if there is none <- string stored pin */
-	ASK_PIN,
-	/* string host <- fds: a socket to a new resolver */
-	ASK_RESOLVER,
-	/* u32 priority, string text; not answered */
-	ASK_LOG,
+	ASK_RULE,       /* host_question; rule */
+	ASK_ANCHORS,    /* anchors_question; anchors_answer */
+	ASK_CRLS,       /* crls_question; crls_answer, with a sealed memfd that holds the CRLs */
+	ASK_IDENTITIES, /* identities_question; identities_answer */
+	ASK_SIGN,       /* sign_question; sign_answer */
+	ASK_PIN,        /* pin_question; pin_answer */
+	ASK_RESOLVER,   /* host_question; no body, but a socket to a new resolver */
+	ASK_LOG,        /* log_question; it is not answered */
 	ASK_COUNT
 };
 
-#define NO_SOURCE UINT32_MAX
+struct question_header {
+	uint32_t question; /* an enum question */
+	uint32_t id;
+};
+void code_question_header(struct codec codec, struct question_header *header);
 
-/* Stands for the host while hosts do not matter. Once they do, the status is AGAIN. */
+#define NOTICE_ID UINT32_MAX
+
+struct ticket_key {
+	uint8_t name[16], cipher[32], mac[32];
+};
+
+/* Sent when a worker starts, and again after any of it has changed. */
+struct notice {
+	uint64_t changes; /* rises whenever an earlier answer may have become wrong */
+	uint32_t mode;    /* a tlssep_mode_t */
+	bool hosts_matter;
+	struct ticket_key ticket_keys[2]; /* the newest first */
+};
+void code_notice(struct codec codec, struct notice *notice);
+
+/*
+ * While the policy treats all hosts alike, a worker asks about ANY_HOST, so that one answer serves
+ * for all. If hosts have come to matter meanwhile, the answer's status is AGAIN.
+ */
 #define ANY_HOST "any host"
+
+struct host_question {
+	const char *host; /* the server that a client expects; NULL asks for a server's rule */
+};
+void code_host_question(struct codec codec, struct host_question *question);
+
+/* A file or a directory of CAs or CRLs. Workers know it only by its number. */
+struct source_id {
+	uint32_t number;
+	struct digest digest;
+};
+void code_source_id(struct codec codec, struct source_id *source);
+
+/* The part of a stanza that a connection's trust rests on. */
+struct trust {
+	struct quorum quorum;
+	bool require_client_cert;
+	struct message ca_sources, crl_sources; /* runs of source_id */
+	struct message pins;                    /* a run of strings */
+	struct digest dane; /* of the resolver's settings and anchors, if the quorum lists dane */
+	struct narrowing narrowing;
+};
+void code_trust(struct codec codec, struct trust *trust);
+void code_narrowing(struct codec codec, struct narrowing *narrowing);
+
+/* The stanza for one connection. */
+struct rule {
+	struct place place;
+	bool debug;
+	uint32_t stall_timeout; /* in seconds */
+	struct trust trust;
+};
+void code_rule(struct codec codec, struct rule *rule);
+
+struct anchors_question {
+	uint32_t source;
+	uint32_t subject_hash;
+};
+void code_anchors_question(struct codec codec, struct anchors_question *question);
+
+struct anchors_answer {
+	struct digest digest;        /* of the source as it is now */
+	struct message certificates; /* as put_certificate() writes them */
+};
+void code_anchors_answer(struct codec codec, struct anchors_answer *answer);
+
+struct crls_question {
+	uint32_t source;
+};
+void code_crls_question(struct codec codec, struct crls_question *question);
+
+struct crls_answer {
+	struct digest digest; /* of the source as it is now */
+};
+void code_crls_answer(struct codec codec, struct crls_answer *answer);
+
+struct identities_question {
+	uint32_t role;    /* an enum role */
+	const char *host; /* a client's server, or the SNI that a server got; may be NULL */
+	const char *name; /* may be NULL */
+	bool check_dates;
+};
+void code_identities_question(struct codec codec, struct identities_question *question);
+
+/* An identity as a worker may know it. */
+struct offered_identity {
+	uint32_t key;          /* Each key and chain has its own number, which is never reused. */
+	bool in_device;        /* so signing may be slow */
+	struct message chain;  /* as put_certificate() writes them, the leaf first */
+	struct message staple; /* an OCSP response, or empty */
+};
+
+struct identities_answer {
+	uint64_t expires; /* when to ask again because of a staple, in seconds since 1970; or 0 */
+	uint32_t count;
+	struct offered_identity item[IDENTITIES_MAX];
+};
+void code_identities_answer(struct codec codec, struct identities_answer *answer);
+
+struct sign_question {
+	uint32_t key;
+	const char *digest; /* NULL for EdDSA */
+	bool pss;
+	struct message message;
+};
+void code_sign_question(struct codec codec, struct sign_question *question);
+
+struct sign_answer {
+	struct message signature;
+};
+void code_sign_answer(struct codec codec, struct sign_answer *answer);
+
+struct pin_question {
+	const char *host;
+	uint32_t port;
+	const char *pin; /* to store if the host has none; may be NULL */
+};
+void code_pin_question(struct codec codec, struct pin_question *question);
+
+struct pin_answer {
+	const char *pin; /* the stored one, or an empty string */
+};
+void code_pin_answer(struct codec codec, struct pin_answer *answer);
+
+struct log_question {
+	uint32_t priority;
+	const char *text;
+};
+void code_log_question(struct codec codec, struct log_question *question);
 
 /*
  * A resolver's socket carries the keeper's settings, and then the worker's look-ups:
@@ -57,9 +173,5 @@ enum question {
  *	<- status; string name, u32 TTL, string why it cannot be trusted, bytes for each TLSA record
  */
 #define LOOKUP_MAX ((size_t)96 * 1024)
-
-struct ticket_key {
-	uint8_t name[16], cipher[32], mac[32];
-};
 
 #endif

@@ -7,9 +7,9 @@
 #include <sys/inotify.h>
 #include <syslog.h>
 
+#include "decorator/pki/x509.h"
 #include "decorator/policy/config.h"
 #include "decorator/rpc/questions.h"
-#include "decorator/pki/x509.h"
 
 DEFINE_AUTO(EVP_MD_CTX, EVP_MD_CTX_free)
 
@@ -42,6 +42,7 @@ static void begin(uint32_t number)
 
 	question = MESSAGE(buffer, sizeof buffer);
 	put_u32(&question, number);
+	put_u32(&question, 0);
 }
 
 /* TLSSEP_STATUS_LOST means that the keeper hung up. */
@@ -53,7 +54,7 @@ static tlssep_status_t ask(void)
 	refusal = (struct error){ .status = TLSSEP_STATUS_LOST };
 	assert_true(message_send(keeper, &question, NULL, 0));
 	assert_true(polls(keeper, POLLIN, PATIENCE));
-	if (message_receive(keeper, &answer, NULL, 0) && get_success(&answer, &refusal))
+	if (receive_answer(keeper, &answer, NULL) && get_success(&answer, &refusal))
 		return TLSSEP_STATUS_OK;
 	return refusal.status;
 }
@@ -67,26 +68,32 @@ static tlssep_status_t ask(void)
 static tlssep_status_t ask_identities(enum role role, const char *host, const char *name)
 {
 	begin(ASK_IDENTITIES);
-	put_u32(&question, role);
-	put_string(&question, host);
-	put_string(&question, name);
-	put_u32(&question, false);
+	code_identities_question(ENCODER(&question),
+	                         &(struct identities_question){ role, host, name, false });
 	return ask();
+}
+
+static struct offered_identity own_identity(enum role role)
+{
+	struct identities_answer identities;
+
+	assert_int_equal(ask_identities(role, "localhost", NULL), TLSSEP_STATUS_OK);
+	code_identities_answer(DECODER(&answer), &identities);
+	assert_true(message_done(&answer));
+	assert_int_equal(identities.count, 1);
+	return identities.item[0];
 }
 
 static uint32_t own_key(enum role role)
 {
-	assert_int_equal(ask_identities(role, "localhost", NULL), TLSSEP_STATUS_OK);
-	return get_u32(&answer);
+	return own_identity(role).key;
 }
 
 static tlssep_status_t ask_sign(uint32_t key, const char *digest, const void *bytes, size_t size)
 {
 	begin(ASK_SIGN);
-	put_u32(&question, key);
-	put_string(&question, digest);
-	put_u32(&question, false);
-	put_bytes(&question, bytes, size);
+	code_sign_question(ENCODER(&question),
+	                   &(struct sign_question){ key, digest, false, MESSAGE(bytes, size) });
 	return ask();
 }
 
@@ -223,9 +230,6 @@ static void assert_no_number_is_a_key(uint32_t but)
 			continue;
 		assert_refused(sign_text(number, certificate_verify(ROLE_SERVER)), DENIED,
 		               "granted");
-		begin(ASK_CHAIN);
-		put_u32(&question, number);
-		assert_refused(ask(), DENIED, "granted");
 	}
 }
 
@@ -282,9 +286,9 @@ static void no_question_opens_a_path(void **state)
 	ask();
 	take_over(&(struct rogue){ 0 });
 	for (uint32_t source = UINT32_MAX - 8; source != 8; source++) {
-		question = WORDS(ASK_ANCHORS, source, 0);
+		question = WORDS(ASK_ANCHORS, 0, source, 0);
 		assert_int_not_equal(ask(), TLSSEP_STATUS_OK);
-		question = WORDS(ASK_CRLS, source, 0);
+		question = WORDS(ASK_CRLS, 0, source);
 		assert_int_not_equal(ask(), TLSSEP_STATUS_OK);
 	}
 	assert_false(polls(watch, POLLIN, 0));
@@ -293,25 +297,89 @@ static void no_question_opens_a_path(void **state)
 	assert_true(polls(watch, POLLIN, 0));
 }
 
+static tlssep_status_t ask_rule(const char *host)
+{
+	begin(ASK_RULE);
+	put_string(&question, host);
+	return ask();
+}
+
 static void a_source_gives_only_what_it_is_for(void **state)
 {
-	char text[2 * PATH_MAX];
+	struct path key = scratch("localhost.key");
+	char text[3 * PATH_MAX];
 
 	(void)state;
-	must(snprintf(text, sizeof text, "ocsppath = \"%s\";", scratch("localhost.key").text));
+	must(snprintf(text, sizeof text, "ocsppath = \"%s\"; crlpath = \"%s\";", key.text,
+	              key.text));
 	configure(text);
 	take_over(&(struct rogue){ 0 });
-	uint32_t key = own_key(ROLE_SERVER), source = get_u32(&answer);
+	assert_int_equal(own_identity(ROLE_SERVER).staple.size, 0);
+	assert_int_equal(ask_rule("a.test"), TLSSEP_STATUS_OK);
 
-	question = WORDS(ASK_ANCHORS, source, 0);
-	assert_refused(ask(), CONFIG, "no certificate");
-	question = WORDS(ASK_CRLS, source, 0);
-	assert_refused(ask(), CONFIG, "no CRL");
-	question = WORDS(ASK_STAPLE, key, source);
-	assert_int_equal(ask(), TLSSEP_STATUS_OK);
-	get_u64(&answer);
-	assert_int_equal(get_bytes(&answer).size, 0);
-	assert_true(message_done(&answer));
+	/* They are numbered as they were named: the staple, the CAs and the CRLs. */
+	for (uint32_t source = 0; source < 3; source++) {
+		question = WORDS(ASK_ANCHORS, 0, source, 0);
+		assert_int_equal(ask(), source == 1 ? TLSSEP_STATUS_OK : TLSSEP_STATUS_DENIED);
+		question = WORDS(ASK_CRLS, 0, source);
+		assert_int_equal(ask(), source == 2 ? TLSSEP_STATUS_CONFIG : TLSSEP_STATUS_DENIED);
+	}
+	assert_has(refusal.text, "no CRL");
+}
+
+static struct notice next_notice(void)
+{
+	uint8_t buffer[REPLY_MAX];
+	struct message message = MESSAGE(buffer, sizeof buffer);
+	struct notice notice;
+
+	assert_true(polls(keeper, POLLIN, PATIENCE));
+	assert_true(message_receive(keeper, &message, NULL, 0));
+	assert_int_equal(get_u32(&message), NOTICE_ID);
+	assert_true(get_success(&message, &refusal));
+	code_notice(DECODER(&message), &notice);
+	assert_true(message_done(&message));
+	return notice;
+}
+
+static void an_idle_keeper_tells_of_a_change_and_withdraws_its_keys(void **state)
+{
+	uint32_t key = own_key(ROLE_SERVER);
+	FILE *policy;
+
+	(void)state;
+	assert_int_equal(ask_rule(ANY_HOST), TLSSEP_STATUS_OK);
+	policy = fopen(getenv("TLSSEP_CONFIG"), "we");
+	assert_non_null(policy);
+	fputs("log_socket = \"/dev/null\"; programs = ({ host = \"a.test\"; });", policy);
+	must(fclose(policy));
+	while (!next_notice().hosts_matter)
+		continue;
+
+	assert_refused(sign_text(key, certificate_verify(ROLE_SERVER)), DENIED, "no longer");
+	/* A worker that has missed the notice must not get the top level in place of the stanza. */
+	assert_refused(ask_rule(ANY_HOST), AGAIN, "depends on the host");
+	assert_refused(ask_identities(ROLE_CLIENT, ANY_HOST, NULL), AGAIN, "depends on the host");
+}
+
+/* More than the keeper works on at once for one worker. */
+static void many_open_questions_are_each_answered_once(void **state)
+{
+	uint64_t answered = 0;
+
+	(void)state;
+	for (uint32_t id = 0; id < 64; id++)
+		assert_true(message_send(keeper, &WORDS(ASK_RULE, id, 0), NULL, 0));
+	while (answered != UINT64_MAX) {
+		uint8_t buffer[REPLY_MAX];
+		struct message message = MESSAGE(buffer, sizeof buffer);
+
+		assert_true(receive_answer(keeper, &message, NULL));
+		message.at = 0;
+		uint32_t id = get_u32(&message);
+		assert_true(id < 64 && !(answered >> id & 1) && get_success(&message, &refusal));
+		answered |= UINT64_C(1) << id;
+	}
 }
 
 #define PIN(letter) "sha256//" letter "AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA="
@@ -370,11 +438,13 @@ static void a_malformed_question_cuts_the_worker_off(void **state)
 		put_raw(&question, "", 1);
 		assert_cut_off(log);
 	}
-	begin(ASK_STATE);
+	question = WORDS(ASK_CRLS, NOTICE_ID, 0);
+	assert_cut_off(log);
+	begin(ASK_RULE);
 	message_claim(&question, question.size - question.at);
 	assert_cut_off(log);
 
-	question = WORDS(ASK_IDENTITIES, ROLE_COUNT, 0, 0, 0);
+	question = WORDS(ASK_IDENTITIES, 0, ROLE_COUNT, 0, 0, 0);
 	assert_cut_off(log);
 	for (size_t i = 0; i < COUNT(reserved); i++) {
 		begin(ASK_LOG);
@@ -410,6 +480,8 @@ int main(void)
 		KEEPER_TEST(another_users_key_is_refused),
 		KEEPER_TEST(no_question_opens_a_path),
 		KEEPER_TEST(a_source_gives_only_what_it_is_for),
+		KEEPER_TEST(an_idle_keeper_tells_of_a_change_and_withdraws_its_keys),
+		KEEPER_TEST(many_open_questions_are_each_answered_once),
 		KEEPER_TEST(a_stored_key_cannot_be_changed_or_kept_under_a_path),
 		KEEPER_TEST(a_method_that_the_policy_does_not_list_is_refused),
 		KEEPER_TEST(a_malformed_question_cuts_the_worker_off),

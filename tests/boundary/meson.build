@@ -1,6 +1,7 @@
 # What decorator_parts leaves out, but for main.c. The fuzz targets use it too.
 decorator_others = static_library(
-  'others', '../../decorator/keeper/answers.c', '../../decorator/worker/stream/transfer.c',
+  'others', '../../decorator/keeper/notice.c', '../../decorator/keeper/vault.c',
+  '../../decorator/worker/stream/transfer.c',
   dependencies: decorator_deps,
 )
 
@@ -9,7 +10,7 @@ rogue_dep = declare_dependency(
     static_library('rogue', 'rogue.c', dependencies: [support_dep, decorator_deps]),
     decorator_others, decorator_parts,
   ],
-  link_args: ['-Wl,--wrap=answer_worker,--wrap=enter_sandbox_or_die',
+  link_args: ['-Wl,--wrap=answer_question,--wrap=enter_sandbox_or_die',
               '-Wl,--wrap=listener_account,--wrap=worker_run'],
   dependencies: decorator_deps,
 )

@@ -4,10 +4,11 @@
 
 #include "decorator/boot/privilege.h"
 #include "decorator/boot/spawner.h"
-#include "decorator/rpc/questions.h"
+#include "decorator/keeper/answers.h"
+#include "decorator/pki/memory.h"
 
-void __real_answer_worker(int socket);
-void __wrap_answer_worker(int socket);
+void __real_answer_question(int socket, struct message untrusted, struct workspace *workspace);
+void __wrap_answer_question(int socket, struct message untrusted, struct workspace *workspace);
 void __real_enter_sandbox_or_die(enum sandbox sandbox);
 void __wrap_enter_sandbox_or_die(enum sandbox sandbox);
 bool __real_listener_account(unsigned processes);
@@ -15,6 +16,13 @@ bool __wrap_listener_account(unsigned processes);
 noreturn void __wrap_worker_run(void);
 
 static struct rogue current;
+
+/* A test uses OpenSSL before it forks the spawner, which would then be too late to do this. */
+__attribute__((constructor)) static void hook_openssl(void)
+{
+	if (!memory_hook())
+		abort();
+}
 
 static void act_in(enum sandbox where)
 {
@@ -28,10 +36,10 @@ bool __wrap_listener_account(unsigned processes)
 	return __real_listener_account(processes);
 }
 
-void __wrap_answer_worker(int socket)
+void __wrap_answer_question(int socket, struct message untrusted, struct workspace *workspace)
 {
 	act_in(SANDBOX_KEEPER);
-	__real_answer_worker(socket);
+	__real_answer_question(socket, untrusted, workspace);
 }
 
 /* A resolver ends here, before it could look anything up. */
@@ -44,15 +52,28 @@ void __wrap_enter_sandbox_or_die(enum sandbox sandbox)
 	}
 }
 
+bool receive_answer(int keeper, struct message *answer, struct fds *ret_fds)
+{
+	const struct message empty = *answer;
+
+	do {
+		*answer = empty;
+		if (!message_receive(keeper, answer, ret_fds, 0))
+			return false;
+	} while (get_u32(answer) == NOTICE_ID);
+	return true;
+}
+
 /* The keeper's answer shows that it has acted too. */
 void __wrap_worker_run(void)
 {
-	struct message state = WORDS(ASK_STATE);
+	struct message question = WORDS(ASK_CRLS, 0, UINT32_MAX);
+	uint8_t buffer[REPLY_MAX];
 
 	act_in(SANDBOX_WORKER);
-	_exit(!message_send(KEEPER_FD, &state, NULL, 0) ||
-	      recv(KEEPER_FD, &(char){ 0 }, 1, 0) != 1 ||
-	      !message_send(CONTEXT_FD, &state, &(int){ KEEPER_FD }, 1));
+	_exit(!message_send(KEEPER_FD, &question, NULL, 0) ||
+	      !receive_answer(KEEPER_FD, &MESSAGE(buffer, sizeof buffer), NULL) ||
+	      !message_send(CONTEXT_FD, &question, &(int){ KEEPER_FD }, 1));
 }
 
 static void start_spawner(int context)
@@ -81,10 +102,10 @@ static void run_resolver(int keeper)
 	struct message message = MESSAGE(buffer, sizeof buffer);
 	AUTO_FDS fds = { .count = 0 };
 
-	put_u32(&message, ASK_RESOLVER);
+	code_question_header(ENCODER(&message), &(struct question_header){ ASK_RESOLVER, 0 });
 	put_string(&message, "localhost");
 	assert_true(message_send(keeper, &message, NULL, 0));
-	assert_true(message_receive(keeper, &MESSAGE(buffer, sizeof buffer), &fds, 0));
+	assert_true(receive_answer(keeper, &MESSAGE(buffer, sizeof buffer), &fds));
 	assert_int_equal(fds.count, 1);
 	await_hangup(fds.fd[0]);
 }

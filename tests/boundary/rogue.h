@@ -20,4 +20,7 @@ struct rogue {
 /* Returns, once act() has, the worker's socket to the keeper. The keeper ends when it closes. */
 int rogue_run(const struct rogue *rogue);
 
+/* Passes over notices, and leaves the answer ready for reading at its status. */
+bool receive_answer(int keeper, struct message *answer, struct fds *ret_fds);
+
 #endif

@@ -52,9 +52,11 @@ bool fuzz_one(struct message input)
 	bool loaded =
 		add(config, MESSAGE(input.data, size), false, &error) &&
 		(!feed || add(config, MESSAGE(feed + 1, input.size - size - 1), true, &error)) &&
-		config_finish(config, &error) && suites_check(config, &error);
+		config_finish(config, &error) && suites_check(&config->top, &error);
 	if (!check_outcome(loaded, &error))
 		return false;
+	for (size_t i = 0; i < config->stanza_count; i++)
+		check_outcome(suites_check(&config->stanzas[i], &error), &error);
 	consult(config, NULL);
 	consult(config, "a.test");
 	consult(config, "www.shop.test");

@@ -1,21 +1,30 @@
 /* The contents of files. The first byte says which kind. */
 #include "fuzz.h"
 
+#include "decorator/load/anchors.h"
+#include "decorator/load/identity.h"
+#include "decorator/pki/bundle.h"
+
 #include <fcntl.h>
 #include <openssl/err.h>
 #include <string.h>
 
-enum kind { CERTIFICATES, CHAIN, KEY, CRLS, STAPLE, PIN_ENTRY, DNS_ANCHORS, KINDS };
+enum kind { CERTIFICATES, CHAIN, KEY, CRLS, STAPLE, PIN_ENTRY, DNS_ANCHORS, BUNDLE, KINDS };
 
-static struct key own;
+static const struct store *store;
+static struct credential own;
 static int directory;
 
 void fuzz_prepare(void)
 {
 	struct error error;
 
-	keeper_prepare();
-	require(identity_read(state_config()->top.keyring[ROLE_SERVER].item, &own, &error));
+	store = keeper_prepare();
+	AUTO(snapshot_s) policy = state_last();
+	const struct identity *identity = policy->config->top.keyring[ROLE_SERVER].item;
+	AUTO_IDENTITY_FILES files = { 0 };
+	require(identity_read(store->caller, identity, &files, &error));
+	require(identity_decode(identity, &files, NULL, NULL, &own, &error));
 	directory = open(home_path("files").text, O_RDONLY | O_DIRECTORY);
 	require(directory >= 0);
 }
@@ -30,32 +39,39 @@ static void save(const char *name, const struct file *file)
 
 static bool read_pin_entry(const struct file *file, struct error *error)
 {
-	struct entry_name name = store_entry_name("a.test", 443);
+	struct digest_text name = store_entry_name("a.test", 443);
 	struct stored entry;
 
 	save(name.text, file);
-	if (!store_read(directory, name.text, &entry, error))
+	if (!store_read(store, directory, name.text, &entry, error))
 		return false;
 	/* An entry that is there never passes for none, or for another host's. */
 	require(is_pin(entry.pin.text) && strcmp(entry.host, "a.test") == 0 && entry.port == 443);
 	return true;
 }
 
-static bool read_staple(const struct file *file, struct error *error)
+static bool skim_bundle(const struct file *file, struct error *error)
 {
-	AUTO_FILE staple = { 0 };
+	struct bundle bundle = { .item = NULL };
+	bool skimmed = bundle_skim(&bundle, file, error);
 
-	save("staple", file);
-	return identity_staple(home_path("files/staple").text, &own, &staple, &(int64_t){ 0 },
-	                       error);
+	require(!skimmed || bundle.count > 0);
+	bundle_clear(&bundle);
+	return skimmed;
 }
 
 static bool decode(enum kind kind, const struct file *file, struct error *error)
 {
-	if (kind == STAPLE || kind == PIN_ENTRY)
-		return (kind == STAPLE ? read_staple : read_pin_entry)(file, error);
-	if (kind == DNS_ANCHORS)
-		return has_trust_anchor(file->data) || fail(error, TLSSEP_STATUS_CONFIG, "none");
+	if (kind == STAPLE)
+		return check_staple(file, leaf_of(&own), &(int64_t){ 0 }, error);
+	if (kind == PIN_ENTRY)
+		return read_pin_entry(file, error);
+	if (kind == BUNDLE)
+		return skim_bundle(file, error);
+	if (kind == DNS_ANCHORS) {
+		error_set(error, TLSSEP_STATUS_CONFIG, "none");
+		return has_trust_anchor(file->data);
+	}
 	if (kind == KEY) {
 		AUTO(EVP_PKEY) key = decode_key(file, error);
 		return key;

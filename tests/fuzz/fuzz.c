@@ -1,5 +1,8 @@
 #include "fuzz.h"
 
+#include "decorator/keeper/answers.h"
+#include "decorator/keeper/notice.h"
+
 #include <fcntl.h>
 #include <openssl/err.h>
 #include <setjmp.h>
@@ -14,6 +17,8 @@ int __real_clock_gettime(clockid_t clock, struct timespec *ret);
 int __wrap_clock_gettime(clockid_t clock, struct timespec *ret);
 bool __wrap_descriptor_send(int socket, int fd);
 int __wrap_fsync(int fd);
+int __real_shutdown(int socket, int how);
+int __wrap_shutdown(int socket, int how);
 noreturn void __wrap_die(tlssep_status_t status, const char *format, ...) PRINTF(2, 3);
 noreturn void __wrap_die_errno(const char *what);
 
@@ -149,9 +154,11 @@ struct home_path home_path(const char *name)
 	return path;
 }
 
-void keeper_prepare(void)
+const struct store *keeper_prepare(void)
 {
 	static struct home_path config;
+	static struct caller caller = { .mode = TLSSEP_MODE_SAME_USER, .config = config.text };
+	static struct program program = { .path = "/fuzz" };
 	struct error error;
 	int pair[2];
 
@@ -162,17 +169,38 @@ void keeper_prepare(void)
 	keepers_end = pair[1];
 
 	config = home_path("tlssep.cfg");
-	served.caller = (struct caller){ .mode = TLSSEP_MODE_SAME_USER, .config = config.text };
-	served.program = "/fuzz";
-	log_prepare();
-	if (!state_load(&error))
+	const struct store *store = keeper_load(&caller, &program, &error);
+	if (!store)
 		fuzz_fail(error.text, __FILE__, __LINE__);
-	store_prepare(state_config());
+	return store;
+}
+
+void keeper_notify(void)
+{
+	static struct notice notice = { .mode = TLSSEP_MODE_SAME_USER };
+	struct error error;
+	bool changed;
+
+	require(notice_update(&notice, &changed, &error) && notice_send(keepers_end, &notice));
+}
+
+int __wrap_shutdown(int socket, int how)
+{
+	/* The keeper cuts a worker off like this, and the next input needs the socket. */
+	return socket == keepers_end ? 0 : __real_shutdown(socket, how);
 }
 
 void keeper_answer(void)
 {
-	answer_worker(keepers_end);
+	static struct workspace workspace;
+
+	for (;;) {
+		struct message question = MESSAGE(workspace.question, sizeof workspace.question);
+
+		if (!message_receive(keepers_end, &question, NULL, 0))
+			break;
+		answer_question(keepers_end, question, &workspace);
+	}
 	ERR_clear_error(); /* A real keeper does not share this queue with its worker. */
 }
 

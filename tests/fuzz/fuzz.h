@@ -2,7 +2,11 @@
 #ifndef FUZZ_FUZZ_H
 #define FUZZ_FUZZ_H
 
+#include "decorator/decorator.h"
 #include "decorator/keeper/keeper.h"
+#include "decorator/keeper/state.h"
+#include "decorator/pki/pem.h"
+#include "decorator/rpc/questions.h"
 
 #include <limits.h>
 
@@ -40,7 +44,10 @@ struct home_path {
 struct home_path home_path(const char *name);
 
 /* Loads the home's policy into a keeper in this process, which has no sandbox and no resolver. */
-void keeper_prepare(void);
+const struct store *keeper_prepare(void);
+
+/* Has the keeper send a notice, as it does before its first answer to a worker. */
+void keeper_notify(void);
 
 /* Has the keeper answer what has been sent to the socket that keeper_prepare() put on KEEPER_FD. */
 void keeper_answer(void);

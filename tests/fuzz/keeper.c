@@ -1,6 +1,8 @@
 /* A worker's questions, one in each part, to the real keeper. */
 #include "fuzz.h"
 
+#include "decorator/keeper/keys.h"
+
 #include <openssl/core_names.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -13,13 +15,16 @@ void fuzz_prepare(void)
 	struct error error;
 
 	keeper_prepare();
+	AUTO(snapshot_s) policy = state_last();
 	/* So the keys have the same numbers for every input. */
 	for (enum role role = 0; role < ROLE_COUNT; role++) {
-		const struct keyring *keyring = &state_config()->top.keyring[role];
-		const struct key *key = keys_load(keyring, keyring->item, role, false, &error);
+		const struct keyring *keyring = &policy->config->top.keyring[role];
+		struct wanted_key wanted = { policy->config, policy->version, keyring,
+			                     keyring->item, role };
+		AUTO(key_s) key = keys_load(&wanted, &error);
 
-		require(key &&
-		        EVP_PKEY_get_bn_param(key->private, OSSL_PKEY_PARAM_PRIV_KEY, &number));
+		require(key && EVP_PKEY_get_bn_param(key->credential.private,
+		                                     OSSL_PKEY_PARAM_PRIV_KEY, &number));
 	}
 	require(BN_bn2binpad(number, secret, sizeof secret) == sizeof secret);
 	BN_free(number);
@@ -36,6 +41,7 @@ static bool ask(struct message question)
 	if (!message_receive(KEEPER_FD, &answer, NULL, 0))
 		return false;
 	require(!answer.bad && !memmem(answer.data, answer.size, secret, sizeof secret));
+	get_u32(&answer); /* the id */
 	return check_outcome(get_success(&answer, &error), &error);
 }
 

@@ -21,7 +21,7 @@ targets = {
 targets += with_dane ? { 'resolver': {} } : {}
 
 foreach name, target : targets
-  wrapped = ['clock_gettime', 'descriptor_send', 'die', 'die_errno', 'fsync']
+  wrapped = ['clock_gettime', 'descriptor_send', 'die', 'die_errno', 'fsync', 'shutdown']
   wrapped += target.get('wrapped', [])
   executable(
     'fuzz-' + name, name + '.c', target.get('sources', []),

@@ -173,6 +173,8 @@ def files_inputs(home):
         ("good-staple", "STAPLE", home.staple),
         ("good-entry", "PIN_ENTRY", entry),
         ("good-anchors", "DNS_ANCHORS", b"; a\n. 60 IN DS 1 13 2 00\n"),
+        ("good-bundle", "BUNDLE", leaf.pem + ca.pem),
+        ("cut-bundle", "BUNDLE", leaf.pem[:-20]),
         ("no-anchors", "DNS_ANCHORS", b"; . DS 1 13 2 00\n"),
         ("cut-pem", "CERTIFICATES", leaf.pem[:-20]),
         ("utf-16", "CERTIFICATES", b"\0".join(bytes([c]) for c in b"-----BEGIN ")),
@@ -188,19 +190,19 @@ def files_inputs(home):
 
 def keeper_inputs(home):
     def ask(question, *fields):
-        return part(message(ASK[question], *fields))
+        return part(message(ASK[question], 0, *fields))
 
     client, server = 1, 2  # the keys' numbers
     rule, identities = ask("RULE", "a.test"), ask("IDENTITIES", 1, "a.test", None, 1)
     verify = b" " * 64 + b"TLS 1.3, server CertificateVerify\0" + bytes(32)
     exchange = bytes(64) + bytes([3, 0, 29, 32]) + bytes(32)
     transcript = bytes([1, 0, 0, 1, 0, 13, 0, 0, 0, 16, 0, 0, 0])
-    yield "good-state", ask("LOG", 6, "a line") + ask("STATE")
+    yield "good-log", ask("LOG", 6, "a line") + rule
     yield "good-rule", ask("RULE", None) + ask("RULE", "pin.a.test")
     yield "good-anchors", rule + ask("ANCHORS", 0, 0)
-    yield "good-crls", rule + ask("CRLS", 1, 0)
-    yield "good-chain", ask("IDENTITIES", 1, "www.shop.test", "shop", 0) + ask("CHAIN", server)
-    yield "good-staple", rule + identities + ask("STAPLE", server, 2)
+    yield "good-crls", rule + ask("CRLS", 1)
+    yield "good-chain", rule + ask("IDENTITIES", 1, "www.shop.test", "shop", 0)
+    yield "good-staple", rule + identities
     yield "good-verify", ask("SIGN", server, "SHA256", 0, verify)
     yield "good-exchange", ask("SIGN", server, "SHA384", 0, exchange)
     yield "good-transcript", ask("SIGN", client, "SHA256", 0, transcript)

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding
 from test_command import OTHER, SETUP, USAGE, check_failure
 
@@ -16,6 +17,7 @@ from pki import CLIENT_AUTH, DAY, Certificate, hashed_directory
 from support import run, wait_until
 
 SOUND, WARNING, ERROR, UNCHECKED = range(4)
+TLS12_RSA = "ECDHE-RSA-AES128-GCM-SHA256"
 LABELS = ["note", "warning", "error", "unchecked"]
 
 
@@ -88,6 +90,10 @@ def test_what_dev_writes_is_sound(build, tmp_path):
         ({"programs": [{"profile": "a", "capath": "/no/such"}]}, ERROR, ":5: .*/no/such"),
         ({"programs": [{"path": "/no/such"}]}, WARNING, "matches nothing: /no/such"),
         ({"programs": [{"user": "no-such-user"}]}, WARNING, "there is no user"),
+        ({"log_socket": "/no/such"}, WARNING, "nothing will be logged: .*/no/such"),
+        ({"require_client_cert": True}, WARNING, "admits no client"),
+        ({"verification": ["ca", "pin"]}, WARNING, "admits no server"),
+        ({"min_version": "1.3", "ciphers": TLS12_RSA}, ERROR, "leave no suite"),
         ({"programs": [{"profile": "a"}, {"host": "*.a.test"}]}, WARNING, "both apply"),
         ({"programs": [{"profile": "a"}, {"user": "0"}]}, WARNING, "both apply"),
     ],
@@ -127,7 +133,16 @@ def test_findings_in_pairs_and_chains(check, ca, other_ca, leaf, file):
     check_finding(check(**bare.sending(other_ca).as_server), WARNING, "2 is not the issuer")
 
 
+def test_findings_that_only_a_handshake_shows(check, ca, leaf, tmp_path):
+    check_finding(check(**leaf.as_server, ciphers=TLS12_RSA), ERROR, "no handshake can use")
+    odd = ca.issue("a.test", key=ec.generate_private_key(ec.SECP256K1()))
+    check_finding(check(**odd.as_server), ERROR, "no handshake can use")
+    (tmp_path / "loop").symlink_to("loop")
+    check_finding(check(programs=[{"path": tmp_path / "loop"}]), ERROR, "cannot resolve")
+
+
 def test_findings_in_anchors_and_crls(check, ca, file, tmp_path):
+    check_finding(check(crlpath=file(ca.crl(start=3600))), ERROR, "not valid until")
     check_finding(check(crlpath=file(ca.crl(end=-60))), ERROR, "stale since")
     for end, severity in (DAY, WARNING), (-60, ERROR):
         old = Certificate.root(ca.directory, end=end)
@@ -224,6 +239,27 @@ def test_check_tries_a_drop_in_among_the_others(install, tlssep, policy):
     check_finding(tlssep("check", "--candidate", "/run/drafts/b.cfg"), ERROR, "same selectors")
 
 
+def test_check_reports_each_faulty_stanza_of_a_drop_in(install, tlssep, policy):
+    policy()
+    faulty = [{"profile": "a", "capth": "/x"}, {"profile": "b", "ciphers": "none"}]
+    install.put(installs.DROP_INS / "a.cfg", render({"programs": faulty}))
+    result = tlssep("check")
+    assert (result.returncode, len(result.stdout.splitlines())) == (ERROR, 2)
+
+
+def test_check_minds_the_mode_of_an_installed_file(install, tlssep, policy):
+    policy()
+    path = install.put(installs.DROP_INS / "a.cfg", "", 0o600)
+    for options in [], ["--drop-in", path]:
+        check_finding(tlssep("check", *options), ERROR, "a.cfg denies access to the tlssep user")
+    install.put(path, "", 0o640, "root:tlssep")
+    check_finding(tlssep("check"), WARNING, "not everyone can read .*a.cfg")
+    policy(require_isolation=True)
+    check_sound(tlssep("check"))
+    install.outside(installs.CONFIG).chmod(0o600)
+    check_finding(tlssep("check", "--candidate", installs.CONFIG), ERROR, "denies access")
+
+
 # identity add
 
 PAIR = installs.SYSCONFDIR / "tlssep/identities/www.pem"
@@ -308,6 +344,71 @@ def test_options_replace_the_stanza(install, add, leaf):
     add(leaf, "--user", "alice")
     add(leaf, "--user", "bob")
     assert re.findall("alice|bob", install.outside(DROP_IN).read_text()) == ["bob"]
+
+
+def edit(install, old, new):
+    text = install.outside(DROP_IN).read_text()
+    assert old in text
+    install.put(DROP_IN, text.replace(old, new))
+
+
+def test_adding_again_changes_nothing(install, add, leaf, snapshot):
+    add(leaf, "--user", "alice")
+    edit(install, '"alice"', '"alice", "carol"')
+    edit(install, "});", '    min_version = "1.3";\n});')
+    before, inode = snapshot(), install.outside(PAIR).stat().st_ino
+    for options in ["--user", "alice"], [], ["--renew"]:
+        result = add(leaf, *options)
+        assert (result.returncode, b"unchanged" in result.stdout) == (0, True)
+    assert (snapshot(), install.outside(PAIR).stat().st_ino) == (before, inode)
+
+    install.outside(PAIR).chmod(0o644)
+    assert b"Installed" in add(leaf).stdout
+
+
+@pytest.mark.parametrize("has_record", [True, False], ids=["with a record", "without"])
+def test_other_options_keep_added_settings(install, add, link, ca, leaf, has_record):
+    add(leaf, "--user", "alice")
+    if not has_record:
+        install.put(DROP_IN, re.sub("# Options.*\n", "", install.outside(DROP_IN).read_text()))
+    strict = f'    require_client_cert = true; client_capath = "{install.anchor(ca)}";\n'
+    edit(install, "    certpath", strict + "    certpath")
+    assert b"unchanged" in add(leaf, "--user", "alice").stdout
+    assert add(leaf, "--user", "bob").returncode == 0
+    server = install.app("bob", profile="www").server()
+    link.succeeds(peers.Client(ca, identity=leaf), server)
+    assert "no certificate" in link.meet(peers.Client(ca), server)[1].error.detail
+
+
+@pytest.mark.parametrize(
+    "old, new",
+    [
+        ('"alice"', '"alice", "carol"'),
+        ("});", '    debug = true; groups = "web";\n});'),
+        ("});", '}, { user = "bob";\n});'),
+    ],
+)
+def test_other_options_undo_no_edit(install, add, leaf, snapshot, old, new):
+    add(leaf, "--user", "alice")
+    edit(install, old, new)
+    before = snapshot()
+    check_failure(add(leaf, "--user", "bob"), SETUP, "would undo an edit")
+    assert snapshot() == before
+
+
+def test_renew_refuses_another_sites_certificate(add, ca, snapshot):
+    add(ca.issue("www.a.test", "old.test"))
+    before = snapshot()
+    for stranger in ca.issue("b.test"), ca.issue(cn="b.test"):
+        check_failure(add(stranger, "--renew"), SETUP, "shares no name")
+    assert snapshot() == before
+    for names in ["www.a.test", "new.test"], ["*.a.test"], ["shop.a.test"]:
+        assert add(ca.issue(*names), "--renew").returncode == 0
+
+    nameless = ca.issue(cn="device")
+    assert add(nameless).returncode == 0
+    check_failure(add(ca.issue(cn="another"), "--renew"), SETUP, "shares no name")
+    assert add(ca.issue(subject=nameless.subject), "--renew").returncode == 0
 
 
 @pytest.mark.parametrize("name", ["www", "*.a.test", "../../tlssep/ca"])

@@ -1,0 +1,10 @@
+/* tlssep check: who can get at a stanza's own keys. */
+#ifndef ADMIN_CHECK_GRANTS_H
+#define ADMIN_CHECK_GRANTS_H
+
+#include "cli/admin/findings.h"
+
+/* Needs root. */
+void check_exposure(const struct survey *survey, const struct stanza *stanza);
+
+#endif

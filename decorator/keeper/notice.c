@@ -1,0 +1,67 @@
+#include "decorator/keeper/notice.h"
+
+#include "decorator/keeper/state.h"
+
+#include <string.h>
+#include <sys/random.h>
+#include <sys/socket.h>
+
+#ifndef TICKET_KEY_SECONDS
+#define TICKET_KEY_SECONDS 3600
+#endif
+
+/* A key seals tickets for one period, and opens them for one more. */
+static bool turn_ticket_keys(struct ticket_key keys[static 2], bool *changed, struct error *error)
+{
+	static int64_t period = INT64_MIN;
+	int64_t now = time(NULL) / TICKET_KEY_SECONDS;
+	size_t fresh = now == period + 1 ? 1 : 2;
+
+	if (now == period)
+		return true;
+	keys[1] = keys[0];
+	if (getrandom(keys, fresh * sizeof *keys, 0) != (ssize_t)(fresh * sizeof *keys))
+		return fail_errno(error, "no randomness");
+	period = now;
+	*changed = true;
+	return true;
+}
+
+bool notice_update(struct notice *notice, bool *changed, struct error *error)
+{
+	AUTO(snapshot_s) policy = state_last();
+
+	if (notice->changes != policy->version)
+		*changed = true;
+	notice->changes = policy->version;
+	notice->hosts_matter = policy->hosts_matter;
+	return turn_ticket_keys(notice->ticket_keys, changed, error);
+}
+
+static bool send_now(int socket, const struct message *message)
+{
+	return send(socket, message->data, message->at, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0;
+}
+
+bool notice_send(int socket, const struct notice *notice)
+{
+	uint8_t buffer[2 * sizeof *notice];
+	struct message message = MESSAGE(buffer, sizeof buffer);
+
+	put_u32(&message, NOTICE_ID);
+	put_u32(&message, TLSSEP_STATUS_OK);
+	code_notice(ENCODER(&message), (struct notice *)notice);
+	bool sent = send_now(socket, &message);
+	explicit_bzero(buffer, sizeof buffer);
+	return sent;
+}
+
+void notice_send_refusal(int socket, const struct error *cause)
+{
+	uint8_t buffer[2 * sizeof *cause];
+	struct message message = MESSAGE(buffer, sizeof buffer);
+
+	put_u32(&message, NOTICE_ID);
+	put_error(&message, cause);
+	send_now(socket, &message);
+}

@@ -1,0 +1,15 @@
+decorator_sources += files(
+  'accounts.c',
+  'anchors.c',
+  'crls.c',
+  'files.c',
+  'grant.c',
+  'hardware.c',
+  'identity.c',
+  'match.c',
+  'pin.c',
+  'policy.c',
+  'store.c',
+  'texts.c',
+  'watch.c',
+)

@@ -1,0 +1,3 @@
+decorator_sources += files(
+  'questions.c',
+)

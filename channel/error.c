@@ -30,7 +30,15 @@ void error_set_errno(struct error *error, const char *what)
 	bool shortage = errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS ||
 	                errno == ETOOMANYREFS || errno == ENOSPC || errno == EAGAIN;
 
-	error_set(error, shortage ? TLSSEP_STATUS_LIMIT : TLSSEP_STATUS_SYSTEM, "%s: %m", what);
+	/* The C library's words for this one say nothing of the cause. */
+	if (errno == ETOOMANYREFS)
+		error_set(error, TLSSEP_STATUS_LIMIT,
+		          "%s: this user has more descriptors on their way between processes than "
+		          "RLIMIT_NOFILE allows",
+		          what);
+	else
+		error_set(error, shortage ? TLSSEP_STATUS_LIMIT : TLSSEP_STATUS_SYSTEM, "%s: %m",
+		          what);
 }
 
 void error_import(struct error *error, uint32_t status, const char *untrusted, size_t size)

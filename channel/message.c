@@ -1,7 +1,11 @@
 #include "channel/message.h"
 
+#include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
+
+#define PAUSE_MAX_MS 32
+#define IN_FLIGHT_MS 10000
 
 union control {
 	struct cmsghdr header;
@@ -130,7 +134,8 @@ bool message_done(const struct message *message)
 	return !message->bad && message->at == message->size;
 }
 
-bool message_send(int socket, const struct message *message, const int *fds, size_t fd_count)
+static bool send_packet(int socket, const struct message *message, const int *fds, size_t fd_count,
+                        int flags)
 {
 	struct iovec body = { .iov_base = message->data, .iov_len = message->at };
 	struct msghdr packet = { .msg_iov = &body, .msg_iovlen = 1 };
@@ -148,7 +153,40 @@ bool message_send(int socket, const struct message *message, const int *fds, siz
 		packet.msg_control = &control;
 		packet.msg_controllen = CMSG_SPACE(fd_count * sizeof *fds);
 	}
-	return TEMP_FAILURE_RETRY(sendmsg(socket, &packet, MSG_NOSIGNAL)) >= 0;
+	return TEMP_FAILURE_RETRY(sendmsg(socket, &packet, flags | MSG_NOSIGNAL)) >= 0;
+}
+
+/*
+ * ETOOMANYREFS means that this user has more descriptors on their way than RLIMIT_NOFILE. It passes
+ * as they are received, but no event tells when. A full socket polls writable only once it is
+ * nearly empty. So in both cases we try again, at growing intervals.
+ */
+static bool send_patiently(int socket, const struct message *message, const int *fds,
+                           size_t fd_count, int flags, int64_t deadline)
+{
+	for (int pause = 1; !send_packet(socket, message, fds, fd_count, flags);
+	     pause = MIN(2 * pause, PAUSE_MAX_MS)) {
+		bool full = errno == EAGAIN && flags & MSG_DONTWAIT;
+		struct pollfd room = { .fd = full ? socket : -1, .events = POLLOUT };
+
+		if ((!full && errno != ETOOMANYREFS) || now_ms() >= deadline)
+			return false;
+		poll(&room, 1, MIN(pause, ms_until(deadline)));
+	}
+	return true;
+}
+
+bool message_send(int socket, const struct message *message, const int *fds, size_t fd_count)
+{
+	if (fd_count == 0)
+		return send_packet(socket, message, NULL, 0, 0);
+	return send_patiently(socket, message, fds, fd_count, 0, deadline_in(IN_FLIGHT_MS));
+}
+
+bool message_send_by(int socket, const struct message *message, const int *fds, size_t fd_count,
+                     int64_t deadline)
+{
+	return send_patiently(socket, message, fds, fd_count, MSG_DONTWAIT, deadline);
 }
 
 void fds_close(struct fds *fds)

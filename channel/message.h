@@ -58,6 +58,10 @@ MUST_CHECK bool message_done(const struct message *message);
 MUST_CHECK bool message_send(int socket, const struct message *message, const int *fds,
                              size_t fd_count);
 
+/* The same, but at the deadline it fails with EAGAIN, or with ETOOMANYREFS. */
+MUST_CHECK bool message_send_by(int socket, const struct message *message, const int *fds,
+                                size_t fd_count, int64_t deadline);
+
 /* Sends a packet that says nothing, and carries one descriptor. */
 MUST_CHECK bool descriptor_send(int socket, int fd);
 

@@ -6,7 +6,7 @@
  *	<- status; u32 mode, u32 exempt from tlssep run
  *	-> u32 version; fds: the lane's socket
  *
- * A lane socket carries its set-up, and then the requests below, as u32 request, u32 slot, body:
+ * A lane socket carries its set-up, and then the requests of requests.h:
  *	-> u32 slots; fds: the memory, the doorbell, and a pidfd where the kernel has them
  * The library ends a lane by shutting down its socket; the worker closes it once all is sent.
  * If a worker cannot start, or is lied to, it leaves a status on the socket and exits.
@@ -20,26 +20,7 @@
 #define PROTOCOL_VERSION 3
 #define CONTEXT_FD 3 /* where a decorator that the library starts finds the context socket */
 #define REQUEST_MAX ((size_t)8192)
-#define REPLY_MAX (sizeof(struct error) + 16)
-
-enum request {
-	/*
-	 * u32 flags, u32 timeout, strings expected_name, server_name, alpn, identity and pins, and
-	 * a u32 size for each enum supply, whose bytes lie end to end in the slot's out_data;
-	 * fds: the network socket and the notification socket
-	 */
-	REQUEST_OPEN,
-	REQUEST_FILE,     /* u64 offset, u64 length; fds: the file */
-	REQUEST_SHUTDOWN, /* nothing */
-	REQUEST_CLOSE,    /* u32 timeout or 0, u32 with close_notify; frees the slot when done */
-	REQUEST_SYNC,  /* u32 bytes in the slot's fed <- status; u32 enum sync, u32 bytes taken */
-	REQUEST_CHECK, /* string identity; the slot is unused <- status */
-	REQUEST_RELAY, /* u32 detached; fds: the plain socket; frees the slot when it is done */
-	REQUEST_COUNT
-};
-
-enum supply { SUPPLY_CA, SUPPLY_CRL, SUPPLY_CERTIFICATE, SUPPLY_KEY, SUPPLY_COUNT };
-enum sync { SYNC_FINISHED, SYNC_UNFINISHED, SYNC_LOOKING_UP };
+#define REPLY_MAX (sizeof(struct error) + 32)
 
 /*
  * The notification socket mirrors the two rings. It is readable while it holds a token: the worker
@@ -51,22 +32,37 @@ enum sync { SYNC_FINISHED, SYNC_UNFINISHED, SYNC_LOOKING_UP };
 
 #define FACTS_MAX ((size_t)124 * 1024) /* above OpenSSL's limit on a peer's chain */
 #define FED_MAX ((size_t)256 * 1024)
-#define FACT_COUNT (TLSSEP_INFO_PEER_SERIAL + 1)
+#define FACT_COUNT (TLSSEP_INFO_PEER_NAMES + 1)
 #define MAPPING_UNIT 65536 /* the largest page size */
 
-/* One connection's memory. The worker writes all but the rings and fed, and reads none back. */
+/*
+ * The library asks for the end of a connection in its slot, and then rings the doorbell. Unlike a
+ * request on the lane's socket, that can neither fail nor wait.
+ */
+enum {
+	ENDING_SHUT_DOWN = 1 << 0, /* Send close_notify after what is in the outgoing ring. */
+	ENDING_CLOSE = 1 << 1,     /* Send what is left, close the socket and free the slot. */
+};
+
+/* One connection's memory. The worker reads back nothing that it has written here. */
 struct slot {
 	struct ring_shared in, out;
-	_Atomic uint64_t flushed; /* the position of out that has reached the socket */
-	_Atomic uint32_t
-		established; /* set before the first publish of in, which ends the handshake */
-	_Atomic uint32_t write_ended; /* set after write_end */
-	struct error read_end;        /* valid once in has ended */
-	struct error write_end;       /* a failure to send, or the result of closing */
+
+	/* The library writes these, ending last. */
+	_Atomic uint32_t ending;
+	_Atomic uint32_t files;         /* how many REQUEST_FILEs come before that ending */
+	_Atomic uint32_t close_timeout; /* or 0 for no limit */
+
+	/* The worker writes these. */
+	alignas(64) _Atomic uint64_t flushed; /* the position of out that has reached the socket */
+	_Atomic uint32_t established;         /* set before the first publish of in */
+	_Atomic uint32_t write_ended;         /* set after write_end */
+	struct error read_end;                /* valid once in has ended */
+	struct error write_end;               /* a failure to send, or the result of closing */
 	uint8_t facts[FACTS_MAX]; /* bytes for each tlssep_info_t in turn; none if it is absent */
 	alignas(4096) uint8_t in_data[RING_SIZE];
 	uint8_t out_data[RING_SIZE];
-	uint8_t fed[FED_MAX]; /* ciphertext from tlssep_feed(), during one REQUEST_SYNC */
+	uint8_t fed[FED_MAX]; /* ciphertext from tlssep_feed(), during one REQUEST_FEED */
 };
 
 #define SLOT_WORDS (TLSSEP_MAX_CONNECTIONS / 64)
@@ -81,8 +77,10 @@ struct board {
 	alignas(64) _Atomic uint32_t asleep;
 	_Atomic uint64_t called_words[SLOT_WORDS / 64];
 	_Atomic uint64_t called[SLOT_WORDS];
-	/* Set by the library before REQUEST_OPEN, cleared by the worker after REQUEST_CLOSE. */
+	/* Set by the library before REQUEST_OPEN, and cleared by the worker when it has done. */
 	alignas(64) _Atomic uint64_t busy[SLOT_WORDS];
+	/* Set by a worker that turns a connection away for lack of memory, not of descriptors. */
+	_Atomic uint64_t out_of_memory[SLOT_WORDS];
 };
 
 _Static_assert(sizeof(struct board) <= MAPPING_UNIT, "the slots begin after the board");

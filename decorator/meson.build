@@ -21,7 +21,7 @@ subdir('resolver')
 subdir('rpc')
 subdir('worker')
 decorator_parts = static_library('decorator', decorator_sources, dependencies: decorator_deps)
-decorator_rest = files('main.c', 'keeper/notice.c', 'keeper/vault.c', 'worker/stream/transfer.c')
+decorator_rest = files('main.c', 'keeper/notice.c', 'keeper/vault.c', 'worker/tls/records.c')
 
 decorator = executable(
   'tlssep-decorator', decorator_rest,

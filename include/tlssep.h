@@ -113,7 +113,8 @@ tlssep_status_t tlssep_mode(tlssep_context_t *context, tlssep_mode_t *mode);
 
 /*
  * Tells whether a server could present the named identity now or, given NULL, each of its
- * default ones: granted, readable, a matching pair and within its dates.
+ * default ones: granted, readable, a matching pair and within its dates. It waits 30 seconds at
+ * most.
  */
 tlssep_status_t tlssep_check_identity(tlssep_context_t *context, const char *identity);
 
@@ -126,7 +127,8 @@ tlssep_status_t tlssep_check_exempt(tlssep_context_t *context);
 /*
  * Waits until this process's accepted bytes have been sent, and frees the context. Connections
  * that are still open are cut as by exit, and still need tlssep_close(). Other processes that
- * share the context go on. Harmless after a failed init.
+ * share the context go on. Harmless after a failed init. A slow peer is waited for as by
+ * tlssep_close().
  */
 tlssep_status_t tlssep_terminate(tlssep_context_t *context);
 
@@ -139,7 +141,8 @@ enum {
 	TLSSEP_OPTIONAL_CERT = 1 << 3, /* server: ask for one; admit none, but never a bad one */
 	TLSSEP_NO_SOCKET = 1 << 4,     /* the program carries the ciphertext: see tlssep_feed() */
 	TLSSEP_TLS13 = 1 << 5,         /* refuse TLS 1.2 */
-	TLSSEP_EXPLAIN = 1 << 6        /* client: only judge the server; see tlssep_info() */
+	TLSSEP_EXPLAIN = 1 << 6,       /* client: only judge the server; see tlssep_info() */
+	TLSSEP_NO_IDENTITY = 1 << 7 /* client: give DENIED if the policy has an identity for us */
 };
 
 /* The contents of a file, in PEM or DER. */
@@ -203,6 +206,10 @@ tlssep_status_t tlssep_dial(tlssep_context_t *context, const char *host, const c
  * Begins a handshake and returns at once, owning the socket like tlssep_connect(). With
  * TLSSEP_NO_SOCKET, file_descriptor is -1. If it returns OK, desc needs tlssep_close(), whatever
  * becomes of the handshake; closing early cancels it.
+ *
+ * A worker's queue holds a few hundred requests. If it is full, this call, tlssep_sendfile() and
+ * tlssep_relay() let the worker take one. If it takes none for a second, as when it has been
+ * stopped, they give TLSSEP_STATUS_TIMEOUT, and from then on without waiting until it goes on.
  */
 tlssep_status_t tlssep_start(tlssep_context_t *context, int file_descriptor,
                              const tlssep_options_t *options, tlssep_desc_t *desc);
@@ -210,6 +217,7 @@ tlssep_status_t tlssep_start(tlssep_context_t *context, int file_descriptor,
 /*
  * Gives the result of the handshake, waiting for it unless the connection is non-blocking.
  * The calls that read or write do this first, so no byte ever moves before the peer is verified.
+ * The time limit holds with a stopped worker too, but only a worker can wake notificationfd.
  */
 tlssep_status_t tlssep_handshake(tlssep_desc_t *desc);
 
@@ -260,7 +268,9 @@ tlssep_status_t tlssep_shutdown(tlssep_desc_t *desc);
  * Ends the connection cleanly and frees desc, whatever the result. Blocking, it waits until all
  * that was taken has reached the socket, and reports any failure to send it, a late refusal
  * included. Non-blocking, it returns at once and the decorator finishes the job. The connection
- * is cut if the peer takes nothing for 30 seconds, or when the TLSSEP_CLOSE time limit runs out.
+ * is cut only if the peer is dead, if the TLSSEP_CLOSE time limit runs out, if the peer takes
+ * nothing for the policy's stall_timeout (15 minutes), or if the worker runs short of room and this
+ * peer has taken nothing for longest.
  * close_notify may follow the return, so call tlssep_terminate() before a container ends. Harmless
  * on a descriptor that failed to connect or is already closed.
  */
@@ -273,7 +283,9 @@ tlssep_status_t tlssep_close(tlssep_desc_t *desc);
  * it after start, write, sendfile and shutdown too. TLSSEP_STATUS_AGAIN means that work is left:
  * send what was produced, read any plaintext, and call again with the input not yet consumed.
  * The connection's own errors come from the other calls. For a clean end, shut down and feed
- * before closing. Only one thread at a time may feed a connection.
+ * before closing. Only one thread at a time may feed a connection. While a handshake waits for a
+ * DNS look-up or a slow key, each call gives AGAIN after 20 milliseconds, perhaps with nothing
+ * done.
  */
 #define TLSSEP_FEED_END (-1)
 tlssep_status_t tlssep_feed(tlssep_desc_t *desc, const void *in, int in_size, int *consumed,
@@ -285,7 +297,7 @@ tlssep_status_t tlssep_feed(tlssep_desc_t *desc, const void *in, int in_size, in
  * Finishes the handshake, frees desc whatever the result, and gives a blocking, close-on-exec UNIX
  * stream socket that carries the plaintext from here on. It works with read, write, poll, stdio,
  * fork and exec, and outlives the context and the process. Shutting it down or closing it ends our
- * half cleanly, unless the peer then takes nothing for 30 seconds. The peer's clean end reads as 0.
+ * half cleanly, under the limits of tlssep_close(). The peer's clean end reads as 0.
  * A cut stream or a dead worker gives one read ECONNRESET, after all the data; as with TCP, later
  * reads give 0 and writes give EPIPE. Do not shrink its buffers. If this call fails, the peer sees
  * a cut stream.
@@ -343,7 +355,8 @@ typedef enum {
 	TLSSEP_INFO_EXPLANATION,     /* bytes: see below */
 	TLSSEP_INFO_PEER_SUBJECT, /* of a client: RFC 2253 text, which may be longer than a name */
 	TLSSEP_INFO_PEER_COMMON_NAME, /* of a client, in UTF-8 */
-	TLSSEP_INFO_PEER_SERIAL       /* of a client, in upper-case hex */
+	TLSSEP_INFO_PEER_SERIAL,      /* of a client, in upper-case hex */
+	TLSSEP_INFO_PEER_NAMES        /* bytes: each verified name of a client, and a newline */
 } tlssep_info_t;
 
 /*

@@ -1,4 +1,4 @@
-/* The life of a connection: start, handshake, facts and close. */
+/* The life of a connection: start, handshake and facts. */
 #include "lib/internal.h"
 
 #include "channel/socket.h"
@@ -40,23 +40,27 @@ struct connection *connection_of(tlssep_desc_t *desc)
 
 static bool attach_slot(struct connection *connection, struct context *context)
 {
-	connection->lane = context_lane(context);
+	connection->lane = context_lane(context, connection->handshake_deadline);
 	if (!connection->lane || !lane_take_slot(connection->lane, &connection->index))
 		return false;
 
-	struct slot *slot = connection->slot = connection->lane->slots[connection->index];
+	struct slot *slot = connection->lane->slots[connection->index];
 	ring_reset(&slot->in);
 	ring_reset(&slot->out);
+	slot->ending = 0;
+	slot->files = 0;
 	slot->flushed = 0;
 	slot->established = false;
 	slot->write_ended = false;
+	connection->slot = slot;
 	connection->in = (struct ring){ .shared = &slot->in, .data = slot->in_data };
 	connection->out = (struct ring){ .shared = &slot->out, .data = slot->out_data };
 	return true;
 }
 
-static bool put_supplied(struct message *request, struct slot *slot,
-                         const tlssep_options_t *options)
+/* Copies the program's own trust and key into the slot, and their sizes into the request. */
+static bool put_supplied(const tlssep_options_t *options, struct slot *slot,
+                         struct open_request *request)
 {
 	const tlssep_bytes_t parts[SUPPLY_COUNT] = { options->ca, options->crl,
 		                                     options->certificate, options->key };
@@ -64,72 +68,105 @@ static bool put_supplied(struct message *request, struct slot *slot,
 
 	for (size_t i = 0; i < SUPPLY_COUNT; i++) {
 		/* An empty file must not pass for no wish to narrow. */
-		if (!parts[i].data != !parts[i].size)
+		if ((parts[i].data == NULL) != (parts[i].size == 0))
 			return fail(&last_error, TLSSEP_STATUS_INVALID,
 			            "the program's ca, crl, certificate or key is empty, or has no "
 			            "data");
 		put_raw(&shared, parts[i].data, parts[i].size);
-		put_u32(request, (uint32_t)parts[i].size);
+		request->supplied_sizes[i] = (uint32_t)parts[i].size;
 	}
-	return !shared.bad || fail(&last_error, TLSSEP_STATUS_LIMIT,
-	                           "the program's ca, crl, certificate and key exceed %d bytes",
-	                           TLSSEP_MAX_SUPPLIED);
+	if (shared.bad)
+		return fail(&last_error, TLSSEP_STATUS_LIMIT,
+		            "the program's ca, crl, certificate and key exceed %d bytes",
+		            TLSSEP_MAX_SUPPLIED);
+	return true;
 }
 
-static bool request_open(struct connection *connection, int network, int notification,
-                         const tlssep_options_t *options)
+static bool request_open(struct connection *connection, const int fds[static 2],
+                         const tlssep_options_t *options, int64_t deadline)
 {
-	uint32_t timeout = options->handshake_timeout ?: HANDSHAKE_TIMEOUT;
+	struct open_request body = {
+		.flags = options->flags,
+		.handshake_timeout = options->handshake_timeout ?: HANDSHAKE_TIMEOUT,
+		.idle_timeout = options->idle_timeout,
+		.expected_name = options->expected_name,
+		.server_name = options->server_name,
+		.alpn = options->alpn,
+		.identity = options->identity,
+		.pins = options->pins,
+	};
+	struct outgoing request;
 
-	connection->handshake_deadline = deadline_in((int64_t)timeout + HANDSHAKE_GRACE);
-	REQUEST(request, REQUEST_OPEN, connection->index);
-	put_u32(&request, options->flags);
-	put_u32(&request, timeout);
-	put_string(&request, options->expected_name);
-	put_string(&request, options->server_name);
-	put_string(&request, options->alpn);
-	put_string(&request, options->identity);
-	put_string(&request, options->pins);
-	connection->explained = options->flags & TLSSEP_EXPLAIN;
+	if (!put_supplied(options, connection->slot, &body))
+		return false;
 	if (connection->explained)
 		memset(connection->slot->facts, 0, FACT_COUNT * sizeof(uint32_t));
-	return put_supplied(&request, connection->slot, options) &&
-	       lane_send(connection->lane, &request, (int[]){ network, notification }, 2);
+	code_open_request(request_begin(&request, REQUEST_OPEN, connection->index), &body);
+	return lane_send(connection->lane, &request, fds, 2, deadline);
 }
 
-/* polled: the program may look at the notification socket before the handshake is over. */
+static bool check_arguments(int fd, const tlssep_options_t *options)
+{
+	bool no_socket = options->flags & TLSSEP_NO_SOCKET;
+
+	if (!check_reserved(options->reserved, COUNT(options->reserved)))
+		return false;
+	if (no_socket && fd != -1)
+		return fail(&last_error, TLSSEP_STATUS_INVALID,
+		            "TLSSEP_NO_SOCKET takes -1 for the socket");
+	if (!no_socket && socket_option(fd, SO_TYPE) != SOCK_STREAM)
+		return fail(&last_error, TLSSEP_STATUS_INVALID,
+		            "descriptor %d is not a stream socket", fd);
+	return true;
+}
+
+static struct connection *connection_new(const tlssep_options_t *options)
+{
+	struct connection *connection = calloc(1, sizeof *connection);
+	int timeout = options->flags & (TLSSEP_NO_SOCKET | TLSSEP_NONBLOCK) ? 0 : -1;
+	int64_t handshake_timeout = options->handshake_timeout ?: HANDSHAKE_TIMEOUT;
+
+	if (!connection)
+		return NULL;
+	connection->notification = -1;
+	connection->ciphertext = -1;
+	connection->read_timeout = timeout;
+	connection->write_timeout = timeout;
+	connection->close_timeout = timeout;
+	connection->handshake_deadline = deadline_in(handshake_timeout + HANDSHAKE_GRACE);
+	connection->explained = options->flags & TLSSEP_EXPLAIN;
+	return connection;
+}
+
+/* With waits false, we return before the handshake is over, and the program may poll for it. */
 static tlssep_status_t start(tlssep_context_t *context, int fd, const tlssep_options_t *options,
-                             bool polled, tlssep_desc_t *desc)
+                             bool waits, tlssep_desc_t *desc)
 {
 	AUTO_CLOSE int network = fd, theirs = -1;
-	bool no_socket = options->flags & TLSSEP_NO_SOCKET;
 	struct context *open = context_of(context);
 
 	if (!desc)
 		return report(TLSSEP_STATUS_INVALID, "the descriptor is NULL");
 	*desc = (tlssep_desc_t){ .notificationfd = -1 };
-	if (!open)
+	if (!open || !check_arguments(fd, options))
 		return last_error.status;
-	if (no_socket && fd != -1)
-		return report(TLSSEP_STATUS_INVALID, "TLSSEP_NO_SOCKET takes -1 for the socket");
-	if (!no_socket && socket_option(fd, SO_TYPE) != SOCK_STREAM)
-		return report(TLSSEP_STATUS_INVALID, "descriptor %d is not a stream socket", fd);
 
-	AUTO(connection_t) connection = calloc(1, sizeof *connection);
+	AUTO(connection_t) connection = connection_new(options);
 	if (!connection)
 		return report_errno("cannot make a connection");
-	connection->notification = connection->ciphertext = -1;
-	connection->read_timeout = connection->write_timeout = connection->close_timeout =
-		no_socket || options->flags & TLSSEP_NONBLOCK ? 0 : -1;
-	if (!socket_pair(SOCK_STREAM, &connection->notification, &theirs) ||
-	    (no_socket && !socket_pair(SOCK_STREAM, &connection->ciphertext, &network)) ||
-	    !attach_slot(connection, open))
+	if (!socket_pair(SOCK_STREAM, &connection->notification, &theirs))
+		return last_error.status;
+	if (options->flags & TLSSEP_NO_SOCKET &&
+	    !socket_pair(SOCK_STREAM, &connection->ciphertext, &network))
+		return last_error.status;
+	if (!attach_slot(connection, open))
 		return last_error.status;
 
 	/* The kernel raises this to its minimum, which one plug fills. */
 	setsockopt(connection->notification, SOL_SOCKET, SO_SNDBUF, &(int){ 1 }, sizeof(int));
-	if ((polled && !notify_stall(connection, STALL_FLUSH)) ||
-	    !request_open(connection, network, theirs, options)) {
+	bool plugged = waits || notify_stall(connection, STALL_FLUSH);
+	int64_t deadline = waits ? connection->handshake_deadline : 0;
+	if (!plugged || !request_open(connection, (int[]){ network, theirs }, options, deadline)) {
 		connection->lane->board->busy[connection->index / 64] &= ~BIT(connection->index);
 		return last_error.status;
 	}
@@ -141,7 +178,7 @@ static tlssep_status_t start(tlssep_context_t *context, int fd, const tlssep_opt
 tlssep_status_t tlssep_start(tlssep_context_t *context, int file_descriptor,
                              const tlssep_options_t *options, tlssep_desc_t *desc)
 {
-	return start(context, file_descriptor, options ?: &(tlssep_options_t){ 0 }, true, desc);
+	return start(context, file_descriptor, options ?: &(tlssep_options_t){ 0 }, false, desc);
 }
 
 /* The worker's first publish ends the handshake, and only a success makes us doze again. */
@@ -150,25 +187,41 @@ static bool handshake_over(struct connection *connection)
 	return !ring_dozing(&connection->in) || connection->established;
 }
 
-tlssep_status_t connection_establish(struct connection *connection, int timeout, int64_t *deadline)
+static tlssep_status_t await_handshake(struct connection *connection, int timeout,
+                                       int64_t *deadline)
 {
-	if (connection->established)
-		return TLSSEP_STATUS_OK;
+	while (!connection->timed_out) {
+		/* Looked at first, so that what a worker published before it left still counts. */
+		bool abandoned = connection_abandoned(connection);
 
-	for (bool last_look = false; !handshake_over(connection);) {
-		if (last_look)
+		if (handshake_over(connection))
+			return TLSSEP_STATUS_OK;
+		if (abandoned)
 			return report_abandoned(connection);
 		if (*deadline == 0)
 			*deadline = deadline_in(timeout);
 		int64_t until = MIN(*deadline, connection->handshake_deadline);
 		tlssep_status_t status =
 			notify_wait(connection, POLLIN, timeout, &until, "the handshake");
-		if (status != TLSSEP_STATUS_OK)
+		if (status != TLSSEP_STATUS_OK && now_ms() < connection->handshake_deadline)
 			return status;
-		last_look = connection_abandoned(connection);
+		connection->timed_out = status != TLSSEP_STATUS_OK;
 	}
-	if (!connection->slot->established)
-		return report_end(&connection->slot->read_end) ?: report_abandoned(connection);
+	return report(TLSSEP_STATUS_TIMEOUT,
+	              "the handshake timed out, and the decorator's worker does not answer");
+}
+
+tlssep_status_t connection_establish(struct connection *connection, int timeout, int64_t *deadline)
+{
+	if (connection->established)
+		return TLSSEP_STATUS_OK;
+	tlssep_status_t status = await_handshake(connection, timeout, deadline);
+	if (status != TLSSEP_STATUS_OK)
+		return status;
+	if (!connection->slot->established) {
+		status = report_end(&connection->slot->read_end);
+		return status != TLSSEP_STATUS_OK ? status : report_abandoned(connection);
+	}
 	connection->established = true;
 	notify_settle(connection);
 	return TLSSEP_STATUS_OK;
@@ -189,7 +242,7 @@ tlssep_status_t connection_make(tlssep_context_t *context, int fd, const tlssep_
 {
 	if (name)
 		name[0] = '\0';
-	tlssep_status_t status = start(context, fd, options, false, desc);
+	tlssep_status_t status = start(context, fd, options, true, desc);
 	if (status != TLSSEP_STATUS_OK)
 		return status;
 
@@ -240,67 +293,18 @@ tlssep_status_t tlssep_info(tlssep_desc_t *desc, tlssep_info_t fact, void *buf, 
 	struct message value = get_bytes(&facts);
 	for (unsigned i = 0; i < (unsigned)fact; i++)
 		value = get_bytes(&facts);
-	bool is_text = !explains && fact != TLSSEP_INFO_CHANNEL_BINDING;
+	bool is_text =
+		!explains && fact != TLSSEP_INFO_CHANNEL_BINDING && fact != TLSSEP_INFO_PEER_NAMES;
+	size_t needed = is_text ? value.size + 1 : value.size;
 
 	if (length)
 		*length = value.size;
 	if (value.size == 0)
 		return report(TLSSEP_STATUS_ABSENT, "the connection has no such fact");
-	if (!buf || buf_size < value.size + is_text)
-		return report(TLSSEP_STATUS_LIMIT, "the fact needs a buffer of %zu bytes",
-		              value.size + is_text);
+	if (!buf || buf_size < needed)
+		return report(TLSSEP_STATUS_LIMIT, "the fact needs a buffer of %zu bytes", needed);
 	memcpy(buf, value.data, value.size);
 	if (is_text)
 		((char *)buf)[value.size] = '\0';
 	return TLSSEP_STATUS_OK;
-}
-
-/* The worker hangs up the notification socket once it knows how the stream ended. */
-static tlssep_status_t request_close(struct connection *connection, bool clean)
-{
-	int timeout = connection->close_timeout;
-	bool established = connection->slot->established;
-	/* A peer that has sent us data has accepted us, so then no failure is left to wait for. */
-	bool settled = connection->in.position > 0 && connection->slot->out.stall == STALL_NONE &&
-	               connection->slot->flushed == connection->out.position;
-	tlssep_status_t status = TLSSEP_STATUS_OK;
-
-	REQUEST(request, REQUEST_CLOSE, connection->index);
-	put_u32(&request, timeout > 0 ? (uint32_t)timeout : 0);
-	put_u32(&request, clean);
-	bool sent = lane_send(connection->lane, &request, NULL, 0);
-	if (!established)
-		return TLSSEP_STATUS_OK;
-	if (sent && (timeout == 0 || settled) && !connection->slot->write_ended)
-		return TLSSEP_STATUS_OK;
-	if (sent && !connection->slot->write_ended)
-		status = notify_wait(connection, 0, timeout, &(int64_t){ 0 }, "closing");
-	if (connection->slot->write_ended)
-		return report_end(&connection->slot->write_end);
-	return sent ? status ?: report_abandoned(connection) : last_error.status;
-}
-
-static tlssep_status_t close_descriptor(tlssep_desc_t *desc, bool clean)
-{
-	if (!desc)
-		return report(TLSSEP_STATUS_INVALID, "the descriptor is NULL");
-	AUTO(connection_t) connection = TAKE(desc->opaque);
-	desc->notificationfd = -1;
-	if (!connection || !process_is(connection->lane->process))
-		return TLSSEP_STATUS_OK;
-	return request_close(connection, clean);
-}
-
-tlssep_status_t tlssep_close(tlssep_desc_t *desc)
-{
-	return close_descriptor(desc, true);
-}
-
-tlssep_status_t connection_discard(tlssep_desc_t *desc)
-{
-	struct error cause = last_error;
-
-	close_descriptor(desc, false);
-	last_error = cause;
-	return cause.status;
 }

@@ -9,19 +9,23 @@ tlssep_status_t tlssep_init(tlssep_context_t *context)
 	return tlssep_init_with(context, NULL);
 }
 
-static bool check_options(const tlssep_context_options_t *options)
+bool check_reserved(void *const *reserved, size_t count)
 {
-	if (options->lanes > TLSSEP_MAX_LANES)
-		return fail(&last_error, TLSSEP_STATUS_INVALID, "a context has at most %d lanes",
-		            TLSSEP_MAX_LANES);
-	/* A newer header may have put a stricter option there, which we must not drop. */
-	for (size_t i = 0; i < COUNT(options->reserved); i++)
-		if (options->reserved[i])
+	for (size_t i = 0; i < count; i++)
+		if (reserved[i])
 			return fail(
 				&last_error, TLSSEP_STATUS_INVALID,
 				"a reserved field of the options is set: zero the whole structure, "
 				"or upgrade libtlssep");
 	return true;
+}
+
+static bool check_options(const tlssep_context_options_t *options)
+{
+	if (options->lanes > TLSSEP_MAX_LANES)
+		return fail(&last_error, TLSSEP_STATUS_INVALID, "a context has at most %d lanes",
+		            TLSSEP_MAX_LANES);
+	return check_reserved(options->reserved, COUNT(options->reserved));
 }
 
 tlssep_status_t tlssep_init_with(tlssep_context_t *context, const tlssep_context_options_t *options)
@@ -56,7 +60,7 @@ struct context *context_of(tlssep_context_t *context)
 	return NULL;
 }
 
-struct lane *context_lane(struct context *context)
+struct lane *context_lane(struct context *context, int64_t deadline)
 {
 	struct lane *stale = NULL;
 
@@ -65,7 +69,7 @@ struct lane *context_lane(struct context *context)
 	if (*place && (!process_is((*place)->process) || lane_dead(*place)))
 		stale = TAKE(*place);
 	if (!*place)
-		*place = lane_new(context->socket);
+		*place = lane_new(context->socket, deadline);
 	struct lane *lane = *place;
 	if (lane)
 		lane->references++;
@@ -91,15 +95,19 @@ tlssep_status_t tlssep_mode(tlssep_context_t *context, tlssep_mode_t *mode)
 tlssep_status_t tlssep_check_identity(tlssep_context_t *context, const char *identity)
 {
 	struct context *open = context_of(context);
-	struct lane *lane = open ? context_lane(open) : NULL;
+	int64_t deadline = deadline_in(HANDSHAKE_TIMEOUT);
 	uint8_t buffer[REPLY_MAX];
 	struct message reply = MESSAGE(buffer, sizeof buffer);
+	struct outgoing request;
 
+	if (!open)
+		return last_error.status;
+	struct lane *lane = context_lane(open, deadline);
 	if (!lane)
 		return last_error.status;
-	REQUEST(request, REQUEST_CHECK, 0);
-	put_string(&request, identity);
-	bool usable = lane_call(lane, &request, &reply);
+	code_check_request(request_begin(&request, REQUEST_CHECK, 0),
+	                   &(struct check_request){ identity });
+	bool usable = lane_call(lane, &request, &reply, deadline);
 	lane_release(lane);
 	return usable ? TLSSEP_STATUS_OK : last_error.status;
 }

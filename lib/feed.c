@@ -4,35 +4,43 @@
  */
 #include "lib/internal.h"
 
-#include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
 
-/* Returns once the worker can do no more. It cannot wait for a TLSA look-up, so we do. */
-static bool request_sync(struct connection *connection, uint32_t size, uint32_t *ret_taken,
-                         bool *ret_unfinished)
+/* Returns once the worker can do no more. */
+static bool request_feed(struct connection *connection, uint32_t size, struct feed_reply *ret)
 {
-	for (;; poll(NULL, 0, 1)) {
-		uint8_t buffer[REPLY_MAX];
-		struct message reply = MESSAGE(buffer, sizeof buffer);
+	uint8_t buffer[REPLY_MAX];
+	struct message reply = MESSAGE(buffer, sizeof buffer);
+	int64_t deadline = deadline_in(HANDSHAKE_TIMEOUT);
+	struct outgoing request;
 
-		REQUEST(request, REQUEST_SYNC, connection->index);
-		put_u32(&request, size);
-		if (!lane_call(connection->lane, &request, &reply))
-			return false;
-		uint32_t state = get_u32(&reply);
-		*ret_taken = MIN(get_u32(&reply), size);
-		*ret_unfinished = state == SYNC_UNFINISHED;
-		if (state != SYNC_LOOKING_UP)
-			return true;
+	/* A handshake that is not over yet has a limit of its own. */
+	if (!connection->established && ring_dozing(&connection->in))
+		deadline = MAX(connection->handshake_deadline, deadline_in(QUEUE_PATIENCE));
+	code_feed_request(request_begin(&request, REQUEST_FEED, connection->index),
+	                  &(struct feed_request){ size });
+	if (!lane_call(connection->lane, &request, &reply, deadline)) {
+		connection->timed_out = last_error.status == TLSSEP_STATUS_TIMEOUT;
+		return false;
 	}
+	code_feed_reply(DECODER(&reply), ret);
+	ret->taken = MIN(ret->taken, size);
+	return true;
+}
+
+static bool has_ciphertext(const struct connection *connection)
+{
+	char byte;
+
+	return recv(connection->ciphertext, &byte, 1, MSG_DONTWAIT | MSG_PEEK) > 0;
 }
 
 tlssep_status_t tlssep_feed(tlssep_desc_t *desc, const void *in, int in_size, int *consumed,
                             void *out, int out_size, int *produced)
 {
 	struct connection *connection = connection_of(desc);
-	bool unfinished;
+	struct feed_reply reply;
 
 	if (consumed)
 		*consumed = 0;
@@ -46,15 +54,20 @@ tlssep_status_t tlssep_feed(tlssep_desc_t *desc, const void *in, int in_size, in
 	    out_size <= 0 || !produced)
 		return report(TLSSEP_STATUS_INVALID, "feeding needs its buffers, sizes and counts");
 
-	uint32_t size = in_size > 0 ? MIN((uint32_t)in_size, (uint32_t)FED_MAX) : 0, taken;
+	/* We cannot know what became of the last input, so the stream cannot go on. */
+	if (connection->timed_out)
+		return report(TLSSEP_STATUS_TIMEOUT,
+		              "the decorator's worker did not answer in time");
+
+	uint32_t size = in_size > 0 ? MIN((uint32_t)in_size, (uint32_t)FED_MAX) : 0;
 	if (in_size == TLSSEP_FEED_END)
 		shutdown(connection->ciphertext, SHUT_WR);
 	if (size > 0)
 		memcpy(connection->slot->fed, in, size);
-	if (!request_sync(connection, size, &taken, &unfinished))
+	if (!request_feed(connection, size, &reply))
 		return last_error.status;
 	if (consumed)
-		*consumed = (int)taken;
+		*consumed = (int)reply.taken;
 
 	/* A worker that closed with input unread causes one ECONNRESET, after its last bytes. */
 	ssize_t received = recv(connection->ciphertext, out, (size_t)out_size, MSG_DONTWAIT);
@@ -62,8 +75,8 @@ tlssep_status_t tlssep_feed(tlssep_desc_t *desc, const void *in, int in_size, in
 		return report_errno("cannot take ciphertext from the decorator");
 	*produced = (int)MAX(received, 0);
 
-	unfinished |= (int)taken < in_size;
-	unfinished |= received == out_size &&
-	              recv(connection->ciphertext, &(char){ 0 }, 1, MSG_DONTWAIT | MSG_PEEK) > 0;
-	return unfinished ? TLSSEP_STATUS_AGAIN : TLSSEP_STATUS_OK;
+	if (reply.unfinished || (int)reply.taken < in_size ||
+	    (received == out_size && has_ciphertext(connection)))
+		return TLSSEP_STATUS_AGAIN;
+	return TLSSEP_STATUS_OK;
 }

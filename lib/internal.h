@@ -8,10 +8,15 @@
 
 #include "channel/message.h"
 #include "channel/protocol.h"
+#include "channel/requests.h"
 
 #include <pthread.h>
 
 #define HANDSHAKE_TIMEOUT 30000
+
+/* How long a call that does not block may wait for a worker with hundreds of requests unread. */
+#define QUEUE_PATIENCE 1000
+
 #define ALL_CALLS (TLSSEP_READ | TLSSEP_WRITE | TLSSEP_CLOSE)
 
 /* A channel to one worker. It belongs to the process that made it. */
@@ -20,7 +25,9 @@ struct lane {
 	unsigned references; /* its context and each connection; under the process lock */
 	int socket, memory, doorbell;
 	_Atomic bool gone;         /* its socket has failed */
+	_Atomic bool stuck;        /* The last request found no room in time. */
 	pthread_mutex_t call_lock; /* held from a request to its reply */
+	uint32_t serial;           /* of the last request with a reply; under call_lock */
 	struct board *board;
 	uint32_t capacity;
 	uint64_t owned[SLOT_WORDS]; /* under the process lock */
@@ -48,7 +55,8 @@ struct connection {
 	_Atomic int read_timeout, write_timeout, close_timeout;
 	_Atomic bool established;
 	_Atomic bool hung_up; /* the worker's end of the notification socket is closed */
-	bool shut, explained;
+	unsigned tokens_owed; /* The worker has yet to send these, and we have yet to take them. */
+	bool shut, explained, timed_out;
 };
 
 /* status.c */
@@ -86,30 +94,43 @@ void leave_decorator(struct context *context);
 
 /* context.c */
 
+/* A newer header may have put a stricter option in a reserved field, which we must not drop. */
+MUST_CHECK bool check_reserved(void *const *reserved, size_t count);
+
 struct context *context_of(tlssep_context_t *context);
 
 /* A reference to a living lane of this process, or NULL. */
-struct lane *context_lane(struct context *context);
+struct lane *context_lane(struct context *context, int64_t deadline);
 
 /* lane.c */
 
-struct lane *lane_new(int context_socket);
+struct lane *lane_new(int context_socket, int64_t deadline);
 void lane_release(struct lane *lane);
 bool lane_dead(const struct lane *lane);
 tlssep_status_t lane_report_death(struct lane *lane);
 MUST_CHECK bool lane_take_slot(struct lane *lane, uint32_t *ret_index);
 void lane_return_slot(struct lane *lane, uint32_t index);
 void lane_ring(struct lane *lane, uint32_t index);
-MUST_CHECK bool lane_send(struct lane *lane, const struct message *request, const int *fds,
-                          size_t fd_count);
-MUST_CHECK bool lane_call(struct lane *lane, const struct message *request, struct message *reply);
 
-/* Declares a message with its buffer, and begins a request in it. */
-#define REQUEST(name, request, index) \
-	uint8_t name##_buffer[REQUEST_MAX]; \
-	struct message name = MESSAGE(name##_buffer, sizeof name##_buffer); \
-	put_u32(&(name), request); \
-	put_u32(&(name), index)
+/* request.c */
+
+/* A request that is being written. */
+struct outgoing {
+	struct request_header header;
+	struct message body;
+	uint8_t buffer[REQUEST_MAX];
+};
+
+/* Returns the encoder for its body. */
+struct codec request_begin(struct outgoing *request, enum request kind, uint32_t slot);
+
+/* Waits for room until the deadline. A call that does not block passes 0. */
+MUST_CHECK bool lane_send(struct lane *lane, struct outgoing *request, const int *fds,
+                          size_t fd_count, int64_t deadline);
+
+/* Sends, and waits for a successful reply. That comes with its buffer, and leaves at its body. */
+MUST_CHECK bool lane_call(struct lane *lane, struct outgoing *request, struct message *reply,
+                          int64_t deadline);
 
 /* connection.c */
 
@@ -125,6 +146,11 @@ tlssep_status_t connection_make(tlssep_context_t *context, int fd, const tlssep_
 
 void connection_free(struct connection *connection);
 
+/* close.c */
+
+/* Asks the worker for ENDING_SHUT_DOWN, ENDING_CLOSE or both. */
+void connection_ask_to_end(struct connection *connection, uint32_t ending);
+
 /* Closes a descriptor that a call has failed on, with no clean end, and gives that failure. */
 tlssep_status_t connection_discard(tlssep_desc_t *desc);
 
@@ -139,6 +165,9 @@ tlssep_status_t notify_wait(struct connection *connection, short events, int tim
 
 /* Makes the socket unreadable if there is nothing to read. */
 void notify_settle(struct connection *connection);
+
+/* Takes the tokens that are owed, waiting until the deadline or, given 0, for a moment. */
+void notify_take_tokens(struct connection *connection, int64_t deadline);
 
 /* Makes the socket unwritable until the worker ends this stall. */
 MUST_CHECK bool notify_stall(struct connection *connection, enum stall stall);

@@ -10,6 +10,8 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
+#define SPAWNER_QUEUE_BYTES 8192 /* about twenty requests */
+
 /* The memory is a sparse file, and sizing a file beyond RLIMIT_FSIZE would raise SIGXFSZ. */
 static uint32_t capacity_allowed(void)
 {
@@ -62,8 +64,24 @@ static bool make_memory(struct lane *lane)
 	return lane->board;
 }
 
-/* Does not wait for the worker: requests queue up on the socket until it is there. */
-static bool request_worker(struct lane *lane, int context_socket)
+static bool fail_to_ask(const char *what)
+{
+	if (errno == EPIPE || errno == ECONNRESET)
+		return fail(&last_error, TLSSEP_STATUS_LOST, "the decorator is gone");
+	if (errno == EAGAIN)
+		return fail(&last_error, TLSSEP_STATUS_TIMEOUT,
+		            "%s: the decorator takes no requests", what);
+	return fail_errno(&last_error, what);
+}
+
+/*
+ * Does not wait for the worker: requests queue up on the socket until it is there.
+ *
+ * Descriptors on their way count against a limit for the whole user. So we keep the spawner's queue
+ * short, and send none on the lane until it is in that queue. However many forked children wait
+ * their turn, they then hold up nobody.
+ */
+static bool request_worker(struct lane *lane, int context_socket, int64_t deadline)
 {
 	AUTO_CLOSE int theirs = -1;
 	uint32_t word;
@@ -75,23 +93,25 @@ static bool request_worker(struct lane *lane, int context_socket)
 	if (pidfd < 0 && errno != ENOSYS && errno != EPERM)
 		return fail_errno(&last_error, "cannot make a pidfd");
 
-	struct message setup = MESSAGE(&word, sizeof word);
-	put_u32(&setup, lane->capacity);
-	if (!message_send(lane->socket, &setup, (int[]){ lane->memory, lane->doorbell, pidfd },
-	                  pidfd < 0 ? 2 : 3))
-		return fail_errno(&last_error, "cannot set up a lane");
-
 	struct message request = MESSAGE(&word, sizeof word);
 	put_u32(&request, PROTOCOL_VERSION);
-	if (message_send(context_socket, &request, &theirs, 1))
-		return true;
-	if (errno == EPIPE || errno == ECONNRESET)
-		return fail(&last_error, TLSSEP_STATUS_LOST, "the decorator is gone");
-	return fail_errno(&last_error, "cannot ask the decorator for a worker");
+	setsockopt(context_socket, SOL_SOCKET, SO_SNDBUF, &(int){ SPAWNER_QUEUE_BYTES },
+	           sizeof(int));
+	if (!message_send_by(context_socket, &request, &theirs, 1, deadline))
+		return fail_to_ask("cannot ask for a worker");
+
+	/* If the spawner has refused us already, the first request finds its reason. */
+	int fds[] = { lane->memory, lane->doorbell, pidfd };
+	struct message setup = MESSAGE(&word, sizeof word);
+	put_u32(&setup, lane->capacity);
+	if (!message_send_by(lane->socket, &setup, fds, pidfd < 0 ? 2 : 3, deadline) &&
+	    errno != EPIPE && errno != ECONNRESET)
+		return fail_to_ask("cannot set up a lane");
+	return true;
 }
 
 /* Needs the process lock. */
-struct lane *lane_new(int context_socket)
+struct lane *lane_new(int context_socket, int64_t deadline)
 {
 	uint32_t capacity = capacity_allowed();
 
@@ -111,7 +131,7 @@ struct lane *lane_new(int context_socket)
 	lane->socket = lane->memory = lane->doorbell = -1;
 	lane->capacity = capacity;
 	pthread_mutex_init(&lane->call_lock, NULL);
-	if (make_memory(lane) && request_worker(lane, context_socket))
+	if (make_memory(lane) && request_worker(lane, context_socket, deadline))
 		return lane;
 	lane_free(lane);
 	return NULL;
@@ -169,6 +189,7 @@ static bool claim_slot(struct lane *lane, uint32_t index)
 		return false;
 	lane->owned[index / 64] |= BIT(index);
 	lane->board->busy[index / 64] |= BIT(index);
+	lane->board->out_of_memory[index / 64] &= ~BIT(index);
 	return true;
 }
 
@@ -197,28 +218,4 @@ void lane_ring(struct lane *lane, uint32_t index)
 	board->called_words[index / 64 / 64] |= BIT(index / 64);
 	if (board->asleep && atomic_exchange(&board->asleep, 0))
 		(void)eventfd_write(lane->doorbell, 1);
-}
-
-bool lane_send(struct lane *lane, const struct message *request, const int *fds, size_t fd_count)
-{
-	if (request->bad)
-		return fail(&last_error, TLSSEP_STATUS_INVALID, "the options are too long");
-	if (message_send(lane->socket, request, fds, fd_count))
-		return true;
-	if (errno != EPIPE && errno != ECONNRESET)
-		return fail_errno(&last_error, "cannot pass a request to the decorator");
-	lane_report_death(lane);
-	return false;
-}
-
-bool lane_call(struct lane *lane, const struct message *request, struct message *reply)
-{
-	pthread_mutex_lock(&lane->call_lock);
-	bool sent = lane_send(lane, request, NULL, 0);
-	bool answered = sent && message_receive(lane->socket, reply, NULL, 0);
-	pthread_mutex_unlock(&lane->call_lock);
-
-	if (sent && !answered)
-		lane_report_death(lane);
-	return answered && get_success(reply, &last_error);
 }

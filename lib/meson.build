@@ -1,6 +1,6 @@
 library_sources = files(
-  'connection.c', 'context.c', 'dial.c', 'feed.c', 'lane.c', 'launch.c', 'notify.c', 'process.c',
-  'read.c', 'reap.c', 'relay.c', 'status.c', 'write.c',
+  'close.c', 'connection.c', 'context.c', 'dial.c', 'feed.c', 'lane.c', 'launch.c', 'notify.c', 'process.c',
+  'read.c', 'reap.c', 'relay.c', 'request.c', 'status.c', 'write.c',
 )
 libtlssep = shared_library(
   'tlssep', library_sources,

@@ -4,6 +4,8 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#define TOKEN_PATIENCE 250
+
 tlssep_status_t notify_wait(struct connection *connection, short events, int timeout,
                             int64_t *deadline, const char *what)
 {
@@ -24,15 +26,33 @@ tlssep_status_t notify_wait(struct connection *connection, short events, int tim
 	                    : report(TLSSEP_STATUS_TIMEOUT, "%s timed out", what);
 }
 
-void notify_settle(struct connection *connection)
+void notify_take_tokens(struct connection *connection, int64_t deadline)
 {
 	char token;
 
+	while (connection->tokens_owed > 0) {
+		if (recv(connection->notification, &token, 1, MSG_DONTWAIT) >= 0 ||
+		    errno != EAGAIN) {
+			connection->tokens_owed--;
+			continue;
+		}
+		if (deadline == 0)
+			deadline = deadline_in(TOKEN_PATIENCE);
+		if (poll_until(connection->notification, POLLIN, deadline) <= 0)
+			return;
+	}
+}
+
+/*
+ * The token follows the publish that ended the last doze, so it is here or on its way. If the
+ * worker was stopped in between, we take it in a later read.
+ */
+void notify_settle(struct connection *connection)
+{
 	if (!ring_doze(&connection->in))
 		return;
-	/* The token follows the publish that ended the last doze, so it is here or on its way. */
-	while (recv(connection->notification, &token, 1, MSG_DONTWAIT) < 0 && errno == EAGAIN)
-		poll_until(connection->notification, POLLIN, NEVER);
+	connection->tokens_owed++;
+	notify_take_tokens(connection, 0);
 }
 
 bool notify_stall(struct connection *connection, enum stall stall)
@@ -61,7 +81,10 @@ tlssep_status_t report_abandoned(struct connection *connection)
 
 	if (lane_dead(lane) || poll_until(lane->socket, POLLRDHUP, 0) > 0)
 		return lane_report_death(lane);
-	return report(TLSSEP_STATUS_LIMIT, "the decorator is out of descriptors or memory");
+	if (lane->board->out_of_memory[connection->index / 64] & BIT(connection->index))
+		return report(TLSSEP_STATUS_LIMIT,
+		              "the decorator is out of memory or address space");
+	return report(TLSSEP_STATUS_LIMIT, "the decorator is out of descriptors (RLIMIT_NOFILE)");
 }
 
 tlssep_status_t report_end(const struct error *untrusted)
@@ -89,7 +112,18 @@ tlssep_status_t tlssep_wait(tlssep_desc_t *desc, unsigned int events, int timeou
 		              "wait takes TLSSEP_READ, TLSSEP_WRITE or both, "
 		              "and a timeout of -1 or more");
 
-	int seen = poll_until(connection->notification, (short)wanted, deadline_in(timeout));
+	/* Past the handshake's limit no call would block, whatever has become of the worker. */
+	int64_t deadline = deadline_in(timeout);
+	bool handshake_ends_first =
+		!connection->slot->established && connection->handshake_deadline <= deadline;
+	int seen = 0;
+	if (handshake_ends_first)
+		seen = poll_until(connection->notification, (short)wanted,
+		                  connection->handshake_deadline);
+	if (seen == 0 && handshake_ends_first && !connection->slot->established)
+		seen = wanted;
+	if (seen == 0)
+		seen = poll_until(connection->notification, (short)wanted, deadline);
 	if (seen < 0)
 		return report_errno("cannot wait for the decorator");
 	if (seen == 0)

@@ -42,6 +42,8 @@ static tlssep_status_t await_data(struct connection *connection, size_t appetite
 			return report_end(&connection->slot->read_end);
 		if (abandoned)
 			return report_abandoned(connection);
+		if (connection->tokens_owed > 0)
+			notify_take_tokens(connection, now_ms());
 		if (watched)
 			status = notify_wait(connection, POLLIN, timeout, &deadline, "the read");
 		else

@@ -17,10 +17,12 @@ static bool ready_to_relay(tlssep_desc_t *desc)
 static tlssep_status_t request_relay(tlssep_desc_t *desc, int plain, bool detached)
 {
 	struct connection *connection = desc->opaque;
+	int64_t deadline = connection->write_timeout == 0 ? 0 : deadline_in(HANDSHAKE_TIMEOUT);
+	struct outgoing request;
 
-	REQUEST(request, REQUEST_RELAY, connection->index);
-	put_u32(&request, detached);
-	if (!lane_send(connection->lane, &request, &plain, 1))
+	code_relay_request(request_begin(&request, REQUEST_RELAY, connection->index),
+	                   &(struct relay_request){ detached });
+	if (!lane_send(connection->lane, &request, &plain, 1, deadline))
 		return connection_discard(desc);
 	connection_free(connection);
 	*desc = (tlssep_desc_t){ .notificationfd = -1 };

@@ -7,6 +7,9 @@
 #include <sched.h>
 #include <string.h>
 
+#define HOLD_YIELDS 100
+#define HOLD_PATIENCE 1000 /* of a write that does not block */
+
 static tlssep_status_t report_shut(void)
 {
 	return report(TLSSEP_STATUS_CLOSED, "our half of the connection has been shut down");
@@ -15,8 +18,11 @@ static tlssep_status_t report_shut(void)
 /* Gives the failure that has ended writing, if there is one. */
 static tlssep_status_t write_failure(struct connection *connection)
 {
-	if (connection->slot->write_ended)
-		return report_end(&connection->slot->write_end) ?: report_shut();
+	if (connection->slot->write_ended) {
+		tlssep_status_t status = report_end(&connection->slot->write_end);
+
+		return status != TLSSEP_STATUS_OK ? status : report_shut();
+	}
 	if (connection->out.broken)
 		return report(TLSSEP_STATUS_DIED, "the worker corrupted the shared memory");
 	return connection_abandoned(connection) ? report_abandoned(connection) : TLSSEP_STATUS_OK;
@@ -41,19 +47,32 @@ static tlssep_status_t await_writable(struct connection *connection, int64_t *de
 	return status;
 }
 
-/* Puts in what fits and adds that to *done. */
+/* The worker holds the ring for one system call, unless it is stopped just then. */
+static tlssep_status_t hold_ring(struct connection *connection, int64_t *deadline)
+{
+	int timeout = connection->write_timeout;
+
+	for (unsigned tries = 0; !ring_hold(&connection->out); tries++) {
+		if (lane_dead(connection->lane))
+			return lane_report_death(connection->lane);
+		if (*deadline == 0)
+			*deadline = deadline_in(timeout == 0 ? HOLD_PATIENCE : timeout);
+		if (now_ms() >= *deadline && timeout == 0)
+			return TLSSEP_STATUS_AGAIN;
+		if (now_ms() >= *deadline)
+			return report(TLSSEP_STATUS_TIMEOUT, "the write timed out");
+		if (tries < HOLD_YIELDS)
+			sched_yield();
+		else
+			poll(NULL, 0, 1);
+	}
+	return TLSSEP_STATUS_OK;
+}
+
+/* Puts what fits into the ring that we hold, lets it go, and adds the count to *done. */
 static bool put(struct connection *connection, const uint8_t *bytes, size_t size, size_t *done)
 {
 	struct ring *ring = &connection->out;
-
-	/* The worker holds it for one system call, and only after a second without a write. */
-	while (!ring_hold(ring)) {
-		if (lane_dead(connection->lane)) {
-			lane_report_death(connection->lane);
-			return false;
-		}
-		sched_yield();
-	}
 	size_t room = ring_room(ring);
 	size_t taken = MIN(room, size);
 
@@ -95,13 +114,39 @@ tlssep_status_t tlssep_write(tlssep_desc_t *desc, const void *buf, int buf_size,
 
 	do {
 		status = await_writable(connection, &deadline, "the write");
-		if (status == TLSSEP_STATUS_OK && size > 0 &&
+		if (status != TLSSEP_STATUS_OK || size == 0)
+			break;
+		status = hold_ring(connection, &deadline);
+		if (status == TLSSEP_STATUS_OK &&
 		    !put(connection, (const uint8_t *)buf + done, size - done, &done))
 			status = last_error.status;
 	} while (status == TLSSEP_STATUS_OK && done < size && blocking);
 	if (bytes_written)
 		*bytes_written = (int)done;
 	return status;
+}
+
+/* The stall keeps later writes out of the ring, so all that is in it precedes the file. */
+static bool request_file(struct connection *connection, int fd, struct file_request range,
+                         int64_t *deadline)
+{
+	int timeout = connection->write_timeout;
+	struct outgoing request;
+
+	if (*deadline == 0)
+		*deadline = deadline_in(timeout);
+	code_file_request(request_begin(&request, REQUEST_FILE, connection->index), &range);
+	if (!notify_stall(connection, STALL_FILE))
+		return false;
+	if (lane_send(connection->lane, &request, &fd, 1, timeout == 0 ? 0 : *deadline)) {
+		connection->slot->files++;
+		return true;
+	}
+	/* Only the worker can take the plug out, and a stall for room is one that it ends at once.
+	 */
+	connection->slot->out.stall = STALL_ROOM;
+	lane_ring(connection->lane, connection->index);
+	return false;
 }
 
 tlssep_status_t tlssep_sendfile(tlssep_desc_t *desc, int file_descriptor, uint64_t offset,
@@ -121,20 +166,15 @@ tlssep_status_t tlssep_sendfile(tlssep_desc_t *desc, int file_descriptor, uint64
 	if (status != TLSSEP_STATUS_OK || length == 0)
 		return status;
 
-	/* The stall keeps later writes out of the ring, so all that is in it precedes the file. */
-	REQUEST(request, REQUEST_FILE, connection->index);
-	put_u64(&request, offset);
-	put_u64(&request, length);
-	if (!notify_stall(connection, STALL_FILE))
+	if (!request_file(connection, file_descriptor, (struct file_request){ offset, length },
+	                  &deadline))
 		return last_error.status;
-	if (!lane_send(connection->lane, &request, &file_descriptor, 1)) {
-		connection->slot->out.stall = STALL_ROOM;
-		lane_ring(connection->lane, connection->index);
-		return last_error.status;
-	}
+
+	/* The range has been taken, whether or not we can wait until it has been read. */
 	status = await_writable(connection, &deadline, "sending the file");
-	return status == TLSSEP_STATUS_AGAIN || status == TLSSEP_STATUS_TIMEOUT ? TLSSEP_STATUS_OK
-	                                                                        : status;
+	if (status == TLSSEP_STATUS_AGAIN || status == TLSSEP_STATUS_TIMEOUT)
+		return TLSSEP_STATUS_OK;
+	return status;
 }
 
 tlssep_status_t tlssep_flush(tlssep_desc_t *desc)
@@ -145,8 +185,9 @@ tlssep_status_t tlssep_flush(tlssep_desc_t *desc)
 	if (!connection)
 		return last_error.status;
 	tlssep_status_t status =
-		connection_establish(connection, connection->write_timeout, &deadline)
-			?: write_failure(connection);
+		connection_establish(connection, connection->write_timeout, &deadline);
+	if (status == TLSSEP_STATUS_OK)
+		status = write_failure(connection);
 	if (status != TLSSEP_STATUS_OK)
 		return status;
 
@@ -170,14 +211,12 @@ tlssep_status_t tlssep_shutdown(tlssep_desc_t *desc)
 
 	if (!connection)
 		return last_error.status;
-	tlssep_status_t status =
-		connection_establish(connection, 0, &(int64_t){ 0 }) ?: write_failure(connection);
+	tlssep_status_t status = connection_establish(connection, 0, &(int64_t){ 0 });
+	if (status == TLSSEP_STATUS_OK)
+		status = write_failure(connection);
 	if (status != TLSSEP_STATUS_OK || connection->shut)
 		return status;
-
-	REQUEST(request, REQUEST_SHUTDOWN, connection->index);
-	if (!lane_send(connection->lane, &request, NULL, 0))
-		return last_error.status;
+	connection_ask_to_end(connection, ENDING_SHUT_DOWN);
 	connection->shut = true;
 	return TLSSEP_STATUS_OK;
 }

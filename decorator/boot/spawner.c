@@ -8,12 +8,12 @@
 #include "channel/start.h"
 #include "decorator/boot/listener.h"
 #include "decorator/boot/privilege.h"
-#include "decorator/decorator.h"
 #include "decorator/keeper/keeper.h"
 #include "decorator/process/forbidden.h"
 #include "decorator/process/process.h"
 #include "decorator/process/sandbox.h"
 #include "decorator/resolver/resolver.h"
+#include "decorator/worker/worker.h"
 
 #include <fcntl.h>
 #include <poll.h>

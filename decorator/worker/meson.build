@@ -1,8 +1,11 @@
 decorator_sources += files(
-  'ask.c',
+  'check.c',
   'requests.c',
+  'round.c',
+  'setup.c',
   'worker.c',
 )
+subdir('base')
 subdir('stream')
 subdir('tls')
 subdir('verify')

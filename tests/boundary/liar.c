@@ -104,7 +104,7 @@ void assert_last_words(int socket, const char *words)
 
 bool survives_or_objects(const struct liar *liar)
 {
-	send_packet(liar->lane->socket, &WORDS(REQUEST_CHECK, 0, 0), NULL, 0);
+	send_packet(liar->lane->socket, &WORDS(REQUEST_CHECK, 0, 0, 0), NULL, 0);
 	struct error error = hear(liar->lane->socket);
 
 	if (error.text[0])

@@ -1,7 +1,7 @@
 # What decorator_parts leaves out, but for main.c. The fuzz targets use it too.
 decorator_others = static_library(
   'others', '../../decorator/keeper/notice.c', '../../decorator/keeper/vault.c',
-  '../../decorator/worker/stream/transfer.c',
+  '../../decorator/worker/tls/records.c',
   dependencies: decorator_deps,
 )
 

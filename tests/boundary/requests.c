@@ -12,18 +12,16 @@ enum state { FREE, STALE, REFUSED, STARTED, ESTABLISHED, SENDING, SHUT, CLOSING,
 
 #define IN(state) (1U << (state))
 #define OPEN (IN(ESTABLISHED) | IN(SENDING) | IN(SHUT))
-#define HELD (IN(REFUSED) | IN(STARTED) | OPEN)
+#define ANY (IN(STATES) - 1)
 
 static const struct {
 	unsigned states;
 	size_t fds;
 } rules[REQUEST_COUNT] = {
-	[REQUEST_OPEN] = { IN(FREE) | IN(STALE), 2 },
+	[REQUEST_OPEN] = { IN(FREE) | IN(STALE) | IN(REFUSED), 2 },
 	[REQUEST_FILE] = { IN(ESTABLISHED), 1 },
-	[REQUEST_SHUTDOWN] = { IN(ESTABLISHED) | IN(SENDING), 0 },
-	[REQUEST_CLOSE] = { HELD, 0 },
-	[REQUEST_SYNC] = { HELD, 0 },
-	[REQUEST_CHECK] = { IN(STATES) - 1, 0 },
+	[REQUEST_FEED] = { ANY, 0 },
+	[REQUEST_CHECK] = { ANY, 0 },
 	[REQUEST_RELAY] = { OPEN, 1 },
 };
 
@@ -72,6 +70,9 @@ static int reach(struct liar *liar, enum state state)
 		assert_ok(tlssep_close(&liar->desc));
 	if (state == RELAYED)
 		assert_ok(tlssep_detach(&liar->desc, &plain));
+	/* An ending goes through the slot. The worker has seen it after one more round. */
+	if (state == SHUT || state == CLOSING)
+		assert_true(survives_or_objects(liar));
 	if (state == STALE) {
 		tlssep_close(&liar->peer);
 		assert_soon(liar->lane->board->busy[0] == 0);
@@ -82,11 +83,11 @@ static int reach(struct liar *liar, enum state state)
 /* The body is one byte, which suits no request: a lie that is looked for after all the others. */
 static void assert_objection(uint32_t request, enum state state, size_t fds, const char *words)
 {
-	struct message message = WORDS(request, 0, 0);
+	struct message message = WORDS(request, 0, 0, 0);
 	struct liar liar;
 	AUTO_CLOSE int held = reach(&liar, state);
 
-	message.at = 2 * sizeof(uint32_t) + 1;
+	message.at = sizeof(struct request_header) + 1;
 	send_packet(liar.lane->socket, &message, nulls, fds);
 	assert_last_words(liar.lane->socket, words);
 	liar_end(&liar);
@@ -119,11 +120,11 @@ static void unknown_requests_and_slots(void **state)
 {
 	static uint32_t oversized[REQUEST_MAX] = { REQUEST_CHECK };
 	const struct message lies[] = {
-		WORDS(REQUEST_COUNT, 0),
-		WORDS(UINT32_MAX, 0),
-		WORDS(REQUEST_CHECK),
-		WORDS(REQUEST_CHECK, TLSSEP_MAX_CONNECTIONS, 0),
-		WORDS(REQUEST_CLOSE, UINT32_MAX, 0),
+		WORDS(REQUEST_COUNT, 0, 0),
+		WORDS(UINT32_MAX, 0, 0),
+		WORDS(REQUEST_CHECK, 0),
+		WORDS(REQUEST_CHECK, TLSSEP_MAX_CONNECTIONS, 0, 0),
+		WORDS(REQUEST_FEED, UINT32_MAX, 0, 0),
 		{ .data = (uint8_t *)oversized, .at = sizeof oversized },
 	};
 	struct liar liar;
@@ -140,8 +141,8 @@ static void unknown_requests_and_slots(void **state)
 static void more_than_the_slot_holds(void **state)
 {
 	const struct message lies[] = {
-		WORDS(REQUEST_SYNC, 0, FED_MAX + 1),
-		WORDS(REQUEST_SYNC, 0, UINT32_MAX),
+		WORDS(REQUEST_FEED, 0, 0, FED_MAX + 1),
+		WORDS(REQUEST_FEED, 0, 0, UINT32_MAX),
 	};
 	struct liar liar;
 
@@ -149,7 +150,21 @@ static void more_than_the_slot_holds(void **state)
 	for (size_t i = 0; i < COUNT(lies); i++) {
 		reach(&liar, ESTABLISHED);
 		send_packet(liar.lane->socket, &lies[i], NULL, 0);
-		assert_last_words(liar.lane->socket, "more than fits");
+		assert_last_words(liar.lane->socket, "a malformed request");
+		liar_end(&liar);
+	}
+}
+
+static void a_request_for_another_transport(void **state)
+{
+	struct liar liar;
+
+	(void)state;
+	for (enum state slot = STARTED; slot < STATES; slot++) {
+		AUTO_CLOSE int held = reach(&liar, slot);
+
+		send_packet(liar.lane->socket, &WORDS(REQUEST_FEED, 0, 0, 0), NULL, 0);
+		assert_last_words(liar.lane->socket, "it feeds a connection that has a socket");
 		liar_end(&liar);
 	}
 }
@@ -162,14 +177,14 @@ static void supplying_more_than_the_slot_holds(void **state)
 	(void)state;
 	for (size_t i = 0; i < COUNT(sizes); i++) {
 		/* A server, with no strings, and then the sizes of ca, crl, certificate and key. */
-		struct message lie = WORDS(REQUEST_OPEN, 0, TLSSEP_SERVER, 1000, 0, 0, 0, 0, 0,
-		                           sizes[i][0], sizes[i][1], 0, 0);
+		struct message lie = WORDS(REQUEST_OPEN, 0, 0, TLSSEP_SERVER, 1000, 0, 0, 0, 0, 0,
+		                           0, 0, sizes[i][0], sizes[i][1], 0, 0);
 		int pair[2];
 
 		liar_begin(&liar);
 		must(socketpair(AF_UNIX, SOCK_STREAM, 0, pair));
 		send_packet(liar.lane->socket, &lie, pair, 2);
-		assert_last_words(liar.lane->socket, "it supplies more than fits");
+		assert_last_words(liar.lane->socket, "a malformed request");
 		must(close(pair[0]));
 		must(close(pair[1]));
 		liar_end(&liar);
@@ -294,6 +309,8 @@ static void assert_set_up_refused(tlssep_context_t *context, uint32_t slots, con
 	must(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, lane));
 	if (fds)
 		send_packet(lane[0], &WORDS(slots), fds, count);
+	else
+		must(shutdown(lane[0], SHUT_WR));
 	send_packet(((struct context *)context->opaque)->socket, &WORDS(PROTOCOL_VERSION), &lane[1],
 	            1);
 	must(close(lane[1]));
@@ -308,7 +325,7 @@ static void false_set_ups(void **state)
 	AUTO_CLOSE int shrinkable = make_memory(slot_offset(1), SEALS & ~F_SEAL_SHRINK);
 	AUTO_CLOSE int small = make_memory(slot_offset(1) - 1, SEALS), other = open_kind(PIPE);
 
-	assert_set_up_refused(*state, 1, NULL, 0, "no set-up");
+	assert_set_up_refused(*state, 1, NULL, 0, "never set up");
 	assert_set_up_refused(*state, 0, (int[]){ good, bell }, 2, "malformed");
 	assert_set_up_refused(*state, TLSSEP_MAX_CONNECTIONS + 1, (int[]){ good, bell }, 2,
 	                      "malformed");
@@ -383,7 +400,7 @@ static void a_flood_whose_replies_are_never_read(void **state)
 	liar_begin(&liar);
 	AUTO_CLOSE int log = open_log();
 	for (int i = 0; i < 100000 && !polls(liar.lane->socket, POLLRDHUP, 0); i++)
-		send_packet(liar.lane->socket, &WORDS(REQUEST_CHECK, 0, 0), NULL, 0);
+		send_packet(liar.lane->socket, &WORDS(REQUEST_FEED, 0, 0, 0), NULL, 0);
 
 	/* There is no room for its last words on the socket. */
 	assert_logged(log, "does not read its replies");
@@ -414,6 +431,7 @@ int main(void)
 		LIAR_TEST(every_request_with_extra_or_missing_descriptors),
 		LIAR_TEST(unknown_requests_and_slots),
 		LIAR_TEST(more_than_the_slot_holds),
+		LIAR_TEST(a_request_for_another_transport),
 		LIAR_TEST(supplying_more_than_the_slot_holds),
 		LIAR_TEST(descriptors_of_the_wrong_kind_to_open),
 		LIAR_TEST(descriptors_of_the_wrong_kind_to_send_or_relay),

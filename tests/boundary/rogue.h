@@ -7,7 +7,6 @@
 
 #include "internal.h"
 
-#include "decorator/decorator.h"
 
 struct rogue {
 	struct caller caller;  /* its config is $TLSSEP_CONFIG; same-user mode by default */

@@ -2,7 +2,6 @@
 #ifndef FUZZ_FUZZ_H
 #define FUZZ_FUZZ_H
 
-#include "decorator/decorator.h"
 #include "decorator/keeper/keeper.h"
 #include "decorator/keeper/state.h"
 #include "decorator/pki/pem.h"

@@ -4,10 +4,14 @@
  */
 #include "fuzz.h"
 
-#include "decorator/boot/spawner.c"       /* NOLINT(bugprone-suspicious-include) */
-#include "decorator/worker/worker.c" /* NOLINT(bugprone-suspicious-include) */
+#include "decorator/boot/spawner.c" /* NOLINT(bugprone-suspicious-include) */
+#include "decorator/worker/base/events.h"
+#include "decorator/worker/setup.h"
+#include "decorator/worker/stream/lane.h"
 
 #include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
 
 #define SLOTS 2
 
@@ -92,7 +96,7 @@ static bool request_lane(struct message *input)
 static void touch_last_slot(void)
 {
 	require(ftruncate(lane.memory, 0) < 0);
-	struct slot *slot = lane_map(lane.capacity - 1);
+	struct slot *slot = lane_map_slot(lane.capacity - 1);
 	require(slot);
 	slot->fed[FED_MAX - 1] = 1;
 	munmap(TAKE(lane.slots[lane.capacity - 1]), sizeof *slot);
@@ -105,7 +109,8 @@ bool fuzz_one(struct message input)
 	if (!request_lane(&input))
 		return false;
 	send_packet(&input);
-	bool accepted = survives(set_up_or_die);
+	require(events_start());
+	bool accepted = survives(set_up_lane_or_die);
 	if (accepted)
 		touch_last_slot();
 	if (lane.board)

@@ -1,7 +1,7 @@
 /* Names: a host as a program gives it, and after a NUL a certificate in DER to hold it against. */
 #include "fuzz.h"
 
-#include "decorator/worker/worker.h"
+#include "decorator/worker/verify/names.h"
 
 #include <openssl/err.h>
 #include <string.h>

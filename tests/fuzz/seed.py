@@ -38,14 +38,14 @@ def enumeration(path, name, prefix=""):
     return {member.removeprefix(f"{prefix}_"): value for value, member in enumerate(members)}
 
 
-REQUEST = enumeration("channel/protocol.h", "request", "REQUEST")
+REQUEST = enumeration("channel/requests.h", "request", "REQUEST")
 ASK = enumeration("decorator/rpc/questions.h", "question", "ASK")
 STEP = enumeration("tests/fuzz/worker.c", "step", "STEP")
 KIND = enumeration("tests/fuzz/files.c", "kind")
 DESCRIPTOR = enumeration("tests/fuzz/lane.c", "descriptor")
 VERSION = int(re.search(r"_VERSION (\d+)", (SOURCE / "channel/protocol.h").read_text())[1])
 FLAG_BITS = int(re.search(r"FLAG_BITS = (\d+)", (SOURCE / "channel/ring.h").read_text())[1])
-SERVER, CLIENT_CERT, EXPLAIN = 1, 4, 64
+SERVER, CLIENT_CERT, NO_SOCKET, EXPLAIN = 1, 4, 16, 64
 
 
 def message(*fields):
@@ -267,9 +267,9 @@ def library_inputs(home):
     def patch(offset, data):
         return part(struct.pack(">H", offset) + data)
 
-    def worker(tail, facts=b"", end=b"", reply=(0, 0, 1), established=1):
-        rings = patch(0, struct.pack("=Q", tail)) + patch(6 * 64 + 8, message(established))
-        return part(message(*reply)) + part(facts) + part(end) + rings
+    def worker(tail, facts=b"", end=b"", reply=(0, 1, 0), established=1):
+        rings = patch(0, struct.pack("=Q", tail)) + patch(7 * 64 + 8, message(established))
+        return part(message(0, 1, *reply)) + part(facts) + part(end) + rings
 
     data, ended = 100 << FLAG_BITS, 2
     yield "good-data", worker(data, message(b"a.test", None, b"\0\xff"))
@@ -318,10 +318,10 @@ def worker_inputs(home, dane):
         return bytes([STEP[kind]]) + part(data)
 
     def request(kind, slot, *fields):
-        return step("REQUEST", message(REQUEST[kind], slot, *fields))
+        return step("REQUEST", message(REQUEST[kind], slot, 0, *fields))
 
     def opening(slot, name=None, flags=0, pins=None, supplied=(b"",) * 4):
-        fields = [flags, 30000, name, None, "h2, http/1.1", None, pins, *map(len, supplied)]
+        fields = [flags, 30000, 0, 0, name, None, "h2, http/1.1", None, pins, *map(len, supplied)]
         return step("SUPPLY", bytes([slot]) + b"".join(supplied)) + request("OPEN", slot, *fields)
 
     def pair(name, flags=0, first=0, **client):
@@ -335,8 +335,10 @@ def worker_inputs(home, dane):
         yield f"good-{host}", pair(f"{host}.a.test:443")
     own = [home.ca.der, home.crl.public_bytes(Encoding.DER), home.leaf.pem, home.leaf.key_pem]
     yield "good-supplied", pair("own.a.test", CLIENT_CERT, pins=home.pin, supplied=own)
-    ending = request("SHUTDOWN", 0) + request("SYNC", 1, 0) + request("CLOSE", 0, 1000, 1)
-    file = step("REQUEST", message(REQUEST["FILE"], 0) + struct.pack("=QQ", 1, 70000))
+    ending = step("HEADERS", bytes([0, 6 * 64 // 4]) + message(3, 1, 1000))
+    file = step("REQUEST", message(REQUEST["FILE"], 0, 0) + struct.pack("=QQ", 1, 70000))
+    fed = opening(0, flags=SERVER | NO_SOCKET) + opening(1, "a.test") + request("FEED", 0, 0)
+    yield "good-fed", fed
     data = step("HEADERS", out_tail + struct.pack("=Q", 100 << FLAG_BITS))
     yield "good-data", usual + data + file + ending + step("TIME", b"\x40")
     yield "good-relay", usual + data + request("RELAY", 0, 0) + request("RELAY", 1, 1)
@@ -346,13 +348,10 @@ def worker_inputs(home, dane):
             answer = message(0, "_443._tcp.dane.a.test", 60, None, record)
             yield f"good-dane-{usage}", pair("dane.a.test:443") + step("RESOLVER", answer)
         yield "late-dane", pair("dane.a.test:443") + step("TIME", b"\6")
-    for spared in range(8):
-        yield f"good-answer-{spared}", step("SPOIL", bytes([spared, 3, 0, 0])) + usual
-    yield "cut-answer", step("SPOIL", bytes([0, 2, 1])) + usual
     yield "explained", opening(0, flags=SERVER) + opening(1, "b.test", EXPLAIN)
     yield "hello", opening(0, flags=SERVER) + step("PEER", client_hello()) + step("TIME", b"\x40")
     yield "wild-tail", usual + step("HEADERS", out_tail + struct.pack("=Q", 1 << 40))
-    yield "oversupplied", request("OPEN", 0, 0, 1, "a.test", *[None] * 4, 1, 500000, 0, 0)
+    yield "oversupplied", request("OPEN", 0, 0, 1, 0, 0, "a.test", *[None] * 4, 1, 500000, 0, 0)
     yield "wrong-state", usual + opening(0, "a.test")
 
 

@@ -1,10 +1,14 @@
 /*
- * All that a worker decodes: requests, shared memory, a peer's bytes, and the answers of the keeper
- * and the resolver. Each part of an input is one step. Two connections that are opened in a row
- * talk to each other, so an input can reach the end of a real handshake.
+ * What a worker decodes: requests, shared memory, a peer's bytes, and the resolver's answers. Each
+ * part of an input is one step. Two connections that are opened in a row talk to each other, so an
+ * input can reach the end of a real handshake.
  */
 #include "fuzz.h"
 
+#include "decorator/worker/base/keeper_link.h"
+#include "decorator/worker/requests.h"
+#include "decorator/worker/round.h"
+#include "decorator/worker/stream/connection.h"
 #include "decorator/worker/worker.h"
 
 #include <setjmp.h>
@@ -14,15 +18,14 @@
 
 #define SLOTS 4
 #define STEPS_MAX 32
-#define TURNS 8
+#define ROUNDS 64
 
 enum step {
 	STEP_REQUEST,  /* the packet; it gets the descriptors that its kind takes */
 	STEP_SUPPLY,   /* the slot, and bytes for its outgoing ring */
-	STEP_HEADERS,  /* the slot, an offset, and bytes for the rings' positions */
+	STEP_HEADERS,  /* the slot, an offset, and bytes for the rings' positions and the ending */
 	STEP_PEER,     /* bytes for the connection that has no partner yet */
 	STEP_RESOLVER, /* its answer */
-	STEP_SPOIL,    /* how many of the keeper's answers to spare, and a change to the next */
 	STEP_TIME,     /* seconds */
 	STEPS
 };
@@ -30,22 +33,13 @@ enum step {
 noreturn void __wrap_die_lied_to(const char *how);
 bool __real_message_receive(int socket, struct message *message, struct fds *ret_fds, int flags);
 bool __wrap_message_receive(int socket, struct message *message, struct fds *ret_fds, int flags);
-const char *__lsan_default_suppressions(void);
 
 static jmp_buf lied_to;
 static int application, file, unpaired = -1;
 static int held[2 * STEPS_MAX];
 static size_t held_count;
 static struct fds *in_hand; /* the descriptors of the request being served */
-static struct message spoil;
-static unsigned spared;
 static bool established;
-
-/* A real worker exits where we jump, so this one place does not free what it holds. */
-const char *__lsan_default_suppressions(void)
-{
-	return "leak:copy_parts";
-}
 
 void __wrap_die_lied_to(const char *how)
 {
@@ -55,29 +49,11 @@ void __wrap_die_lied_to(const char *how)
 	longjmp(lied_to, 1);
 }
 
-/* The change is an offset, a flag to end the answer after it, and the new bytes. */
-static void spoil_answer(struct message *answer)
-{
-	size_t offset = next_byte(&spoil);
-	bool cut = next_byte(&spoil) & 1;
-	size_t size = MIN(spoil.size - spoil.at, QUESTION_MAX / 2);
-
-	offset = MIN(offset, answer->size);
-	memcpy(answer->data + offset, spoil.data + spoil.at, size);
-	answer->size = cut ? offset + size : MAX(answer->size, offset + size);
-	spoil.data = NULL;
-}
-
 bool __wrap_message_receive(int socket, struct message *message, struct fds *ret_fds, int flags)
 {
-	if (socket == KEEPER_FD)
-		keeper_answer();
 	if (socket == CONTEXT_FD)
 		in_hand = ret_fds;
-	bool received = __real_message_receive(socket, message, ret_fds, flags);
-	if (received && socket == KEEPER_FD && spoil.data && spared-- == 0)
-		spoil_answer(message);
-	return received;
+	return __real_message_receive(socket, message, ret_fds, flags);
 }
 
 void fuzz_prepare(void)
@@ -91,10 +67,10 @@ void fuzz_prepare(void)
 	lane.board = &board;
 	lane.capacity = SLOTS;
 	lane.memory = memfd_create("lane", 0);
-	lane.epoll = epoll_create1(0);
+	require(events_start() && keeper_link_start());
 	require(ftruncate(file, 100000) == 0 && ftruncate(lane.memory, slot_offset(SLOTS)) == 0);
 	for (uint32_t index = 0; index < SLOTS; index++)
-		require(lane_map(index));
+		require(lane_map_slot(index));
 }
 
 /* Returns one end, and keeps the other at *other. */
@@ -134,10 +110,6 @@ static void take_step(enum step step, struct message part)
 		     MSG_NOSIGNAL | MSG_DONTWAIT);
 	if (step == STEP_TIME)
 		pass_time(next_byte(&part));
-	if (step == STEP_SPOIL) {
-		spared = next_byte(&part);
-		spoil = part;
-	}
 	if (step != STEP_SUPPLY && step != STEP_HEADERS)
 		return;
 
@@ -149,70 +121,59 @@ static void take_step(enum step step, struct message part)
 		copy_rest((uint8_t *)slot + offset, offsetof(struct slot, flushed) - offset, part);
 }
 
-/* Does what the worker's loop would, as if epoll had reported everything. */
+/* Does what the worker's loop would, until nothing more happens. */
 static void run_worker(void)
 {
 	serve_requests();
 	in_hand = NULL;
-	tlsa_serve_resolver();
-	for (unsigned turn = 0; turn < TURNS * SLOTS; turn++) {
-		struct connection *connection = lane.connections[turn % SLOTS];
+	for (int round = 0; round < ROUNDS; round++) {
+		keeper_answer();
+		bool has_events = events_collect(0);
 
-		if (!connection)
-			continue;
-		established |= connection->established;
-		wire_note(&connection->wire, EPOLLIN | EPOLLOUT);
-		if (connection->relay)
-			wire_note(&connection->relay->plain, EPOLLIN | EPOLLOUT);
-		if (connection->deadline <= now_ms())
-			connection_expire(connection);
-		else
-			connection_serve(connection);
+		if (round > 0 && !has_events && !round_has_work())
+			break;
+		events_dispatch();
+		round_serve();
+		for (uint32_t index = 0; index < SLOTS; index++)
+			if (lane.connections[index] && lane.connections[index]->established)
+				established = true;
 	}
-	keeper_answer();
 	while (recv(application, &(char){ 0 }, 1, 0) > 0)
 		continue;
 }
 
-/* Stands in for the worker's exit. */
-static void discard(struct connection *connection)
-{
-	connection_fail(connection, &(struct error){ TLSSEP_STATUS_TRUNCATED, "discarded" });
-	wire_flush(&connection->wire);
-	wire_close(&connection->wire);
-	if (connection->relay)
-		wire_close(&connection->relay->plain);
-	connection_hang_up(connection);
-	close_fd(&connection->file);
-	free(connection->relay);
-	free(connection);
-}
-
+/* Whatever an input has left, giving up on it must free all of it. */
 static void start_afresh(void)
 {
-	static uint64_t generation = UINT32_MAX;
-	struct error error;
-
 	in_hand = NULL;
-	spoil.data = NULL;
 	for (uint32_t index = 0; index < SLOTS; index++) {
-		if (lane.connections[index])
-			discard(lane.connections[index]);
-		lane_free_slot(index);
-		ring_reset(&lane.slots[index]->in);
-		ring_reset(&lane.slots[index]->out);
+		struct connection *connection = lane.connections[index];
+
+		if (!connection)
+			continue;
+		/* A false position in a ring would end the worker once more. */
+		connection->in.broken = false;
+		connection->out.broken = false;
+		connection->slot->in.head = connection->in.position;
+		connection->slot->in.tail = connection->in.position << RING_FLAG_BITS;
+		connection->slot->out.tail = connection->out.position << RING_FLAG_BITS;
+		connection_give_up(connection, &(struct error){ TLSSEP_STATUS_TRUNCATED, "cut" });
+		connection->transport->calls->application_gone(connection);
 	}
-	while (held_count > 0)
-		close_fd(&held[--held_count]);
 	close_fd(&unpaired);
 	close_fd(&resolver_end);
-	tlsa_serve_resolver();
+	while (held_count > 0)
+		close_fd(&held[--held_count]);
 
-	/* A new generation empties the worker's cache, and leaves no session to resume. */
-	pass_time(2);
-	keeper_state.generation = 0;
-	require(ask_state(&error));
-	keeper_state.generation = ++generation;
+	run_worker();
+	require(lane.connection_count == 0 && lane.descriptor_count == 0);
+	for (uint32_t index = 0; index < SLOTS; index++) {
+		ring_reset(&lane.slots[index]->in);
+		ring_reset(&lane.slots[index]->out);
+		lane.slots[index]->ending = 0;
+		lane.slots[index]->files = 0;
+	}
+	pass_time(4000); /* The worker forgets the answers of the keeper and the resolver. */
 }
 
 static void run_steps(struct message input)

@@ -1,341 +1,231 @@
-/*
- * The life of a connection. Its two directions end separately, each with a result for the
- * application. The socket outlives both: closing it with input unread would reset the connection
- * and lose what the kernel has not delivered, so we shut it down and drain it first.
- */
-#include "decorator/worker/worker.h"
+#include "decorator/worker/stream/connection.h"
 
-#include "channel/socket.h"
+#include "decorator/worker/base/ask.h"
+#include "decorator/worker/tls/handshake.h"
 
-#include <sys/mman.h>
+#include <sys/socket.h>
 
-#define LINGER_MS 2000 /* for the peer to close, once it has all our bytes */
+#define LINGER_MS 2000
 
-#define DRAIN_MAX ((uint64_t)1024 * 1024)
-#define IDLE_MS 1000     /* until empty rings give their pages back */
-#define LIGHT_BYTES 4096 /* of each ring, which are not worth giving back */
-#define WARM_SLOTS 8     /* the first, which keep their pages for the next connection */
-
-static const struct error success = { .status = TLSSEP_STATUS_OK };
+const struct error no_error = { .status = TLSSEP_STATUS_OK };
 static const struct error closed = { TLSSEP_STATUS_CLOSED, "the connection has been closed" };
 
-void connection_hang_up(struct connection *connection)
+struct connection *connection_new(uint32_t index, int *socket)
 {
-	if (connection->notification >= 0)
-		shutdown(connection->notification, SHUT_RDWR); /* A forked child may hold it too. */
-	close_fd(&connection->notification);
+	struct slot *slot = lane_map_slot(index);
+	struct connection *connection = slot ? malloc(sizeof *connection) : NULL;
+
+	if (!connection)
+		return NULL;
+	*connection = (struct connection){
+		.index = index,
+		.phase = PHASE_HANDSHAKE,
+		.slot = slot,
+		.in = { .shared = &slot->in, .data = slot->in_data },
+		.out = { .shared = &slot->out, .data = slot->out_data },
+		.file.fd = -1,
+		.began = now_ms(),
+		.next_timer = NEVER,
+	};
+	for (enum timer timer = 0; timer < TIMER_COUNT; timer++)
+		connection->timers[timer] = NEVER;
+	wire_open(&connection->wire, socket, index);
+	lane.connections[index] = connection;
+	lane.connection_count++;
+	return connection;
 }
 
-/* The application may be filling fed at any time before it closes. */
-static void give_pages_back(struct connection *connection)
+void connection_free(struct connection *connection)
 {
-	madvise(connection->slot->in_data, 2 * RING_SIZE + (connection->released ? FED_MAX : 0),
-	        MADV_REMOVE);
-	lane.heavy[connection->index] = false;
-}
-
-static bool is_open(const struct connection *connection)
-{
-	return connection->established && connection->ssl && !connection->released;
-}
-
-static void note_ring_use(struct connection *connection)
-{
-	const struct ring *in = &connection->in, *out = &connection->out;
-	bool received = in->position != connection->moved_in,
-	     sent = out->position != connection->moved_out;
-	bool *heavy = &lane.heavy[connection->index];
-
-	if (received || sent) {
-		*heavy |= MAX(in->position - in->base, out->position - out->base) > LIGHT_BYTES;
-		lane.conversing = connection->sent_last ? received : sent;
-		connection->sent_last = sent;
-		connection->busy = true;
-		connection->moved_in = in->position;
-		connection->moved_out = out->position;
-	}
-	if (*heavy && connection->deadline == NEVER && is_open(connection))
-		lane_set_deadline(connection, deadline_in(IDLE_MS));
-}
-
-static void trim_if_idle(struct connection *connection)
-{
-	bool busy = connection->busy;
-
-	connection->busy = false;
-	if (!busy && ring_hold(&connection->out)) {
-		if (ring_used(&connection->out) == 0 && ring_room(&connection->in) == RING_SIZE)
-			give_pages_back(connection);
-		ring_let_go(&connection->out);
-	}
-	lane_set_deadline(connection, lane.heavy[connection->index] ? deadline_in(IDLE_MS) : NEVER);
-}
-
-static void connection_free(struct connection *connection)
-{
-	connection_hang_up(connection);
-	if ((lane.heavy[connection->index] || connection->wire.fed.data) &&
-	    connection->index >= WARM_SLOTS && !lane.leaving)
-		give_pages_back(connection);
+	lane.connections[connection->index] = NULL;
+	lane.connection_count--;
 	lane_free_slot(connection->index);
 	free(connection);
 }
 
-void connection_unstall(struct connection *connection)
+void connection_set_timer(struct connection *connection, enum timer timer, int64_t deadline)
 {
-	struct slot *slot = connection->slot;
-	uint32_t stall = STALL_FLUSH;
-	char plug[PLUG_SIZE];
-	bool due;
+	connection->timers[timer] = deadline;
+	connection->next_timer = MIN(connection->next_timer, deadline);
+	lane.next_timer = MIN(lane.next_timer, deadline);
+}
 
-	if (connection->write_ended) {
-		due = slot->out.stall != STALL_NONE &&
-		      atomic_exchange(&slot->out.stall, STALL_NONE);
-	} else if (!connection->established) {
-		due = false;
-	} else {
-		bool sent = !connection->wire.backlog && connection->file < 0;
+void connection_end_reading(struct connection *connection, const struct error *result)
+{
+	if (connection->reading != READING_OPEN)
+		return;
+	connection->reading = result->status == TLSSEP_STATUS_OK ? READING_ENDED : READING_CUT;
+	connection->slot->read_end = *result;
+	connection->tls.may_be_refused = false;
+}
 
-		if (sent)
-			atomic_store_explicit(&slot->flushed, connection->out.position,
-			                      memory_order_release);
-		due = ring_unstall(&connection->out) ||
-		      (sent && slot->out.stall == stall && ring_used(&connection->out) == 0 &&
-		       atomic_compare_exchange_strong(&slot->out.stall, &stall, STALL_NONE));
+void connection_end_writing(struct connection *connection, const struct error *result)
+{
+	if (connection->writing == WRITING_OVER)
+		return;
+	connection->writing = WRITING_OVER;
+	connection->slot->write_end = *result;
+	lane_close_descriptor(&connection->file.fd);
+}
+
+void connection_shut_down(struct connection *connection)
+{
+	if (connection->writing == WRITING_OPEN)
+		connection->writing = WRITING_SHUTTING;
+}
+
+static void stop_timer(struct connection *connection, enum timer timer)
+{
+	connection->timers[timer] = NEVER;
+}
+
+static void leave_phase(struct connection *connection)
+{
+	switch (connection->phase) {
+	case PHASE_HANDSHAKE:
+		stop_timer(connection, TIMER_HANDSHAKE);
+		stop_timer(connection, TIMER_TASK);
+		break;
+	case PHASE_OPEN:
+		stop_timer(connection, TIMER_TRIM);
+		break;
+	default:
+		break;
 	}
-	if (due)
-		recv(connection->notification, plug, sizeof plug, MSG_DONTWAIT);
 }
 
-void connection_publish(struct connection *connection)
+static void close_socket(struct connection *connection)
 {
-	connection->unpublished = false;
-	if (!connection->read_ended && ring_publish_watched(&connection->in))
+	connection_end_writing(connection, &closed);
+	connection_end_reading(connection, &closed);
+	tls_end(&connection->tls);
+	wire_close(&connection->wire);
+	stop_timer(connection, TIMER_CLOSE);
+	stop_timer(connection, TIMER_LINGER);
+	stop_timer(connection, TIMER_STALL);
+	connection->stall.since = 0;
+}
+
+/*
+ * Closing a socket with input unread would reset it, and lose what the kernel has yet to deliver.
+ * That is why we first only shut it down, and linger.
+ */
+static void enter_phase(struct connection *connection)
+{
+	switch (connection->phase) {
+	case PHASE_FLUSHING:
+		connection_set_timer(connection, TIMER_STALL, deadline_in(STALL_LOOK_MS));
+		break;
+	case PHASE_LINGERING:
+		shutdown(connection->wire.fd, SHUT_WR);
+		connection_set_timer(connection, TIMER_LINGER, deadline_in(LINGER_MS));
+		break;
+	case PHASE_CLOSED:
+		close_socket(connection);
+		break;
+	case PHASE_DROPPED:
+		/* Someone else may hold the socket too, so closing it might not end it. */
+		if (connection->wire.fd >= 0)
+			shutdown(connection->wire.fd, SHUT_RDWR);
+		close_socket(connection);
+		break;
+	default:
+		break;
+	}
+}
+
+static void apply(struct connection *connection, enum event event)
+{
+	enum phase next = phase_after(connection->phase, event);
+
+	if (!next)
+		die(TLSSEP_STATUS_DIED, "a connection met event %d in phase %d", event,
+		    connection->phase);
+	if (next == connection->phase)
 		return;
-	if (ring_publish(&connection->in, connection->read_ended ? RING_ENDED : 0) &&
-	    connection->notification >= 0)
-		send(connection->notification, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+	leave_phase(connection);
+	connection->phase = next;
+	enter_phase(connection);
 }
 
-void connection_end_read(struct connection *connection, const struct error *error)
+void connection_establish(struct connection *connection)
 {
-	if (connection->read_ended)
-		return;
-	connection->read_ended = true;
-	connection->read_cut = error->status != TLSSEP_STATUS_OK;
-	connection->unconfirmed = false;
-	connection->slot->read_end = *error;
-	connection_publish(connection);
-}
-
-void connection_end_write(struct connection *connection, const struct error *error)
-{
-	if (connection->write_ended)
-		return;
-	connection->write_ended = true;
-	close_fd(&connection->file);
-	connection->slot->write_end = *error;
-	connection->slot->write_ended = true;
-	connection_unstall(connection);
-}
-
-static void linger(struct connection *connection)
-{
-	lane_set_deadline(connection, MIN(deadline_in(LINGER_MS), connection->close_deadline));
-}
-
-static void begin_ending(struct connection *connection)
-{
-	connection->wire.progress_time = now_ms();
-	linger(connection);
-}
-
-static void end_tls(struct connection *connection, const struct error *error)
-{
-	connection_end_write(connection, error);
-	connection_end_read(connection, error);
-	SSL_free(TAKE(connection->ssl));
-	handshake_free(connection);
-}
-
-const char *connection_peer(const struct connection *connection)
-{
-	const struct handshake *handshake = connection->handshake;
-
-	if (handshake && handshake->remote[0])
-		return handshake->remote;
-	return handshake && handshake->host.name[0] ? handshake->host.name : "a peer";
+	connection->established = true;
+	apply(connection, EVENT_ESTABLISHED);
 }
 
 /* Any alert that OpenSSL has written is still sent. */
+static void end_tls(struct connection *connection, const struct error *error)
+{
+	handshake_report_failure(&connection->tls, error);
+	connection_end_writing(connection, error);
+	connection_end_reading(connection, error);
+	tls_end(&connection->tls);
+	lane_schedule(connection->index);
+}
+
 void connection_fail(struct connection *connection, const struct error *error)
 {
-	const struct handshake *handshake = connection->handshake;
-
-	if (!connection->ssl && !handshake)
-		return;
-	if (handshake && handshake->explanation)
-		facts_publish_refusal(connection);
-	else if (handshake && error->status != TLSSEP_STATUS_TRUNCATED)
-		ask_log(LOG_INFO, "handshake with %s failed: %s", connection_peer(connection),
-		        error->text);
 	end_tls(connection, error);
-	begin_ending(connection);
-}
-
-/* Gives up the socket, with no more to say on it. */
-static void drop(struct connection *connection, const struct error *error)
-{
-	connection_end_write(connection, error);
-	end_tls(connection, &closed);
-	if (connection->wire.fd >= 0 && !connection->finished)
-		shutdown(connection->wire.fd, SHUT_RDWR); /* Someone else may hold it too. */
-	wire_close(&connection->wire);
-	connection->finished = true;
-	connection->deadline = NEVER;
-}
-
-bool connection_open(uint32_t index, int *network, int *notification,
-                     const struct open_request *untrusted)
-{
-	struct slot *slot = lane_map(index);
-	struct connection *connection = slot ? malloc(sizeof *connection) : NULL;
-	struct error error;
-
-	if (!connection)
-		return false;
-	*connection = (struct connection){
-		.index = index,
-		.slot = slot,
-		.in = { .shared = &slot->in, .data = slot->in_data },
-		.out = { .shared = &slot->out, .data = slot->out_data },
-		.wire = { .fd = take_fd(network), .readable = untrusted->flags & TLSSEP_SERVER },
-		.notification = take_fd(notification),
-		.file = -1,
-		.close_deadline = NEVER,
-	};
-	lane.connections[index] = connection;
-	lane_set_deadline(connection, deadline_in(untrusted->timeout));
-	lane_schedule(connection);
-
-	if (handshake_begin(connection, untrusted, &error) &&
-	    (lane_watch(connection, &connection->wire) ||
-	     fail_errno(&error, "cannot watch the socket")))
-		return true;
-	connection_fail(connection, &error);
-	/* What is no connection of ours, such as a listener, must not be shut down. */
-	connection->finished =
-		!socket_connected(connection->wire.fd, &(struct ends){ 0 }, &(struct error){ 0 });
-	drop(connection, &error);
-	return true;
+	apply(connection, EVENT_TLS_FAILED);
 }
 
 void connection_release(struct connection *connection, int64_t close_deadline)
 {
 	connection->released = true;
-	connection->close_deadline = close_deadline;
-	if (connection->handshake)
-		drop(connection, &closed);
-	if (connection->wire.fd >= 0)
-		begin_ending(connection);
-	lane_schedule(connection);
+	apply(connection, EVENT_RELEASED);
+	if (connection_has_socket(connection))
+		connection_set_timer(connection, TIMER_CLOSE, close_deadline);
 }
 
-static bool all_sent(struct connection *connection)
+void connection_note_all_sent(struct connection *connection)
 {
-	return !connection->wire.backlog &&
-	       (connection->write_ended ||
-	        (connection->shut ? connection->notified
-	                          : ring_used(&connection->out) == 0 && connection->file < 0));
+	apply(connection, EVENT_ALL_SENT);
 }
 
-/* Returns whether there may be more input to discard. */
-static bool wind_down(struct connection *connection)
+void connection_note_delivered(struct connection *connection)
 {
-	struct wire *wire = &connection->wire;
-
-	if (connection->read_ended)
-		connection->drained += wire_fill(wire, BATCH_SIZE);
-	if (!connection->finished && all_sent(connection)) {
-		shutdown(wire->fd, SHUT_WR);
-		connection->finished = true;
-		begin_ending(connection);
-	}
-	if (!connection->finished)
-		return connection->read_ended && wire->readable;
-	if (!connection->unconfirmed)
-		connection_end_write(connection, &success);
-
-	/* After its close_notify, the peer sends nothing that could be left unread. */
-	bool peer_done = wire->ended || (connection->ssl &&
-	                                 SSL_get_shutdown(connection->ssl) & SSL_RECEIVED_SHUTDOWN);
-	if (peer_done || (connection->drained > DRAIN_MAX && wire_unacknowledged(wire) == 0))
-		drop(connection, &success);
-	return wire->fd >= 0 && connection->read_ended && wire->readable;
+	apply(connection, EVENT_DELIVERED);
 }
 
-bool connection_serve(struct connection *connection)
+void connection_give_up(struct connection *connection, const struct error *error)
 {
-	bool more = false;
-
-	wire_begin_turn(&connection->wire);
-	if (connection->relay)
-		relay_collect(connection);
-
-	if (connection->ssl)
-		more = transfer_in(connection);
-	if (connection->ssl)
-		more |= transfer_out(connection);
-	wire_flush(&connection->wire);
-	if (connection->relay)
-		more |= relay_deliver(connection);
-	if (connection->in.broken || connection->out.broken)
-		die_lied_to("a ring's position is out of range");
-	connection_unstall(connection);
-	note_ring_use(connection);
-
-	if (connection->wire.fd >= 0 && (connection->released || !connection->ssl))
-		more |= wind_down(connection);
-	if (connection->released && connection->write_ended)
-		connection_hang_up(connection);
-	if (connection->released && connection->wire.fd < 0) {
-		connection_free(connection);
-		return false;
-	}
-	return more;
+	end_tls(connection, error);
+	apply(connection, EVENT_GIVEN_UP);
 }
 
-void connection_expire(struct connection *connection)
+void connection_cut(struct connection *connection, const struct error *error)
 {
+	struct endpoint peer = wire_peer(&connection->wire);
+
+	/* A handshake that fails is logged anyway. */
+	if (connection->established)
+		ask_log(LOG_WARNING, "cut the connection with %s: %s",
+		        peer.text[0] ? peer.text : "a peer", error->text);
+	connection_give_up(connection, error);
+}
+
+int64_t progress_note(struct progress *progress, uint64_t count)
+{
+	int64_t now = now_ms();
+
+	if (progress->since == 0 || count != progress->count)
+		*progress = (struct progress){ count, now };
+	return now - progress->since;
+}
+
+/* After a failed handshake only an alert is left, and its limit is still 0. */
+void connection_check_stall(struct connection *connection, uint64_t taken)
+{
+	uint32_t seconds = connection->tls.stall_timeout;
+	int64_t stalled = progress_note(&connection->stall, taken);
 	struct error late;
 
-	lane_schedule(connection);
-	if (is_open(connection) || connection->wire.fd < 0) {
-		trim_if_idle(connection);
+	if (stalled < MAX((int64_t)seconds * 1000, STALL_LOOK_MS))
 		return;
-	}
-	if (connection->handshake && connection->deadline < connection->handshake->deadline) {
-		tlsa_give_up(connection);
-		return;
-	}
-	if (connection->handshake) {
-		error_set(&late, TLSSEP_STATUS_TIMEOUT, "the handshake timed out");
-		connection_fail(connection, &late);
-		drop(connection, &late);
-	} else if (connection->finished) {
-		/* The application's time limit was for sending, and that is done. */
-		bool lingered = connection->deadline != connection->close_deadline;
-
-		connection->close_deadline = NEVER;
-		connection_end_write(connection, &success);
-		if (lingered && (wire_unacknowledged(&connection->wire) == 0 ||
-		                 !wire_progressing(&connection->wire)))
-			drop(connection, &success);
-	} else if (now_ms() >= connection->close_deadline || !wire_progressing(&connection->wire)) {
-		error_set(&late, TLSSEP_STATUS_TIMEOUT,
-		          "closing timed out with bytes still unsent");
-		drop(connection, &late);
-	}
-	if (connection->wire.fd >= 0)
-		linger(connection);
+	error_set(&late, TLSSEP_STATUS_TIMEOUT,
+	          "closing timed out with bytes still unsent: none was taken for %u seconds "
+	          "(stall_timeout)",
+	          seconds);
+	connection_cut(connection, &late);
 }

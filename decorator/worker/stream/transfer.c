@@ -1,23 +1,23 @@
-/* The data path: between the rings and OpenSSL, one batch each way in a turn. */
-#include "decorator/worker/worker.h"
+#include "decorator/worker/stream/transfer.h"
+
+#include "decorator/worker/tls/handshake.h"
+#include "decorator/worker/tls/records.h"
 
 #include <openssl/err.h>
 #include <string.h>
 
-/* AES-GCM is good for 2^24.5 full records under one key. OpenSSL does not count them. */
-#ifndef REKEY_BYTES
-#define REKEY_BYTES ((uint64_t)RECORD_SIZE << 23)
-#endif
-#define KEY_LIMIT (2 * REKEY_BYTES)
+/* This bounds the input that a waiting handshake has to keep. */
+#define HANDSHAKE_BATCH (2 * RECORD_SIZE)
 
 static uint8_t scratch[4 * RECORD_SIZE];
 
-static void fail_tls(struct connection *connection)
+static void fail_to_send(struct connection *connection, int cause)
 {
 	struct error error;
 
-	describe_failure(connection, &error);
-	connection_fail(connection, &error);
+	error_set(&error, cause == ENOMEM ? TLSSEP_STATUS_LIMIT : TLSSEP_STATUS_CLOSED,
+	          "cannot send to the peer: %s", strerror(cause));
+	connection_end_writing(connection, &error);
 }
 
 static void note_end_of_input(struct connection *connection)
@@ -25,135 +25,173 @@ static void note_end_of_input(struct connection *connection)
 	int cause = connection->wire.receive_errno;
 	struct error error;
 
-	/* A writer learns the same of a reset, whether a send or a receive met it first. */
-	if (connection->established && cause) {
-		error_set(&error, TLSSEP_STATUS_CLOSED, "cannot send to the peer: %s",
-		          strerror(cause));
-		connection_end_write(connection, &error);
-	}
 	error_set(&error, TLSSEP_STATUS_TRUNCATED, "the connection ended %s: %s",
 	          connection->established ? "without close_notify" : "during the handshake",
 	          cause ? strerror(cause) : "the peer closed it");
-	/* A peer that has only stopped sending may still be reading. */
-	if (connection->established && !cause)
-		connection_end_read(connection, &error);
-	else
+	if (!connection->established) {
+		connection_fail(connection, &error);
+	} else if (cause) {
+		/* A writer learns the same of a reset, whether a send or a receive met it first. */
+		fail_to_send(connection, cause);
+		connection_fail(connection, &error);
+	} else {
+		/* A peer that has only stopped sending may still be reading. */
+		connection_end_reading(connection, &error);
+	}
+}
+
+static void open_for_data(struct connection *connection)
+{
+	struct error error;
+
+	connection_establish(connection);
+	wire_flush(&connection->wire);
+	connection->transport->calls->deliver(connection);
+	if (!handshake_send_ticket(&connection->tls, &error))
 		connection_fail(connection, &error);
 }
 
-static void establish(struct connection *connection)
+static void end_explained(struct connection *connection)
 {
-	static const struct error only_explained = {
-		TLSSEP_STATUS_CLOSED, "a TLSSEP_EXPLAIN connection carries no data"
-	};
-	bool explained = connection->handshake->explanation;
+	static const struct error no_data = { TLSSEP_STATUS_CLOSED,
+		                              "a TLSSEP_EXPLAIN connection carries no data" };
 
-	handshake_free(connection);
-	connection->established = true;
-	connection->slot->established = true;
-	connection->deadline = NEVER;
-	if (explained) {
-		SSL_shutdown(connection->ssl);
-		connection_end_write(connection, &(struct error){ .status = TLSSEP_STATUS_OK });
-		connection_fail(connection, &only_explained);
-	}
-	wire_flush(&connection->wire);
-	connection_unstall(connection);
-	connection_publish(connection);
-	if (connection->ssl && !session_issue(connection->ssl))
-		fail_tls(connection);
+	connection_establish(connection);
+	(void)!tls_write_close_notify(&connection->tls, &(struct error){ 0 });
+	connection_end_writing(connection, &no_error);
+	connection_fail(connection, &no_data);
+}
+
+static void suspend(struct connection *connection)
+{
+	struct error error;
+
+	wire_send_ahead(&connection->wire);
+	connection_set_timer(connection, TIMER_TASK, connection->tls.task.deadline);
+	if (!wire_keep_input(&connection->wire, &error))
+		connection_fail(connection, &error);
 }
 
 static void advance_handshake(struct connection *connection)
 {
-	int result = SSL_do_handshake(connection->ssl);
 	struct error error;
 
-	if (result != 1 && SSL_get_error(connection->ssl, result) != SSL_ERROR_WANT_READ)
-		fail_tls(connection);
-	else if (result == 1 && handshake_finish(connection, &error))
-		establish(connection);
-	else if (result == 1)
+	switch (handshake_advance(&connection->tls, &error)) {
+	case HANDSHAKE_WANTS_INPUT:
+		break;
+	case HANDSHAKE_WAITING:
+		suspend(connection);
+		break;
+	case HANDSHAKE_FAILED:
 		connection_fail(connection, &error);
+		break;
+	case HANDSHAKE_DONE:
+		if (connection->phase == PHASE_HANDSHAKE)
+			open_for_data(connection);
+		break;
+	case HANDSHAKE_EXPLAINED:
+		end_explained(connection);
+		break;
+	}
 }
 
-/* OpenSSL checks a record in its own buffer before it copies the plaintext to ours. */
+/* While a handshake step is waiting, it is inside OpenSSL, and nothing else may enter. */
+static bool is_suspended(const struct connection *connection)
+{
+	return task_unfinished(&connection->tls.task);
+}
+
+static bool can_decrypt(const struct connection *connection)
+{
+	return connection->established && connection->reading == READING_OPEN &&
+	       !is_suspended(connection) &&
+	       (wire_has_input(&connection->wire) || tls_has_plaintext(&connection->tls));
+}
+
+/* A released connection still decrypts, to find an alert or the peer's close_notify. */
 static void decrypt(struct connection *connection, size_t room)
 {
 	struct ring *ring = &connection->in;
-	size_t done = 0, size;
-	bool reading = true;
+	struct error error;
 
-	while (reading && (wire_has_input() || SSL_pending(connection->ssl))) {
-		struct span span = connection->released ? (struct span){ scratch, sizeof scratch }
-		                                        : ring_span(ring, done, room - done);
+	ERR_clear_error();
+	while (can_decrypt(connection)) {
+		struct span to = ring_span(ring, 0, room);
+		size_t size;
 
-		reading = SSL_read_ex(connection->ssl, span.data, span.size, &size);
-		done += reading ? size : 0;
+		if (connection->released)
+			to = (struct span){ scratch, sizeof scratch };
+		switch (tls_read(&connection->tls, to, &size, &error)) {
+		case READ_DATA:
+			if (connection->released) {
+				connection->discarded += size;
+			} else {
+				ring->position += size;
+				room -= size;
+			}
+			break;
+		case READ_WANTS_INPUT:
+			return;
+		case READ_WANTS_HANDSHAKE:
+			advance_handshake(connection);
+			break;
+		case READ_CLOSE_NOTIFY:
+			connection_end_reading(connection, &no_error);
+			break;
+		case READ_FAILED:
+			connection_fail(connection, &error);
+			break;
+		}
 	}
-	connection->unconfirmed &= done == 0;
-	if (connection->released) {
-		connection->drained += done;
-	} else if (done > 0) {
-		ring->position += done;
-		(done < RECORD_SIZE && !connection->relay ? lane_publish_soon
-		                                          : connection_publish)(connection);
-	}
-
-	int outcome = reading ? SSL_ERROR_WANT_READ : SSL_get_error(connection->ssl, 0);
-	if (outcome == SSL_ERROR_ZERO_RETURN)
-		connection_end_read(connection, &(struct error){ .status = TLSSEP_STATUS_OK });
-	else if (outcome != SSL_ERROR_WANT_READ)
-		fail_tls(connection);
 }
 
 /*
  * We receive only as much as is sure to fit in the ring, beside the one partial record that OpenSSL
  * may hold. So it always takes the whole batch, and no connection needs a buffer of its own.
  */
+static size_t batch_limit(const struct connection *connection, size_t room)
+{
+	if (connection->phase == PHASE_HANDSHAKE)
+		return HANDSHAKE_BATCH;
+	if (room < 2 * RECORD_SIZE)
+		return 0;
+	return MIN(room - RECORD_SIZE - 1, BATCH_SIZE);
+}
+
 bool transfer_in(struct connection *connection)
 {
 	struct wire *wire = &connection->wire;
-	size_t room = RING_SIZE;
 
-	if (connection->read_ended || !(wire->readable || SSL_in_before(connection->ssl)) ||
-	    (connection->handshake && connection->handshake->awaiting))
+	if (connection->reading != READING_OPEN || connection->tls.task.waiting)
 		return false;
-	if (!connection->released && (room = ring_room(&connection->in)) < 2 * RECORD_SIZE)
-		return !ring_stall(&connection->in);
+	/* The first step of a handshake, and one that has been woken, need no input. */
+	bool step_due = !connection->tls.ssl || is_suspended(connection);
+	if (!step_due && !wire->readable)
+		return false;
 
-	wire_fill(wire, MIN(room - RECORD_SIZE - 1, BATCH_SIZE));
-	ERR_clear_error();
-	if (connection->handshake)
+	size_t room = connection->released ? RING_SIZE : ring_room(&connection->in);
+	size_t limit = batch_limit(connection, room);
+	if (limit == 0 && !step_due)
+		return !ring_stall(&connection->in);
+	wire_fill(wire, limit);
+
+	if (connection->phase == PHASE_HANDSHAKE || step_due)
 		advance_handshake(connection);
-	if (connection->ssl && connection->established)
-		decrypt(connection, room);
-	if (wire->ended && !connection->read_ended)
+	decrypt(connection, room);
+	if (is_suspended(connection))
+		return false;
+	if (wire->ended && connection->reading == READING_OPEN)
 		note_end_of_input(connection);
 	return wire->readable;
 }
 
-/* OpenSSL copies the plaintext before it encrypts, so it may come from shared memory. */
 static bool encrypt_span(struct connection *connection, struct span span)
 {
-	SSL *ssl = connection->ssl;
 	struct error error;
 
-	connection->key_usage += span.size + 32 * (span.size / RECORD_SIZE + 1);
-	if (connection->key_usage > REKEY_BYTES && SSL_version(ssl) >= TLS1_3_VERSION &&
-	    SSL_key_update(ssl, SSL_KEY_UPDATE_NOT_REQUESTED))
-		connection->key_usage = span.size;
-	if (connection->key_usage > KEY_LIMIT &&
-	    SSL_CIPHER_get_cipher_nid(SSL_get_current_cipher(ssl)) != NID_chacha20_poly1305) {
-		error_set(&error, TLSSEP_STATUS_LIMIT,
-		          "256 GiB is all that one AES key may protect, and TLS 1.2 cannot change "
-		          "keys");
-		connection_fail(connection, &error);
-		return false;
-	}
-	if (SSL_write_ex(ssl, span.data, span.size, &(size_t){ 0 }))
+	if (tls_write(&connection->tls, span, &error))
 		return true;
-	fail_tls(connection);
+	connection_fail(connection, &error);
 	return false;
 }
 
@@ -171,80 +209,94 @@ static void send_ring(struct connection *connection, size_t size)
 
 static void send_file(struct connection *connection, size_t limit)
 {
-	while (limit >= sizeof scratch && connection->file >= 0) {
-		ssize_t size =
-			pread(connection->file, scratch, MIN(sizeof scratch, connection->file_left),
-		              (off_t)connection->file_offset);
-		struct error error;
+	struct outgoing_file *file = &connection->file;
+	struct error error;
+
+	while (limit >= sizeof scratch && file->fd >= 0) {
+		ssize_t size = pread(file->fd, scratch, MIN(sizeof scratch, file->left),
+		                     (off_t)file->offset);
 
 		if (size <= 0) {
 			error_set(&error, TLSSEP_STATUS_FILE, "cannot read the file to send: %s",
 			          size < 0 ? strerror(errno) : "it has shrunk");
 			connection_fail(connection, &error);
-		} else if (encrypt_span(connection, (struct span){ scratch, (size_t)size })) {
-			limit -= (size_t)size;
-			connection->file_offset += (uint64_t)size;
-			connection->file_left -= (uint64_t)size;
-			if (connection->file_left == 0)
-				close_fd(&connection->file);
+			return;
 		}
+		if (!encrypt_span(connection, (struct span){ scratch, (size_t)size }))
+			return;
+		limit -= (size_t)size;
+		file->offset += (uint64_t)size;
+		file->left -= (uint64_t)size;
+		if (file->left == 0)
+			lane_close_descriptor(&file->fd);
 	}
+}
+
+static void send_batch(struct connection *connection)
+{
+	size_t used = ring_used(&connection->out);
+
+	if (connection->wire.send_errno || (used == 0 && connection->file.fd < 0))
+		return;
+	ERR_clear_error();
+	send_ring(connection, MIN(used, BATCH_SIZE));
+	if (used < BATCH_SIZE)
+		send_file(connection, BATCH_SIZE - used);
+	wire_flush(&connection->wire);
 }
 
 /* The cause of a failed send may be an alert that is waiting to be read. */
 static void note_send_failure(struct connection *connection)
 {
-	struct wire *wire = &connection->wire;
+	connection->wire.readable = true;
+	transfer_in(connection);
+	fail_to_send(connection, connection->wire.send_errno);
+}
+
+/* It is sent alone, and a failure to send it is ignored: a peer that has gone has missed nothing.
+ */
+static void send_close_notify(struct connection *connection)
+{
 	struct error error;
 
-	wire->readable = true;
-	transfer_in(connection);
-	error_set(&error, TLSSEP_STATUS_CLOSED, "cannot send to the peer: %s",
-	          strerror(wire->send_errno));
-	connection_end_write(connection, &error);
+	connection->writing = WRITING_SHUT;
+	if (!tls_write_close_notify(&connection->tls, &error))
+		connection_fail(connection, &error);
+}
+
+static bool can_encrypt(const struct connection *connection)
+{
+	if (!connection->established || is_suspended(connection))
+		return false;
+	if (connection->writing != WRITING_OPEN && connection->writing != WRITING_SHUTTING)
+		return false;
+	/* The rest of the peer's message will bring another turn. */
+	return connection->reading != READING_OPEN || !tls_is_mid_message(&connection->tls);
 }
 
 bool transfer_out(struct connection *connection)
 {
 	struct wire *wire = &connection->wire;
 
-	if (!connection->established || connection->write_ended)
-		return false;
-	/* OpenSSL writes nothing while it holds part of a ticket. The rest of that wakes us. */
-	if (SSL_in_init(connection->ssl) && !connection->read_ended)
+	if (!can_encrypt(connection))
 		return false;
 	if (wire->backlog)
 		wire_flush(wire);
-	if (wire->backlog)
-		return false;
+	if (!wire->backlog)
+		send_batch(connection);
 
-	size_t used = connection->notified ? 0 : ring_used(&connection->out);
-	if (!wire->send_errno && (used > 0 || connection->file >= 0)) {
-		ERR_clear_error();
-		send_ring(connection, MIN(used, BATCH_SIZE));
-		if (used < BATCH_SIZE)
-			send_file(connection, BATCH_SIZE - used);
-		wire_flush(wire);
-	}
-	if (!connection->ssl)
+	if (connection->writing == WRITING_OVER || wire->backlog)
 		return false;
-	/* close_notify is sent alone. A peer that has gone before it has missed nothing. */
-	if (wire->send_errno && !connection->notified) {
+	if (wire->send_errno) {
 		note_send_failure(connection);
-		return false;
-	}
-	if (wire->backlog)
-		return false;
-
-	if (!connection->notified && (connection->file >= 0 || ring_used(&connection->out) > 0))
 		return true;
-	if (connection->shut && !connection->notified) {
-		connection->notified = true;
-		ERR_clear_error();
-		if (SSL_shutdown(connection->ssl) < 0)
-			fail_tls(connection);
 	}
-	/* Dozing fails if the application has written more. */
-	return !connection->notified && !ring_doze(&connection->out) &&
-	       ring_used(&connection->out) > 0;
+	if (connection->file.fd >= 0 || ring_used(&connection->out) > 0)
+		return true;
+	if (connection->writing == WRITING_SHUTTING) {
+		send_close_notify(connection);
+		return false;
+	}
+	/* Dozing fails if the application has written more meanwhile. */
+	return !ring_doze(&connection->out) && ring_used(&connection->out) > 0;
 }

@@ -1,5 +1,7 @@
-/* A handshake's offer, choice and alerts for the log. All of it is visible to the peer. */
-#include "decorator/worker/worker.h"
+#include "decorator/worker/tls/debug.h"
+
+#include "decorator/worker/base/ask.h"
+#include "decorator/worker/tls/facts.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -60,7 +62,7 @@ static void log_list(SSL *ssl, const char *what, struct message codes,
 			(void)snprintf(line + used, sizeof line - used, " 0x%04x", code);
 		if (strlen(line) > LINE_MAX_TEXT || codes.at + 2 > codes.size) {
 			ask_log(LOG_DEBUG, "offer %s %s: %s%s", SSL_is_server(ssl) ? "from" : "to",
-			        connection_peer(SSL_get_app_data(ssl)), what, line);
+			        tls_peer(tls_of(ssl)), what, line);
 			line[0] = '\0';
 			lines++;
 		}
@@ -100,8 +102,8 @@ static void on_message(int sending, int version, int type, const void *bytes, si
 		log_offer(ssl, MESSAGE(untrusted, size));
 	if (type == SSL3_RT_ALERT && size == 2 && untrusted[1] != SSL_AD_CLOSE_NOTIFY)
 		ask_log(LOG_DEBUG, "alert %s %s: %s (%u)", sending ? "to" : "from",
-		        connection_peer(SSL_get_app_data(ssl)),
-		        SSL_alert_desc_string_long(untrusted[1]), untrusted[1]);
+		        tls_peer(tls_of(ssl)), SSL_alert_desc_string_long(untrusted[1]),
+		        untrusted[1]);
 }
 
 void debug_enable(SSL *ssl)
@@ -109,16 +111,16 @@ void debug_enable(SSL *ssl)
 	SSL_set_msg_callback(ssl, on_message);
 }
 
-void debug_choice(const struct connection *connection)
+void debug_choice(const struct tls *tls)
 {
-	SSL *ssl = connection->ssl;
+	SSL *ssl = tls->ssl;
 	const uint8_t *protocol;
 	unsigned size;
 
 	SSL_get0_alpn_selected(ssl, &protocol, &size);
 	ask_log(LOG_DEBUG, "choice with %s: %s, %s, group %s, SNI \"%s\", ALPN \"%.*s\", %s",
-	        connection_peer(connection), SSL_get_version(ssl),
+	        tls_peer(tls), SSL_get_version(ssl),
 	        SSL_CIPHER_standard_name(SSL_get_current_cipher(ssl)), group_of(ssl) ?: "none",
-	        connection->handshake->server_name, (int)size, size ? (const char *)protocol : "",
+	        tls->handshake->server_name, (int)size, size ? (const char *)protocol : "",
 	        SSL_session_reused(ssl) ? "resumed" : "not resumed");
 }

@@ -1,7 +1,14 @@
-/* Putting OpenSSL's failures into words. This is the only place that reads them. */
-#include "decorator/worker/worker.h"
+#include "decorator/worker/tls/failure.h"
 
 #include <openssl/err.h>
+
+/* OpenSSL returns straight after a callback fails, so no other connection can get in between. */
+static struct error callback_failure;
+
+void note_callback_failure(const struct error *error)
+{
+	callback_failure = *error;
+}
 
 static const char *meaning_of(int reason)
 {
@@ -41,24 +48,22 @@ static void describe_alert(int alert, struct error *ret)
 		          SSL_alert_desc_string_long(alert));
 }
 
-void describe_failure(const struct connection *connection, struct error *ret)
+void describe_failure(const SSL *ssl, struct error *ret)
 {
 	unsigned long code = ERR_peek_error();
 	int reason = ERR_GET_LIB(code) == ERR_LIB_SSL ? ERR_GET_REASON(code) : 0;
 
-	if (provider_error.status != TLSSEP_STATUS_OK)
-		*ret = provider_error;
-	else if (connection->handshake && connection->handshake->error.status != TLSSEP_STATUS_OK)
-		*ret = connection->handshake->error;
+	if (callback_failure.status != TLSSEP_STATUS_OK)
+		*ret = callback_failure;
 	else if (reason >= SSL_AD_REASON_OFFSET && reason < SSL_AD_REASON_OFFSET + 256)
 		describe_alert(reason - SSL_AD_REASON_OFFSET, ret);
 	else if (reason == SSL_R_PEER_DID_NOT_RETURN_A_CERTIFICATE)
 		error_set(ret, TLSSEP_STATUS_UNTRUSTED, "the client sent no certificate");
-	else if (!code && SSL_get_shutdown(connection->ssl) & SSL_RECEIVED_SHUTDOWN)
+	else if (!code && SSL_get_shutdown(ssl) & SSL_RECEIVED_SHUTDOWN)
 		error_set(ret, TLSSEP_STATUS_REFUSED, "the peer closed TLS during the handshake");
 	else
 		error_set(ret, TLSSEP_STATUS_PROTOCOL, "%s (%s)", meaning_of(reason),
 		          openssl_cause());
-	provider_error.status = TLSSEP_STATUS_OK;
+	callback_failure.status = TLSSEP_STATUS_OK;
 	ERR_clear_error();
 }

@@ -1,254 +1,304 @@
-/* Setting OpenSSL up for a connection. */
-#include "decorator/worker/worker.h"
+#include "decorator/worker/tls/handshake.h"
 
-#include <string.h>
+#include "decorator/worker/base/ask.h"
+#include "decorator/worker/tls/context.h"
+#include "decorator/worker/tls/debug.h"
+#include "decorator/worker/tls/facts.h"
+#include "decorator/worker/tls/failure.h"
+#include "decorator/worker/tls/identity.h"
+#include "decorator/worker/tls/options.h"
+#include "decorator/worker/verify/methods.h"
+#include "decorator/worker/verify/tlsa.h"
+
+#include <openssl/err.h>
 
 /* A ticket carries the client's chain, and its leaf once more, in under 64 KiB. */
 #define CLIENT_CHAIN_MAX_BYTES (30L * 1024)
 
-static struct handshake *handshake_of(const SSL *ssl)
-{
-	return ((struct connection *)SSL_get_app_data(ssl))->handshake;
-}
+static size_t handshake_count;
 
-/* An address, or anything else that is no host name, counts as no SNI. */
-static void read_server_name(SSL *ssl, struct handshake *handshake)
-{
-	enum { HEADER = 5 }; /* the list's length, the name's type, the name's length */
-	char text[TLSSEP_MAX_NAME_SIZE] = "";
-	const uint8_t *untrusted;
-	struct error ignored;
-	struct host host;
-	size_t size;
-
-	handshake->server_name[0] = '\0';
-	if (!SSL_client_hello_get0_ext(ssl, TLSEXT_TYPE_server_name, &untrusted, &size) ||
-	    size <= HEADER || size - HEADER >= sizeof text)
-		return;
-	memcpy(text, untrusted + HEADER, size - HEADER);
-	if (strlen(text) == size - HEADER && host_parse(text, &host, &ignored) &&
-	    !host.address_size)
-		memcpy(handshake->server_name, host.name, sizeof host.name);
-}
-
-/* Runs before OpenSSL looks for a session, which the SNI callback does not. */
-static int on_client_hello(SSL *ssl, int *alert, void *unused)
-{
-	struct connection *connection = SSL_get_app_data(ssl);
-
-	(void)unused;
-	*alert = SSL_AD_INTERNAL_ERROR;
-	if (!connection->handshake)
-		return SSL_CLIENT_HELLO_ERROR;
-	read_server_name(ssl, connection->handshake);
-	return session_bind(connection) ? SSL_CLIENT_HELLO_SUCCESS : SSL_CLIENT_HELLO_ERROR;
-}
-
-static int choose_protocol(SSL *ssl, const uint8_t **ret, uint8_t *ret_size, const uint8_t *offered,
-                           unsigned offered_size, void *unused)
-{
-	struct handshake *handshake = handshake_of(ssl);
-
-	(void)unused;
-	if (handshake->alpn_size == 0)
-		return SSL_TLSEXT_ERR_NOACK;
-	if (SSL_select_next_proto((uint8_t **)ret, ret_size, handshake->alpn, handshake->alpn_size,
-	                          offered, offered_size) == OPENSSL_NPN_NEGOTIATED)
-		return SSL_TLSEXT_ERR_OK;
-	error_set(&handshake->error, TLSSEP_STATUS_PROTOCOL,
-	          "the client offers none of our application protocols (ALPN)");
-	return SSL_TLSEXT_ERR_ALERT_FATAL;
-}
-
-static int on_staple(SSL *ssl, void *unused)
-{
-	(void)unused;
-	return (SSL_is_server(ssl) ? identity_send_staple : check_staple)(ssl, handshake_of(ssl));
-}
-
-static SSL_CTX *context_new(struct message narrowing, struct error *error)
-{
-	AUTO(SSL_CTX) tls = suites_context(error);
-
-	if (!tls || !suites_narrow(tls, narrowing, error))
-		return NULL;
-	/* The system's policy could turn these on. Anyone with the socket can read kTLS's keys. */
-	SSL_CTX_clear_options(tls, SSL_OP_ENABLE_KTLS | SSL_OP_ALLOW_NO_DHE_KEX |
-	                                   SSL_OP_ALLOW_UNSAFE_LEGACY_RENEGOTIATION);
-	SSL_CTX_set_options(tls, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_COMPRESSION);
-	SSL_CTX_set_mode(tls, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
-	SSL_CTX_set_read_ahead(tls, 0); /* so all input that OpenSSL has not parsed is still ours */
-	SSL_CTX_set_cert_verify_callback(tls, verify_peer, NULL);
-	SSL_CTX_set_cert_cb(tls, identity_present, NULL);
-	SSL_CTX_set_client_hello_cb(tls, on_client_hello, NULL);
-	SSL_CTX_set_alpn_select_cb(tls, choose_protocol, NULL);
-	SSL_CTX_set_tlsext_status_cb(tls, on_staple);
-	session_configure(tls);
-	return TAKE(tls);
-}
-
-static void context_release(void *tls)
-{
-	SSL_CTX_free(tls);
-}
-
-static SSL_CTX *context_for(struct message narrowing, struct error *error)
-{
-	struct message key = ask_begin(CACHED_CONTEXT);
-
-	put_raw(&key, narrowing.data, narrowing.size);
-	SSL_CTX *tls = cache_get(&key);
-	if (tls)
-		return tls;
-	tls = context_new(narrowing, error);
-	return tls && cache_put(&key, tls, context_release, error) ? tls : NULL;
-}
-
-/* The rule is copied, since the cache may be emptied in mid-handshake. */
-static bool fetch_rule(struct handshake *handshake, struct error *error)
-{
-	struct rule *rule = &handshake->rule;
-	struct message answer;
-
-	if (!ask_state(error))
-		return false;
-	struct message question = ask_begin(ASK_RULE);
-	put_string(&question,
-	           handshake->role == ROLE_CLIENT ? ask_host(handshake->host.name) : NULL);
-	if (!ask_cached(&question, &answer, error))
-		return ask_again(error) && fetch_rule(handshake, error);
-	rule->answer = malloc(answer.size);
-	if (!rule->answer)
-		return fail_memory(error);
-	answer.data = memcpy(rule->answer, answer.data, answer.size);
-
-	handshake->generation = keeper_state.generation;
-	rule->place.file = get_string(&answer);
-	rule->place.line = get_u32(&answer);
-	get_raw(&answer, &rule->quorum, sizeof rule->quorum);
-	rule->require_client_cert = get_u32(&answer);
-	rule->debug = get_u32(&answer);
-	rule->ca_sources = get_bytes(&answer);
-	rule->crl_sources = get_bytes(&answer);
-	rule->pins = get_bytes(&answer);
-	rule->narrowing = MESSAGE(answer.data + answer.at, answer.size - answer.at);
-	return true;
-}
+/* The result of the task that has just returned, for handshake_advance() to pick up. */
+static enum handshake_progress step_progress;
+static struct error step_error;
 
 static void explain_rule(struct handshake *handshake)
 {
+	struct verification *verification = &handshake->verification;
 	const struct rule *rule = &handshake->rule;
 	struct error escaped;
 
+	if (!verification->explanation)
+		return;
 	error_set(&escaped, TLSSEP_STATUS_OK, "%s", rule->place.file);
-	explain(handshake, "stanza\t%s:%u", escaped.text, rule->place.line);
-	explain(handshake, "enough\t%u", rule->quorum.enough);
+	explain(verification, "stanza\t%s:%u", escaped.text, rule->place.line);
+	explain(verification, "enough\t%u", rule->trust.quorum.enough);
 	for (enum method method = 0; method < METHOD_COUNT; method++)
-		if (rule->quorum.required & METHOD(method))
-			explain(handshake, "required\t%s", method_name(method));
+		if (rule->trust.quorum.required & METHOD(method))
+			explain(verification, "required\t%s", method_name(method));
 }
 
-static bool begin_server(SSL *ssl, struct handshake *handshake, struct error *error)
+static bool prepare_client(struct tls *tls, struct error *error)
 {
-	struct rule *rule = &handshake->rule;
-	bool brings_trust = supplied_trust(handshake->supplied);
-	unsigned methods = rule->ca_sources.size > 0 ? METHOD(METHOD_CA) : 0;
+	struct handshake *handshake = tls->handshake;
+	SSL *ssl = tls->ssl;
 
-	if (brings_trust)
-		methods |= rule->quorum.methods & METHOD(METHOD_APPLICATION);
-	rule->quorum = (struct quorum){ methods, 1, 0 };
-	if (rule->require_client_cert)
+	SSL_set_connect_state(ssl);
+	if (handshake->server_name[0] && !SSL_set_tlsext_host_name(ssl, handshake->server_name))
+		return fail_memory(error);
+	/* SSL_set_alpn_protos() alone returns 0 for success. */
+	if (SSL_set_alpn_protos(ssl, handshake->alpn, handshake->alpn_size) != 0 ||
+	    !SSL_set_tlsext_status_type(ssl, TLSEXT_STATUSTYPE_ocsp))
+		return fail_memory(error);
+	if (!identity_check_wish(tls, error))
+		return false;
+	explain_rule(handshake);
+	return first_use_look_up(&handshake->verification, error) &&
+	       tlsa_look_up(&handshake->verification, error) && session_bind(tls, error);
+}
+
+/* The rule's methods are for servers. A client is judged by its CA, or by the program's own. */
+static struct trust trust_for_clients(const struct handshake *handshake)
+{
+	const struct trust *rule = &handshake->rule.trust;
+	struct trust trust = { .quorum.enough = 1, .narrowing = rule->narrowing };
+
+	if (!handshake->verify_mode)
+		return trust;
+	trust.ca_sources = rule->ca_sources;
+	trust.crl_sources = rule->crl_sources;
+	if (rule->ca_sources.size > 0)
+		trust.quorum.methods |= METHOD(METHOD_CA);
+	if (supplied_trust(handshake->verification.supplied))
+		trust.quorum.methods |= rule->quorum.methods & METHOD(METHOD_APPLICATION);
+	return trust;
+}
+
+static bool prepare_server(struct tls *tls, struct error *error)
+{
+	struct handshake *handshake = tls->handshake;
+	const struct supplied *supplied = handshake->verification.supplied;
+	bool brings_trust = supplied_trust(supplied);
+
+	if (handshake->rule.trust.require_client_cert)
 		handshake->verify_mode = SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT;
-	if (!handshake->verify_mode &&
-	    (brings_trust || (handshake->supplied && handshake->supplied->crls)))
+	if (!handshake->verify_mode && (brings_trust || (supplied && supplied->crls)))
 		return fail(error, TLSSEP_STATUS_INVALID,
 		            "a server that brings a CA, a CRL or pins must ask for a client "
 		            "certificate");
-	if (handshake->verify_mode && !methods)
+	handshake->verification.trust = trust_for_clients(handshake);
+	if (handshake->verify_mode && !handshake->verification.trust.quorum.methods)
 		return fail(error, brings_trust ? TLSSEP_STATUS_DENIED : TLSSEP_STATUS_CONFIG,
 		            "a client certificate is wanted, but the policy has no client_capath%s",
 		            brings_trust ? ", and does not list \"application\"" : "");
-	SSL_set_max_cert_list(ssl, CLIENT_CHAIN_MAX_BYTES);
-	SSL_set_accept_state(ssl);
+	SSL_set_max_cert_list(tls->ssl, CLIENT_CHAIN_MAX_BYTES);
+	SSL_set_accept_state(tls->ssl);
 	return true;
 }
 
-static bool begin_client(struct connection *connection, struct error *error)
+static bool read_supplies(struct tls *tls, struct error *error)
 {
-	struct handshake *handshake = connection->handshake;
-	SSL *ssl = connection->ssl;
+	struct handshake *handshake = tls->handshake;
+	struct verification *verification = &handshake->verification;
+	bool brings_key = handshake->supplies.sizes[SUPPLY_KEY] > 0;
 
-	explain_rule(handshake);
-	if (!first_use_look_up(handshake, error))
+	if (brings_key && !(verification->trust.quorum.methods & METHOD(METHOD_APPLICATION)))
+		return fail(error, TLSSEP_STATUS_DENIED,
+		            "the program may bring its own key only where the policy lists "
+		            "\"application\"");
+	if (!supplied_read(&handshake->supplies, &verification->supplied, error))
 		return false;
-
-	SSL_set_connect_state(ssl);
-	/* SSL_set_alpn_protos() alone returns 0 for success. */
-	if ((handshake->server_name[0] && !SSL_set_tlsext_host_name(ssl, handshake->server_name)) ||
-	    SSL_set_alpn_protos(ssl, handshake->alpn, handshake->alpn_size) != 0 ||
-	    !SSL_set_tlsext_status_type(ssl, TLSEXT_STATUSTYPE_ocsp) || !session_bind(connection))
-		return fail_memory(error);
-	return !(handshake->rule.quorum.methods & METHOD(METHOD_DANE)) ||
-	       tlsa_request(connection, error);
+	if (brings_key) {
+		tls->wish.supplied = verification->supplied;
+		tls->wish.supplied->references++;
+	}
+	return true;
 }
 
-bool handshake_begin(struct connection *connection, const struct open_request *untrusted,
-                     struct error *error)
+static bool make_ssl(struct tls *tls, struct error *error)
 {
-	struct handshake *handshake = connection->handshake = calloc(1, sizeof *handshake);
+	struct handshake *handshake = tls->handshake;
+	SSL_CTX *context = context_for(handshake->rule.trust.narrowing, error);
 
-	if (!handshake)
+	if (!context)
+		return false;
+	tls->ssl = SSL_new(context);
+	if (!tls->ssl || !SSL_set_app_data(tls->ssl, tls))
 		return fail_memory(error);
-	lane.handshakes++;
-	handshake->expires = NEVER;
-	handshake->deadline = connection->deadline;
-	if (!options_read(untrusted, connection->wire.fd, handshake, error) ||
-	    !fetch_rule(handshake, error) ||
-	    !supplied_read(untrusted, connection->slot, handshake, error))
-		return false;
-	/* A name that the program gave must exist, whether or not the peer asks for it. */
-	if (handshake->identity && !identity_exists(handshake, error))
-		return false;
-	SSL_CTX *tls = context_for(handshake->rule.narrowing, error);
-	if (!tls)
-		return false;
-
-	SSL *ssl = connection->ssl = SSL_new(tls);
-	BIO *bio = ssl && SSL_set_app_data(ssl, connection) ? wire_bio(&connection->wire) : NULL;
-	if (!bio)
-		return fail_memory(error);
-	SSL_set_bio(ssl, bio, bio);
+	SSL_set_bio(tls->ssl, handshake->bio, handshake->bio);
+	handshake->bio = NULL;
 	if (handshake->tls13_only)
-		SSL_set_min_proto_version(ssl, TLS1_3_VERSION);
+		SSL_set_min_proto_version(tls->ssl, TLS1_3_VERSION);
 	if (handshake->rule.debug)
-		debug_enable(ssl);
-	if (handshake->role == ROLE_SERVER ? !begin_server(ssl, handshake, error)
-	                                   : !begin_client(connection, error))
-		return false;
-	SSL_set_verify(ssl, handshake->verify_mode, NULL);
+		debug_enable(tls->ssl);
 	return true;
 }
 
-bool handshake_finish(struct connection *connection, struct error *error)
+/* All that comes before OpenSSL's first step. */
+static bool prepare(struct tls *tls, struct error *error)
 {
-	if (connection->handshake->rule.debug)
-		debug_choice(connection);
-	return first_use_commit(connection, error) && facts_publish(connection, error);
+	struct handshake *handshake = tls->handshake;
+	bool prepared;
+
+	handshake->rule_answer = ask_rule(tls->wish.host, &handshake->rule, error);
+	if (!handshake->rule_answer)
+		return false;
+	handshake->verification.trust = handshake->rule.trust;
+	if (!read_supplies(tls, error) || !make_ssl(tls, error))
+		return false;
+	if (handshake->verification.role == ROLE_SERVER)
+		prepared = prepare_server(tls, error);
+	else
+		prepared = prepare_client(tls, error);
+	SSL_set_verify(tls->ssl, handshake->verify_mode, NULL);
+	return prepared;
 }
 
-void handshake_free(struct connection *connection)
+/* All that comes between OpenSSL's last step and the first byte of data. */
+static bool finish(struct tls *tls, struct error *error)
 {
-	struct handshake *handshake = connection->handshake;
+	struct handshake *handshake = tls->handshake;
+	struct verification *verification = &handshake->verification;
+	const X509 *leaf = SSL_get0_peer_certificate(tls->ssl);
+	struct proof proof;
+
+	if (handshake->rule.debug)
+		debug_choice(tls);
+	if (!first_use_commit(verification, leaf, error))
+		return false;
+	if (!session_proof(tls, &proof))
+		return fail_memory(error);
+
+	/* However OpenSSL came to finish, no peer that needed verifying gets through without it. */
+	bool must_verify = leaf || verification->role == ROLE_CLIENT ||
+	                   handshake->verify_mode & SSL_VERIFY_FAIL_IF_NO_PEER_CERT;
+	if (must_verify && proof.methods == 0)
+		return fail_untrusted(error, "the peer was not verified");
+
+	tls->stall_timeout = handshake->rule.stall_timeout;
+	return facts_publish(tls, &proof, error);
+}
+
+static enum handshake_progress take_step(struct tls *tls, struct error *error)
+{
+	if (!tls->ssl && !prepare(tls, error))
+		return HANDSHAKE_FAILED;
+	if (tls->task.cancelled)
+		return HANDSHAKE_FAILED;
+
+	ERR_clear_error();
+	int result = SSL_do_handshake(tls->ssl);
+	if (result != 1 && SSL_get_error(tls->ssl, result) == SSL_ERROR_WANT_READ)
+		return HANDSHAKE_WANTS_INPUT;
+	if (result != 1) {
+		describe_failure(tls->ssl, error);
+		return HANDSHAKE_FAILED;
+	}
+	if (!tls->handshake)
+		return HANDSHAKE_DONE;
+	if (!finish(tls, error))
+		return HANDSHAKE_FAILED;
+	return tls->handshake->verification.explanation ? HANDSHAKE_EXPLAINED : HANDSHAKE_DONE;
+}
+
+/* The task's work. It has an error of its own, as other tasks finish while it waits. */
+static void run_step(void *tls)
+{
+	struct error error = { .status = TLSSEP_STATUS_OK };
+
+	step_progress = take_step(tls, &error);
+	step_error = error;
+}
+
+static void wake_owner(void *pointer)
+{
+	const struct tls *tls = pointer;
+
+	tls->woken(tls->owner);
+}
+
+static void handshake_free(struct tls *tls)
+{
+	struct handshake *handshake = TAKE(tls->handshake);
 
 	if (!handshake)
 		return;
-	lane.handshakes--;
-	tlsa_forget(connection);
-	supplied_release(handshake->supplied);
-	certificates_free(handshake->chain);
-	free(handshake->rule.answer);
-	free(handshake->expected_client);
-	free(handshake->identity);
-	free(handshake->explanation);
-	free(TAKE(connection->handshake));
+	handshake_count--;
+	BIO_free(handshake->bio);
+	answer_release(handshake->rule_answer);
+	answer_release(handshake->identities_answer);
+	free(handshake->supplies.pins);
+	supplied_release(handshake->verification.supplied);
+	tlsa_release(handshake->verification.tlsa);
+	certificates_free(handshake->verification.chain);
+	free(handshake->verification.expected_client);
+	free(handshake->verification.explanation);
+	free(handshake);
+}
+
+bool handshake_begin(struct tls *tls, const struct open_request *untrusted, struct tls_setup setup,
+                     struct error *error)
+{
+	struct handshake *handshake = setup.bio ? calloc(1, sizeof *handshake) : NULL;
+
+	if (!handshake) {
+		BIO_free(setup.bio);
+		return fail_memory(error);
+	}
+	handshake_count++;
+	handshake->bio = setup.bio;
+	handshake->facts = setup.slot->facts;
+	handshake->supplies.untrusted = setup.slot->out_data;
+	handshake->verification.expires = NEVER;
+	tls->handshake = handshake;
+	tls->woken = setup.woken;
+	tls->owner = setup.owner;
+	tls->task = (struct task){ .work = run_step, .woken = wake_owner, .owner = tls };
+	return options_read(untrusted, setup.socket, tls, error);
+}
+
+enum handshake_progress handshake_advance(struct tls *tls, struct error *error)
+{
+	if (!task_run(&tls->task, error))
+		return HANDSHAKE_FAILED;
+	if (task_unfinished(&tls->task))
+		return HANDSHAKE_WAITING;
+	*error = step_error;
+	if (step_progress == HANDSHAKE_DONE || step_progress == HANDSHAKE_EXPLAINED)
+		handshake_free(tls);
+	return step_progress;
+}
+
+bool handshake_send_ticket(struct tls *tls, struct error *error)
+{
+	if (session_issue(tls->ssl))
+		return true;
+	describe_failure(tls->ssl, error);
+	return false;
+}
+
+void handshake_report_failure(struct tls *tls, const struct error *error)
+{
+	task_cancel(&tls->task);
+	if (!tls->handshake)
+		return;
+	if (tls->handshake->verification.explanation)
+		facts_publish_refusal(tls);
+	else if (error->status != TLSSEP_STATUS_TRUNCATED)
+		ask_log(LOG_INFO, "handshake with %s failed: %s", tls_peer(tls), error->text);
+}
+
+void tls_end(struct tls *tls)
+{
+	task_cancel(&tls->task);
+	SSL_free(TAKE(tls->ssl));
+	handshake_free(tls);
+	free(TAKE(tls->wish.host));
+	free(TAKE(tls->wish.name));
+	supplied_release(TAKE(tls->wish.supplied));
+	tls->may_be_refused = false;
+}
+
+bool handshakes_under_way(void)
+{
+	return handshake_count > 0;
 }

@@ -1,140 +1,196 @@
-/* Our own certificates, each with a stand-in for the key that the keeper holds. */
-#include "decorator/worker/worker.h"
+#include "decorator/worker/tls/identity.h"
 
-void own_release(struct own *own)
+#include "decorator/worker/base/ask.h"
+#include "decorator/worker/base/cache.h"
+#include "decorator/worker/tls/failure.h"
+#include "decorator/worker/tls/provider.h"
+#include "decorator/worker/verify/names.h"
+
+/* An identity of the keeper's, decoded. */
+struct own {
+	certificates *chain; /* the leaf first */
+	EVP_PKEY *key;
+};
+
+static void own_free(void *pointer)
 {
-	X509_free(own->leaf);
-	certificates_free(own->intermediates);
+	struct own *own = pointer;
+
+	certificates_free(own->chain);
 	EVP_PKEY_free(own->key);
-}
-
-static void own_free(void *own)
-{
-	own_release(own);
 	free(own);
 }
 
-static const struct own *fetch_own(uint32_t number, struct error *error)
+/* By the key's number, which stands for one key and chain for good. */
+DEFINE_CACHE(own_cache, MEGABYTES(128), own_free);
+
+/* The result belongs to the cache. */
+static const struct own *decode_own(struct offered_identity identity, struct error *error)
 {
-	struct message question = ask_begin(ASK_CHAIN), answer;
+	struct own *own = cache_get(&own_cache, KEY_OF(identity.key));
 
-	put_u32(&question, number);
-	struct own *own = cache_get(&question);
-	if (own || !ask(&question, &answer, error))
+	if (own)
 		return own;
-
 	own = calloc(1, sizeof *own);
 	if (!own) {
 		fail_memory(error);
 		return NULL;
 	}
-	own->intermediates = get_certificates(&answer);
-	own->leaf = sk_X509_shift(own->intermediates);
-	own->key = own->leaf ? provider_key(X509_get0_pubkey(own->leaf), number) : NULL;
+	own->chain = get_certificates(&identity.chain);
+	if (sk_X509_num(own->chain) > 0)
+		own->key = provider_key(X509_get0_pubkey(sk_X509_value(own->chain, 0)), &identity);
 	if (!own->key) {
 		own_free(own);
-		error_set(error, TLSSEP_STATUS_IDENTITY, "cannot use our certificate: %s",
-		          openssl_cause());
+		fail(error, TLSSEP_STATUS_IDENTITY, "cannot use our certificate: %s",
+		     openssl_cause());
 		return NULL;
 	}
-	return cache_put(&question, own, own_free, error) ? own : NULL;
+	if (!cache_put(&own_cache, KEY_OF(identity.key), own, 4 * identity.chain.size, NEVER,
+	               error))
+		return NULL;
+	return own;
 }
 
-static struct message which_keys(enum role role, const char *host, const char *name, bool strict)
+static struct answer *ask_for_client(const struct identity_wish *wish,
+                                     struct identities_answer *ret, struct error *error)
 {
-	struct message question = ask_begin(ASK_IDENTITIES);
+	struct identities_question question = { ROLE_CLIENT, wish->host, wish->name, false };
 
-	put_u32(&question, role);
-	put_string(&question, host && *host ? host : NULL);
-	put_string(&question, name);
-	put_u32(&question, strict);
-	return question;
+	return ask_identities(question, ret, error);
 }
 
-bool identity_check(const char *name, struct error *error)
+bool identities_fetch(struct tls *tls, struct error *error)
 {
-	struct message question = which_keys(ROLE_SERVER, NULL, name, true), answer;
+	struct handshake *handshake = tls->handshake;
+	struct identities_question question = { .role = ROLE_SERVER, .name = tls->wish.name };
 
-	return ask(&question, &answer, error);
+	if (tls->wish.supplied || tls->wish.none)
+		return true;
+	answer_release(TAKE(handshake->identities_answer));
+	if (handshake->server_name[0])
+		question.host = handshake->server_name;
+	if (handshake->verification.role == ROLE_SERVER)
+		handshake->identities_answer =
+			ask_identities(question, &handshake->identities, error);
+	else
+		handshake->identities_answer =
+			ask_for_client(&tls->wish, &handshake->identities, error);
+
+	if (!handshake->identities_answer)
+		handshake->identities.count = 0;
+	return handshake->identities_answer != NULL;
 }
 
-static bool fetch_keys(const struct handshake *handshake, struct message *ret, struct error *error)
+bool identity_check_wish(struct tls *tls, struct error *error)
 {
-	const char *host =
-		handshake->role == ROLE_SERVER ? handshake->server_name : handshake->host.name;
-	struct message question =
-		which_keys(handshake->role, ask_host(host), handshake->identity, false);
+	struct identities_answer identities;
 
-	return ask_cached(&question, ret, error) ||
-	       (ask_again(error) && fetch_keys(handshake, ret, error));
+	/* A name that the program gave must exist, whether or not the server asks for it. */
+	if (!tls->wish.none)
+		return !tls->wish.name || identities_fetch(tls, error);
+
+	/* Where the keeper gives a refusal, there is no identity that we could present. */
+	AUTO(answer_t) answer = ask_for_client(&tls->wish, &identities, error);
+	if (answer && identities.count > 0)
+		return fail(error, TLSSEP_STATUS_DENIED,
+		            "the policy has a client identity for %s, and this connection may not "
+		            "use it",
+		            tls->wish.host);
+	return true;
 }
 
-/* A server always presents one, and by then knows the SNI. */
-bool identity_exists(const struct handshake *handshake, struct error *error)
+static bool present(struct tls *tls, const certificates *chain, EVP_PKEY *key, struct error *error)
 {
-	return handshake->role == ROLE_SERVER ||
-	       fetch_keys(handshake, &(struct message){ 0 }, error);
+	X509 *leaf = sk_X509_value(chain, 0);
+	certificates *intermediates = sk_X509_dup(chain); /* borrows its certificates */
+
+	if (!intermediates)
+		return fail_memory(error);
+	sk_X509_shift(intermediates);
+	bool usable = SSL_use_cert_and_key(tls->ssl, leaf, key, intermediates, 1);
+	sk_X509_free(intermediates);
+	if (!usable)
+		return fail(error, TLSSEP_STATUS_IDENTITY, "cannot use our certificate for %s: %s",
+		            label_of(X509_get_subject_name(leaf)).text, openssl_cause());
+	if (tls->handshake) {
+		int64_t *expires = &tls->handshake->verification.expires;
+
+		*expires = MIN(*expires, certificate_time(X509_get0_notAfter(leaf)));
+	}
+	return true;
 }
 
-static bool present(SSL *ssl, struct handshake *handshake, const struct own *own)
+static bool present_all(struct tls *tls, const struct identities_answer *identities,
+                        struct error *error)
 {
-	handshake->expires =
-		MIN(handshake->expires, certificate_time(X509_get0_notAfter(own->leaf)));
-	return SSL_use_cert_and_key(ssl, own->leaf, own->key, own->intermediates, 1) ||
-	       fail(&handshake->error, TLSSEP_STATUS_IDENTITY,
-	            "cannot use our certificate for %s: %s",
-	            label_of(X509_get_subject_name(own->leaf)).text, openssl_cause());
+	for (size_t i = 0; i < identities->count; i++) {
+		const struct own *own = decode_own(identities->item[i], error);
+
+		if (!own || !present(tls, own->chain, own->key, error))
+			return false;
+		if (tls->handshake)
+			tls->handshake->leaves[i] = sk_X509_value(own->chain, 0);
+	}
+	return true;
+}
+
+static bool present_wished(struct tls *tls, struct error *error)
+{
+	struct handshake *handshake = tls->handshake;
+	struct identities_answer identities;
+
+	SSL_certs_clear(tls->ssl);
+	if (tls->wish.none)
+		return true;
+	if (tls->wish.supplied)
+		return present(tls, tls->wish.supplied->chain, tls->wish.supplied->key, error);
+	if (!handshake) {
+		AUTO(answer_t) answer = ask_for_client(&tls->wish, &identities, error);
+
+		return answer && present_all(tls, &identities, error);
+	}
+	if (!handshake->identities_answer && !identities_fetch(tls, error))
+		return false;
+	return present_all(tls, &handshake->identities, error);
 }
 
 /* OpenSSL calls this when a server has read the hello, or a client is asked to prove itself. */
 int identity_present(SSL *ssl, void *unused)
 {
-	struct connection *connection = SSL_get_app_data(ssl);
-	struct handshake *handshake = connection->handshake;
-	struct message keys;
+	struct tls *tls = tls_of(ssl);
+	struct error error;
 
 	(void)unused;
-	if (!handshake)
-		return 0;
-	connection->unconfirmed =
-		handshake->role == ROLE_CLIENT && SSL_version(ssl) >= TLS1_3_VERSION;
-	SSL_certs_clear(ssl);
-	if (handshake->supplied && handshake->supplied->own.key)
-		return present(ssl, handshake, &handshake->supplied->own);
+	/* A request after the handshake arrives in SSL_read(). It is tried again in a task. */
+	if (!task_current())
+		return -1;
+	if (!SSL_is_server(ssl))
+		tls->may_be_refused = SSL_version(ssl) >= TLS1_3_VERSION;
+	if (tls->handshake)
+		tls->handshake->certificate_requested = !SSL_is_server(ssl);
+	else
+		tls->keeps_sessions = false; /* Their proof would not tell of this identity. */
 
-	if (!fetch_keys(handshake, &keys, &handshake->error))
-		return 0;
-	for (size_t i = 0; i < IDENTITIES_MAX && keys.at < keys.size; i++) {
-		uint32_t key = get_u32(&keys), staple_source = get_u32(&keys);
-		const struct own *own = fetch_own(key, &handshake->error);
-
-		if (!own || !present(ssl, handshake, own))
-			return 0;
-		handshake->offers[i] = (struct offer){ own->leaf, key, staple_source };
-	}
-	return 1;
+	if (present_wished(tls, &error))
+		return 1;
+	note_callback_failure(&error);
+	return 0;
 }
 
-int identity_send_staple(SSL *ssl, struct handshake *handshake)
+int identity_send_staple(SSL *ssl)
 {
-	const struct offer *offer = handshake->offers, *end = offer + IDENTITIES_MAX;
-	struct message question = ask_begin(ASK_STAPLE), answer;
+	const struct handshake *handshake = tls_of(ssl)->handshake;
 
-	while (offer < end && (!offer->leaf || offer->leaf != SSL_get_certificate(ssl)))
-		offer++;
-	if (offer == end || offer->staple_source == NO_SOURCE)
-		return SSL_TLSEXT_ERR_NOACK;
-	put_u32(&question, offer->key);
-	put_u32(&question, offer->staple_source);
-	if (!ask_cached(&question, &answer, &handshake->error))
-		return SSL_TLSEXT_ERR_ALERT_FATAL;
-	int64_t seconds = (int64_t)MIN(get_u64(&answer), (uint64_t)time(NULL) + 3600) - time(NULL);
-	cache_limit(&question, seconds > 1 ? deadline_in((seconds - 1) * 1000) : 0);
+	for (size_t i = 0; i < handshake->identities.count; i++) {
+		struct message staple = handshake->identities.item[i].staple;
 
-	struct message staple = get_bytes(&answer);
-	uint8_t *copy = staple.size ? OPENSSL_memdup(staple.data, staple.size) : NULL;
-	if (!copy)
-		return SSL_TLSEXT_ERR_NOACK;
-	SSL_set_tlsext_status_ocsp_resp(ssl, copy, (long)staple.size);
-	return SSL_TLSEXT_ERR_OK;
+		if (staple.size == 0 || handshake->leaves[i] != SSL_get_certificate(ssl))
+			continue;
+		uint8_t *copy = OPENSSL_memdup(staple.data, staple.size);
+		if (!copy)
+			break;
+		SSL_set_tlsext_status_ocsp_resp(ssl, copy, (long)staple.size);
+		return SSL_TLSEXT_ERR_OK;
+	}
+	return SSL_TLSEXT_ERR_NOACK;
 }

@@ -1,4 +1,5 @@
 decorator_sources += files(
+  'context.c',
   'debug.c',
   'facts.c',
   'failure.c',
@@ -7,5 +8,4 @@ decorator_sources += files(
   'options.c',
   'provider.c',
   'session.c',
-  'supplied.c',
 )

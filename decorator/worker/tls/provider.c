@@ -1,9 +1,7 @@
-/*
- * An OpenSSL provider whose keys are a public key and a number. It passes each message to the
- * keeper to be signed. It lives in a library context of its own, so that OpenSSL never picks it
- * for any other key.
- */
-#include "decorator/worker/worker.h"
+#include "decorator/worker/tls/provider.h"
+
+#include "decorator/worker/base/ask.h"
+#include "decorator/worker/tls/failure.h"
 
 #include <openssl/core_dispatch.h>
 #include <openssl/core_names.h>
@@ -18,17 +16,17 @@
 		id, (void (*)(void))(function) \
 	}
 
-struct error provider_error;
-
 static OSSL_LIB_CTX *library;
 
 struct key {
 	EVP_PKEY *public;
 	uint32_t number;
+	bool in_device;
 };
 
 struct signing {
 	uint32_t number;
+	bool in_device;
 	size_t size;
 	const char *digest;
 	bool pss;
@@ -153,6 +151,7 @@ static int signing_init(struct signing *signing, const char *digest, const struc
 
 	*signing = (struct signing){
 		.number = key->number,
+		.in_device = key->in_device,
 		.size = (size_t)EVP_PKEY_get_size(key->public),
 		.digest = known ? OBJ_nid2sn(EVP_MD_get_type(known)) : NULL,
 	};
@@ -166,16 +165,22 @@ static int signing_sign(struct signing *signing, uint8_t *ret, size_t *ret_size,
 	if (!ret)
 		return 1;
 
-	wire_send_ahead();
-	struct message question = ask_begin(ASK_SIGN), answer;
-	put_u32(&question, signing->number);
-	put_string(&question, signing->digest);
-	put_u32(&question, signing->pss);
-	put_bytes(&question, message, size);
-	if (!ask(&question, &answer, &provider_error))
+	struct sign_question question = {
+		.key = signing->number,
+		.digest = signing->digest,
+		.pss = signing->pss,
+		.message = MESSAGE(message, size),
+	};
+	struct sign_answer made;
+	struct error error;
+
+	AUTO(answer_t) answer = ask_sign(question, signing->in_device, &made, &error);
+	if (!answer) {
+		note_callback_failure(&error);
 		return 0;
-	struct message signature = get_bytes(&answer);
-	if (!message_done(&answer) || signature.size > capacity)
+	}
+	struct message signature = made.signature;
+	if (signature.size > capacity)
 		return 0;
 	memcpy(ret, signature.data, signature.size);
 	*ret_size = signature.size;
@@ -237,9 +242,9 @@ static bool load(void)
 
 DEFINE_AUTO(EVP_PKEY_CTX, EVP_PKEY_CTX_free)
 
-EVP_PKEY *provider_key(EVP_PKEY *public, uint32_t number)
+EVP_PKEY *provider_key(EVP_PKEY *public, const struct offered_identity *identity)
 {
-	struct key key = { public, number };
+	struct key key = { public, identity->key, identity->in_device };
 	OSSL_PARAM params[] = { OSSL_PARAM_octet_string(SIGNATURE_NAME, &key, sizeof key),
 		                OSSL_PARAM_END };
 	EVP_PKEY *made = NULL;

@@ -1,9 +1,6 @@
-/*
- * Resumption. A resumed handshake verifies nothing, so each session is bound to all that its
- * verification depended on, and carries the result with the time when that ends. Servers keep no
- * state but the keeper's ticket keys, which belong to one context, and so to one user.
- */
-#include "decorator/worker/worker.h"
+#include "decorator/worker/tls/session.h"
+
+#include "decorator/worker/tls/identity.h"
 
 #include <openssl/core_names.h>
 #include <openssl/rand.h>
@@ -16,6 +13,16 @@
 /* A client's sessions, the newest first in each bucket. Each holds its own binding. */
 static SSL_SESSION *kept[BUCKETS][WAYS];
 
+/* The chain follows these, to the end of the data. */
+static void code_proof(struct codec codec, struct proof *proof)
+{
+	code_u64(codec, &proof->expires);
+	code_u32(codec, &proof->methods);
+	code_string(codec, &proof->peer_name);
+	code_bool(codec, &proof->certificate_requested);
+	code_raw(codec, &proof->keys, sizeof proof->keys);
+}
+
 static bool read_proof(SSL_SESSION *session, struct proof *ret)
 {
 	void *data;
@@ -24,9 +31,7 @@ static bool read_proof(SSL_SESSION *session, struct proof *ret)
 	if (!SSL_SESSION_get0_ticket_appdata(session, &data, &size) || size == 0)
 		return false;
 	struct message stored = MESSAGE(data, size);
-	ret->expires = (int64_t)get_u64(&stored);
-	ret->methods = get_u32(&stored);
-	ret->peer_name = get_string(&stored);
+	code_proof(DECODER(&stored), ret);
 	ret->chain = MESSAGE(stored.data + stored.at, stored.size - stored.at);
 	return !stored.bad;
 }
@@ -50,101 +55,169 @@ void put_peer_chain(struct message *message, const SSL *ssl)
 		put_der(message, sk_X509_value(chain, i));
 }
 
+static struct key_numbers keys_of(const struct handshake *handshake)
+{
+	struct key_numbers keys = { { 0 } };
+
+	for (size_t i = 0; i < handshake->identities.count; i++)
+		keys.item[i] = handshake->identities.item[i].key;
+	return keys;
+}
+
 /* Later sessions of a connection are copies of its first, and so have the proof already. */
-static bool attach_proof(const struct connection *connection, SSL_SESSION *session)
+static bool attach_proof(const struct tls *tls, SSL_SESSION *session)
 {
 	static uint8_t buffer[FACTS_MAX];
-	const struct handshake *handshake = connection->handshake;
-	struct message proof = MESSAGE(buffer, sizeof buffer);
+	const struct handshake *handshake = tls->handshake;
+	struct message stored = MESSAGE(buffer, sizeof buffer);
 
 	if (read_proof(session, &(struct proof){ 0 }))
 		return true;
-	if (!handshake || SSL_session_reused(connection->ssl))
+	if (!handshake || SSL_session_reused(tls->ssl))
 		return false;
-	put_u64(&proof, (uint64_t)MIN(handshake->expires, time(NULL) + SESSION_SECONDS));
-	put_u32(&proof, handshake->methods);
-	put_string(&proof, handshake->peer_name);
-	put_peer_chain(&proof, connection->ssl);
-	return !proof.bad && SSL_SESSION_set1_ticket_appdata(session, buffer, proof.at);
+
+	int64_t expires = MIN(handshake->verification.expires, time(NULL) + SESSION_SECONDS);
+	struct proof proof = {
+		.expires = (uint64_t)MAX(expires, 0),
+		.methods = handshake->verification.methods,
+		.peer_name = handshake->verification.peer_name,
+		.certificate_requested = handshake->certificate_requested,
+		.keys = keys_of(handshake),
+	};
+	code_proof(ENCODER(&stored), &proof);
+	put_peer_chain(&stored, tls->ssl);
+	return !stored.bad && SSL_SESSION_set1_ticket_appdata(session, buffer, stored.at);
 }
 
-bool session_proof(struct connection *connection, struct proof *ret)
+bool session_proof(struct tls *tls, struct proof *ret)
 {
-	SSL_SESSION *session = SSL_get_session(connection->ssl);
+	SSL_SESSION *session = SSL_get_session(tls->ssl);
 
-	return attach_proof(connection, session) && read_proof(session, ret);
+	return attach_proof(tls, session) && read_proof(session, ret);
 }
 
-static bool still_holds(SSL_SESSION *session)
+static bool read_current_proof(SSL_SESSION *session, struct proof *ret)
 {
-	struct proof proof;
-
-	return read_proof(session, &proof) && time(NULL) < proof.expires;
+	return read_proof(session, ret) && (uint64_t)time(NULL) < ret->expires;
 }
 
-/* A TLS 1.3 ticket is used once, so that an observer cannot link two connections by it. */
-static bool offer_session(struct connection *connection)
+static SSL_SESSION **bucket_of(const struct tls *tls)
 {
-	SSL_SESSION **bucket = kept[connection->binding[0] % BUCKETS];
+	return kept[tls->binding[0] % BUCKETS];
+}
+
+/* The place of the newest session that has this connection's binding, or NULL. */
+static SSL_SESSION **find_session(const struct tls *tls, struct proof *ret)
+{
+	SSL_SESSION **bucket = bucket_of(tls);
 
 	for (size_t way = 0; way < WAYS; way++) {
-		unsigned size = 0;
-		const uint8_t *binding =
-			bucket[way] ? SSL_SESSION_get0_id_context(bucket[way], &size) : NULL;
+		unsigned size;
 
-		if (size != sizeof connection->binding ||
-		    memcmp(binding, connection->binding, size) != 0 || !still_holds(bucket[way]))
+		if (!bucket[way])
 			continue;
-		/* OpenSSL spoils the session of a connection that ends badly, so lend it a copy. */
-		SSL_SESSION *session =
-			SSL_SESSION_get_protocol_version(bucket[way]) >= TLS1_3_VERSION
-				? TAKE(bucket[way])
-				: SSL_SESSION_dup(bucket[way]);
-		bool offered = session && SSL_set_session(connection->ssl, session);
-		SSL_SESSION_free(session);
-		return offered;
+		const uint8_t *binding = SSL_SESSION_get0_id_context(bucket[way], &size);
+		if (size == sizeof tls->binding && memcmp(binding, tls->binding, size) == 0 &&
+		    read_current_proof(bucket[way], ret))
+			return &bucket[way];
 	}
+	return NULL;
+}
+
+/*
+ * A client does not load its key until a server asks for it, so its identity cannot be part of the
+ * binding. If the session's server did ask, we compare the identities here instead.
+ */
+static SSL_SESSION **find_usable_session(struct tls *tls)
+{
+	struct proof proof;
+	SSL_SESSION **place = find_session(tls, &proof);
+
+	if (!place || !proof.certificate_requested)
+		return place;
+	if (!identities_fetch(tls, &(struct error){ 0 }))
+		return NULL;
+
+	/* We may have waited, and another connection may have taken the session. */
+	place = find_session(tls, &proof);
+	struct key_numbers keys = keys_of(tls->handshake);
+	if (place && proof.certificate_requested && memcmp(&keys, &proof.keys, sizeof keys) != 0)
+		return NULL;
+	return place;
+}
+
+static bool offer_session(struct tls *tls)
+{
+	SSL_SESSION **place = find_usable_session(tls);
+	SSL_SESSION *session;
+
+	if (!place)
+		return true;
+	/*
+	 * A TLS 1.3 ticket is used once, so that an observer cannot link two connections by it. Of
+	 * an older session we lend a copy, since OpenSSL spoils it if the connection ends badly.
+	 */
+	if (SSL_SESSION_get_protocol_version(*place) >= TLS1_3_VERSION)
+		session = TAKE(*place);
+	else
+		session = SSL_SESSION_dup(*place);
+	bool offered = session && SSL_set_session(tls->ssl, session);
+	SSL_SESSION_free(session);
+	return offered;
+}
+
+static bool compute_binding(struct tls *tls)
+{
+	static uint8_t buffer[QUESTION_MAX + REQUEST_MAX * 2];
+	struct handshake *handshake = tls->handshake;
+	struct verification *verification = &handshake->verification;
+	struct message bound = MESSAGE(buffer, sizeof buffer);
+	struct key_numbers keys = keys_of(handshake);
+
+	code_trust(ENCODER(&bound), &verification->trust);
+	put_u32(&bound, verification->role);
+	put_u32(&bound, verification->server_port);
+	put_string(&bound, verification->host.name);
+	put_string(&bound, verification->expected_client);
+	put_string(&bound, verification->stored.text);
+	put_u32(&bound, (uint32_t)handshake->verify_mode);
+	put_u32(&bound, handshake->tls13_only);
+	put_string(&bound, handshake->server_name);
+	put_string(&bound, tls->wish.name);
+	put_u32(&bound, tls->wish.none);
+	if (verification->role == ROLE_SERVER)
+		put_raw(&bound, &keys, sizeof keys);
+	if (verification->supplied)
+		put_raw(&bound, verification->supplied->hash, sizeof verification->supplied->hash);
+	return !bound.bad && SHA256(buffer, bound.at, tls->binding);
+}
+
+bool session_bind(struct tls *tls, struct error *error)
+{
+	const struct verification *verification = &tls->handshake->verification;
+
+	if (!compute_binding(tls) ||
+	    !SSL_set_session_id_context(tls->ssl, tls->binding, sizeof tls->binding))
+		return fail_memory(error);
+
+	/* With no port, a client cannot tell one server of a name from another. */
+	tls->keeps_sessions = verification->role == ROLE_CLIENT && verification->server_port != 0 &&
+	                      !verification->explanation && !verification->first_use;
+	if (tls->keeps_sessions && !offer_session(tls))
+		return fail_memory(error);
 	return true;
 }
 
-bool session_bind(struct connection *connection)
-{
-	const struct handshake *handshake = connection->handshake;
-	uint8_t buffer[2 * REQUEST_MAX];
-	struct message bound = MESSAGE(buffer, sizeof buffer);
-
-	put_u64(&bound, handshake->generation);
-	put_u32(&bound, handshake->role);
-	put_u32(&bound, (uint32_t)handshake->verify_mode);
-	put_u32(&bound, handshake->server_port);
-	put_string(&bound, handshake->host.name);
-	put_string(&bound, handshake->expected_client);
-	put_string(&bound, handshake->server_name);
-	put_string(&bound, handshake->identity);
-	put_u32(&bound, handshake->tls13_only);
-	put_string(&bound, handshake->stored.text);
-	if (handshake->supplied)
-		put_raw(&bound, handshake->supplied->hash, sizeof handshake->supplied->hash);
-	if (bound.bad || !SHA256(buffer, bound.at, connection->binding) ||
-	    !SSL_set_session_id_context(connection->ssl, connection->binding,
-	                                sizeof connection->binding))
-		return false;
-
-	/* With no port, a client cannot tell one server of a name from another. */
-	connection->resumable = handshake->role == ROLE_CLIENT && handshake->server_port != 0 &&
-	                        !handshake->explanation && !handshake->first_use;
-	return !connection->resumable || offer_session(connection);
-}
-
+/* Returns 0, which tells OpenSSL that we hold no reference to its session. */
 static int keep_session(SSL *ssl, SSL_SESSION *session)
 {
-	struct connection *connection = SSL_get_app_data(ssl);
-	SSL_SESSION **bucket = kept[connection->binding[0] % BUCKETS];
+	struct tls *tls = tls_of(ssl);
+	SSL_SESSION **bucket = bucket_of(tls);
 	size_t vacant = 0;
 
 	/* A server issues tickets only once it has accepted us. */
-	connection->unconfirmed = false;
-	if (!connection->resumable || !attach_proof(connection, session))
+	tls->may_be_refused = false;
+	if (!tls->keeps_sessions || !attach_proof(tls, session))
 		return 0;
 	while (vacant < WAYS - 1 && bucket[vacant])
 		vacant++;
@@ -158,7 +231,7 @@ static int keep_session(SSL *ssl, SSL_SESSION *session)
 static int fill_ticket(SSL *ssl, void *unused)
 {
 	(void)unused;
-	return attach_proof(SSL_get_app_data(ssl), SSL_get_session(ssl));
+	return attach_proof(tls_of(ssl), SSL_get_session(ssl));
 }
 
 static SSL_TICKET_RETURN judge_ticket(SSL *ssl, SSL_SESSION *session, const uint8_t *key_name,
@@ -167,46 +240,60 @@ static SSL_TICKET_RETURN judge_ticket(SSL *ssl, SSL_SESSION *session, const uint
 	bool opened = status == SSL_TICKET_SUCCESS || status == SSL_TICKET_SUCCESS_RENEW;
 
 	(void)ssl, (void)key_name, (void)key_name_size, (void)unused;
-	if (!opened || !still_holds(session))
+	if (!opened || !read_current_proof(session, &(struct proof){ 0 }))
 		return SSL_TICKET_RETURN_IGNORE_RENEW;
 	return status == SSL_TICKET_SUCCESS ? SSL_TICKET_RETURN_USE : SSL_TICKET_RETURN_USE_RENEW;
 }
 
-/* Returns 1 for the current key, 2 to have the ticket renewed, 0 for no such key, or -1. */
+static const struct ticket_key *find_ticket_key(const uint8_t *name)
+{
+	for (size_t i = 0; i < COUNT(keeper_notice.ticket_keys); i++) {
+		const struct ticket_key *key = &keeper_notice.ticket_keys[i];
+
+		if (memcmp(name, key->name, sizeof key->name) == 0)
+			return key;
+	}
+	return NULL;
+}
+
 static int choose_ticket_key(SSL *ssl, uint8_t *name, uint8_t *iv, EVP_CIPHER_CTX *cipher,
                              EVP_MAC_CTX *mac, int sealing)
 {
-	const struct ticket_key *keys = keeper_state.ticket_keys, *key = keys;
+	enum { FAILED = -1, NO_SUCH_KEY = 0, CHOSEN = 1, CHOSEN_BUT_RENEW = 2 };
+	const struct ticket_key *newest = &keeper_notice.ticket_keys[0];
 	OSSL_PARAM digest[] = { OSSL_PARAM_utf8_string(OSSL_MAC_PARAM_DIGEST, "SHA256", 6),
 		                OSSL_PARAM_END };
 
 	if (sealing) {
-		memcpy(name, key->name, sizeof key->name);
+		memcpy(name, newest->name, sizeof newest->name);
 		if (RAND_bytes(iv, EVP_MAX_IV_LENGTH) != 1)
-			return -1;
+			return FAILED;
 	}
-	while (memcmp(name, key->name, sizeof key->name) != 0)
-		if (++key == keys + COUNT(keeper_state.ticket_keys))
-			return 0;
+	const struct ticket_key *key = find_ticket_key(name);
+	if (!key)
+		return NO_SUCH_KEY;
 	if (!EVP_CipherInit_ex(cipher, EVP_aes_256_cbc(), NULL, key->cipher, iv, sealing) ||
 	    !EVP_MAC_init(mac, key->mac, sizeof key->mac, digest))
-		return -1;
-	return !sealing && (key != keys || SSL_version(ssl) >= TLS1_3_VERSION) ? 2 : 1;
+		return FAILED;
+	if (!sealing && (key != newest || SSL_version(ssl) >= TLS1_3_VERSION))
+		return CHOSEN_BUT_RENEW;
+	return CHOSEN;
 }
 
 bool session_issue(SSL *ssl)
 {
-	return !SSL_is_server(ssl) || SSL_version(ssl) < TLS1_3_VERSION ||
-	       (SSL_new_session_ticket(ssl) && SSL_do_handshake(ssl) == 1);
+	if (!SSL_is_server(ssl) || SSL_version(ssl) < TLS1_3_VERSION)
+		return true;
+	return SSL_new_session_ticket(ssl) && SSL_do_handshake(ssl) == 1;
 }
 
-void session_configure(SSL_CTX *tls)
+void session_configure(SSL_CTX *context)
 {
-	SSL_CTX_set_session_cache_mode(tls, SSL_SESS_CACHE_CLIENT | SSL_SESS_CACHE_NO_INTERNAL);
-	SSL_CTX_set_timeout(tls, SESSION_SECONDS);
-	SSL_CTX_set_max_early_data(tls, 0);
-	SSL_CTX_set_num_tickets(tls, 0); /* In TLS 1.3, see session_issue(). */
-	SSL_CTX_sess_set_new_cb(tls, keep_session);
-	SSL_CTX_set_session_ticket_cb(tls, fill_ticket, judge_ticket, NULL);
-	SSL_CTX_set_tlsext_ticket_key_evp_cb(tls, choose_ticket_key);
+	SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_CLIENT | SSL_SESS_CACHE_NO_INTERNAL);
+	SSL_CTX_set_timeout(context, SESSION_SECONDS);
+	SSL_CTX_set_max_early_data(context, 0);
+	SSL_CTX_set_num_tickets(context, 0); /* In TLS 1.3, see session_issue(). */
+	SSL_CTX_sess_set_new_cb(context, keep_session);
+	SSL_CTX_set_session_ticket_cb(context, fill_ticket, judge_ticket, NULL);
+	SSL_CTX_set_tlsext_ticket_key_evp_cb(context, choose_ticket_key);
 }

@@ -1,11 +1,12 @@
-/* The methods that vote on a peer's chain. docs/trust.md says what each of them means. */
-#include "decorator/worker/verify/trial.h"
+#include "decorator/worker/verify/methods.h"
 
+#include "decorator/worker/base/ask.h"
+#include "decorator/worker/verify/dane.h"
+#include "decorator/worker/verify/path.h"
 #include "decorator/worker/verify/strict.h"
+#include "decorator/worker/verify/supplied.h"
 
 #include <string.h>
-
-#define KNOWN_KEY_MS 1000 /* until we notice that an entry has been forgotten */
 
 static bool leads_to(const struct trial *trial, certificates *anchors, bool strict,
                      struct error *reason)
@@ -19,7 +20,7 @@ static bool leads_to(const struct trial *trial, certificates *anchors, bool stri
 /* The dates and purpose of a leaf whose key is trusted. Any earlier path has checked them. */
 static bool check_leaf(const struct trial *trial, struct error *reason)
 {
-	if (trial->handshake->chain)
+	if (trial->verification->chain)
 		return true;
 	AUTO(certificates) itself = sk_X509_new_null();
 	if (!itself || !X509_add_cert(itself, trial->leaf, X509_ADD_FLAG_UP_REF))
@@ -58,7 +59,7 @@ static bool is_pinned(const X509 *certificate, struct message pins)
 static bool check_pins(const struct trial *trial, struct message pins, const char *whose,
                        struct error *reason)
 {
-	const certificates *verified = trial->handshake->chain;
+	const certificates *verified = trial->verification->chain;
 
 	if (is_pinned(trial->leaf, pins))
 		return check_leaf(trial, reason);
@@ -81,7 +82,7 @@ static bool check_pins(const struct trial *trial, struct message pins, const cha
 
 static enum vote vote_pin(const struct trial *trial, struct error *reason)
 {
-	struct message pins = trial->handshake->rule.pins;
+	struct message pins = trial->verification->trust.pins;
 
 	if (pins.size > 0)
 		return check_pins(trial, pins, "the policy's", reason) ? VOTE_PASS : VOTE_VETO;
@@ -91,7 +92,7 @@ static enum vote vote_pin(const struct trial *trial, struct error *reason)
 
 static enum vote vote_application(const struct trial *trial, struct error *reason)
 {
-	const struct supplied *supplied = trial->handshake->supplied;
+	const struct supplied *supplied = trial->verification->supplied;
 
 	if (!supplied_trust(supplied)) {
 		fail_untrusted(reason, "the program supplied no CA and no pin");
@@ -108,59 +109,52 @@ static enum vote vote_application(const struct trial *trial, struct error *reaso
 }
 
 /* Given a pin, the keeper stores it unless the host has one. */
-static bool ask_store(struct handshake *handshake, const char *pin, struct error *error)
+static bool ask_store(struct verification *verification, const char *pin, struct error *error)
 {
-	struct message question = ask_begin(ASK_PIN), answer;
+	struct pin_question question = { verification->host.name, verification->server_port, pin };
 
-	put_string(&question, handshake->host.name);
-	put_u32(&question, handshake->server_port);
-	put_string(&question, pin);
-	if (!(pin ? ask : ask_cached)(&question, &answer, error))
+	if (!ask_pin(question, &verification->stored, error))
 		return false;
-	OPENSSL_strlcpy(handshake->stored.text, get_string(&answer) ?: "",
-	                sizeof handshake->stored.text);
-	handshake->first_use = !handshake->stored.text[0];
-	cache_limit(&question, handshake->first_use ? 0 : deadline_in(KNOWN_KEY_MS));
+	verification->first_use = !verification->stored.text[0];
 	return true;
 }
 
-static bool check_unchanged(const struct handshake *handshake, const X509 *leaf,
+static bool check_unchanged(const struct verification *verification, const X509 *leaf,
                             struct error *reason)
 {
 	struct pin seen = pin_of(leaf);
 
-	return (seen.text[0] && strcmp(handshake->stored.text, seen.text) == 0) ||
+	return (seen.text[0] && strcmp(verification->stored.text, seen.text) == 0) ||
 	       fail_untrusted(
 		       reason,
 		       "the key of %s port %u has changed since its first use, from %s to %s",
-		       handshake->host.name, handshake->server_port, handshake->stored.text,
-		       seen.text);
+		       verification->host.name, verification->server_port,
+		       verification->stored.text, seen.text);
 }
 
-bool first_use_look_up(struct handshake *handshake, struct error *error)
+bool first_use_look_up(struct verification *verification, struct error *error)
 {
-	return !(handshake->rule.quorum.methods & METHOD(METHOD_FIRST_USE)) ||
-	       ask_store(handshake, NULL, error);
+	return !(verification->trust.quorum.methods & METHOD(METHOD_FIRST_USE)) ||
+	       ask_store(verification, NULL, error);
 }
 
 static enum vote vote_first_use(const struct trial *trial, struct error *reason)
 {
-	if (!trial->handshake->first_use && !check_unchanged(trial->handshake, trial->leaf, reason))
+	if (!trial->verification->first_use &&
+	    !check_unchanged(trial->verification, trial->leaf, reason))
 		return VOTE_VETO;
 	return check_leaf(trial, reason) ? VOTE_PASS : VOTE_FAIL;
 }
 
 /* Another connection may have stored a key since we looked. That counts, whatever our vote. */
-bool first_use_commit(struct connection *connection, struct error *error)
+bool first_use_commit(struct verification *verification, const X509 *leaf, struct error *error)
 {
-	struct handshake *handshake = connection->handshake;
-	const X509 *leaf = SSL_get0_peer_certificate(connection->ssl);
-	bool passed = handshake->methods & METHOD(METHOD_FIRST_USE);
+	bool passed = verification->methods & METHOD(METHOD_FIRST_USE);
 
-	if (!handshake->first_use || handshake->explanation)
+	if (!verification->first_use || verification->explanation)
 		return true;
-	return ask_store(handshake, passed ? pin_of(leaf).text : NULL, error) &&
-	       ((!passed && handshake->first_use) || check_unchanged(handshake, leaf, error));
+	return ask_store(verification, passed ? pin_of(leaf).text : NULL, error) &&
+	       ((!passed && verification->first_use) || check_unchanged(verification, leaf, error));
 }
 
 voter *const voters[METHOD_COUNT] = {

@@ -1,5 +1,6 @@
-/* The names in a peer's certificate. */
-#include "decorator/worker/verify/trial.h"
+#include "decorator/worker/verify/names.h"
+
+#include "decorator/worker/verify/verification.h"
 
 #include <arpa/inet.h>
 #include <openssl/x509v3.h>
@@ -181,4 +182,27 @@ bool check_client_name(X509 *leaf, const char *expected, char ret[static TLSSEP_
 		return true;
 	return fail_untrusted(error, "the client's certificate is for %.128s, not for %s", ret,
 	                      expected);
+}
+
+void put_client_names(struct message *message, const X509 *leaf)
+{
+	AUTO(GENERAL_NAMES) names = X509_get_ext_d2i(leaf, NID_subject_alt_name, NULL, NULL);
+	char text[TLSSEP_MAX_NAME_SIZE];
+	bool has_alternatives = false;
+	struct error ignored;
+
+	for (int i = 0; i < sk_GENERAL_NAME_num(names); i++) {
+		const GENERAL_NAME *name = sk_GENERAL_NAME_value(names, i);
+		bool readable = read_alternative(name, text, &ignored);
+
+		has_alternatives |= !readable || text[0];
+		if (readable && text[0] && looks_its_kind(name->type, text)) {
+			put_raw(message, text, strlen(text));
+			put_raw(message, "\n", 1);
+		}
+	}
+	if (!has_alternatives && read_common_name(X509_get_subject_name(leaf), text, &ignored)) {
+		put_raw(message, text, strlen(text));
+		put_raw(message, "\n", 1);
+	}
 }

@@ -1,5 +1,8 @@
-/* Paths from a peer's certificate to an anchor. */
-#include "decorator/worker/verify/trial.h"
+#include "decorator/worker/verify/path.h"
+
+#include "decorator/worker/base/ask.h"
+#include "decorator/worker/base/cache.h"
+#include "decorator/worker/verify/names.h"
 
 #include <stdio.h>
 
@@ -8,24 +11,56 @@ static void anchors_release(void *anchors)
 	certificates_free(anchors);
 }
 
-static bool add_anchors(certificates *anchors, struct message sources, const X509_NAME *subject,
+DEFINE_CACHE(anchor_cache, MEGABYTES(16), anchors_release);
+
+struct anchors_key {
+	struct source_id source;
+	uint32_t subject_hash;
+};
+
+/* The result belongs to the cache. */
+static certificates *anchors_in(struct verification *verification, struct anchors_key key,
+                                struct error *error)
+{
+	certificates *found = cache_get(&anchor_cache, KEY_OF(key));
+	struct anchors_question question = { key.source.number, key.subject_hash };
+	struct anchors_answer anchors;
+
+	if (found)
+		return found;
+	AUTO(answer_t) answer = ask_anchors(question, &anchors, error);
+	if (!answer)
+		return NULL;
+	note_source_digest(verification, &key.source, &anchors.digest);
+	key.source.digest = anchors.digest;
+
+	/* Another handshake may have decoded them while we waited. */
+	found = cache_get(&anchor_cache, KEY_OF(key));
+	if (found)
+		return found;
+	found = get_certificates(&anchors.certificates);
+	if (!found) {
+		fail_memory(error);
+		return NULL;
+	}
+	if (!cache_put(&anchor_cache, KEY_OF(key), found, 4 * answer->size, NEVER, error))
+		return NULL;
+	return found;
+}
+
+static bool add_anchors(const struct trial *trial, certificates *anchors, const X509_NAME *subject,
                         struct error *error)
 {
-	uint32_t hash = (uint32_t)X509_NAME_hash_ex(subject, NULL, NULL, NULL);
+	struct message sources = trial->verification->trust.ca_sources;
+	struct anchors_key key = {
+		.subject_hash = (uint32_t)X509_NAME_hash_ex(subject, NULL, NULL, NULL),
+	};
 
-	while (sources.at < sources.size) {
-		struct message question = ask_begin(ASK_ANCHORS), answer;
-
-		put_u32(&question, get_u32(&sources));
-		put_u32(&question, hash);
-		certificates *found = cache_get(&question);
-		if (!found) {
-			if (!ask(&question, &answer, error))
-				return false;
-			found = get_certificates(&answer);
-			if (!found || !cache_put(&question, found, anchors_release, error))
-				return fail_memory(error);
-		}
+	while (!sources.bad && sources.at < sources.size) {
+		code_source_id(DECODER(&sources), &key.source);
+		certificates *found = anchors_in(trial->verification, key, error);
+		if (!found)
+			return false;
 		if (!X509_add_certs(anchors, found, X509_ADD_FLAG_UP_REF | X509_ADD_FLAG_NO_DUP))
 			return fail_memory(error);
 	}
@@ -34,16 +69,21 @@ static bool add_anchors(certificates *anchors, struct message sources, const X50
 
 certificates *find_anchors(const struct trial *trial, struct error *reason)
 {
-	struct message sources = trial->handshake->rule.ca_sources;
 	AUTO(certificates) anchors = sk_X509_new_null();
-	bool found =
-		anchors ? add_anchors(anchors, sources, X509_get_subject_name(trial->leaf), reason)
-			: fail_memory(reason);
 
-	for (int i = 0; found && i < sk_X509_num(trial->sent); i++)
-		found = add_anchors(anchors, sources,
-		                    X509_get_issuer_name(sk_X509_value(trial->sent, i)), reason);
-	return found ? TAKE(anchors) : NULL;
+	if (!anchors) {
+		fail_memory(reason);
+		return NULL;
+	}
+	if (!add_anchors(trial, anchors, X509_get_subject_name(trial->leaf), reason))
+		return NULL;
+	for (int i = 0; i < sk_X509_num(trial->sent); i++) {
+		const X509_NAME *issuer = X509_get_issuer_name(sk_X509_value(trial->sent, i));
+
+		if (!add_anchors(trial, anchors, issuer, reason))
+			return NULL;
+	}
+	return TAKE(anchors);
 }
 
 static void describe_fault(const struct trial *trial, X509_STORE_CTX *path, struct error *ret)
@@ -84,7 +124,7 @@ static void describe_fault(const struct trial *trial, X509_STORE_CTX *path, stru
 		break;
 	case X509_V_ERR_INVALID_PURPOSE:
 		error_set(ret, ret->status, "%s has the wrong purpose: it is not for a TLS %s", who,
-		          trial->handshake->role == ROLE_CLIENT ? "server" : "client");
+		          trial->verification->role == ROLE_CLIENT ? "server" : "client");
 		break;
 	default:
 		error_set(ret, ret->status, "%s is refused: %s", who,
@@ -109,7 +149,7 @@ X509_STORE_CTX *path_new(const struct trial *trial, certificates *anchors, struc
 
 bool path_check(const struct trial *trial, X509_STORE_CTX *path, struct error *reason)
 {
-	struct handshake *handshake = trial->handshake;
+	struct verification *verification = trial->verification;
 
 	if (X509_verify_cert(path) <= 0) {
 		describe_fault(trial, path, reason);
@@ -118,12 +158,12 @@ bool path_check(const struct trial *trial, X509_STORE_CTX *path, struct error *r
 	}
 	const certificates *chain = X509_STORE_CTX_get0_chain(path);
 	for (int i = 0; i < sk_X509_num(chain); i++)
-		handshake->expires =
-			MIN(handshake->expires,
+		verification->expires =
+			MIN(verification->expires,
 		            certificate_time(X509_get0_notAfter(sk_X509_value(chain, i))));
-	if (sk_X509_num(chain) <= sk_X509_num(handshake->chain))
+	if (sk_X509_num(chain) <= sk_X509_num(verification->chain))
 		return true;
-	certificates_free(handshake->chain);
-	handshake->chain = X509_STORE_CTX_get1_chain(path);
-	return handshake->chain || fail_memory(reason);
+	certificates_free(verification->chain);
+	verification->chain = X509_STORE_CTX_get1_chain(path);
+	return verification->chain || fail_memory(reason);
 }

@@ -1,5 +1,12 @@
-/* CRLs and stapled OCSP responses. Whatever fails here is a veto. */
-#include "decorator/worker/verify/trial.h"
+#include "decorator/worker/verify/revocation.h"
+
+#include "channel/file.h"
+#include "decorator/pki/pem.h"
+#include "decorator/worker/base/ask.h"
+#include "decorator/worker/base/cache.h"
+#include "decorator/worker/verify/names.h"
+#include "decorator/worker/verify/path.h"
+#include "decorator/worker/verify/supplied.h"
 
 #include <openssl/x509v3.h>
 #include <string.h>
@@ -15,50 +22,59 @@ static void crls_release(void *stack)
 	crls_free(stack);
 }
 
-static struct message crl_question(uint32_t source, size_t offset)
-{
-	struct message question = ask_begin(ASK_CRLS);
+DEFINE_CACHE(crl_cache, MEGABYTES(256), crls_release);
 
-	put_u32(&question, source);
-	put_u32(&question, (uint32_t)offset);
-	return question;
+static crls *decode_shared_crls(int fd, size_t *ret_size, struct error *error)
+{
+	AUTO_FILE der = { .path = "a CRL" };
+	struct stat node;
+
+	if (!stat_descriptor(fd, &node)) {
+		fail_errno(error, "cannot read a CRL");
+		return NULL;
+	}
+	*ret_size = der.size = (size_t)node.st_size;
+	der.data = calloc(1, der.size + 1);
+	if (!der.data || pread(fd, der.data, der.size, 0) != node.st_size) {
+		fail_errno(error, "cannot read a CRL");
+		return NULL;
+	}
+	return decode_crls(&der, error);
 }
 
-static bool download_crls(uint32_t source, struct file *ret, struct error *error)
+/* The result belongs to the cache. */
+static crls *crls_in(struct verification *verification, struct source_id source,
+                     struct error *error)
 {
+	crls *found = cache_get(&crl_cache, KEY_OF(source));
+	struct crls_answer lists;
 	size_t size = 0;
 
-	do {
-		struct message question = crl_question(source, ret->size), answer;
-
-		if (!ask(&question, &answer, error))
-			return false;
-		size_t announced = get_u32(&answer), part = answer.size - answer.at;
-		if (!ret->data && !(ret->data = calloc(1, (size = announced) + 1)))
-			return fail_memory(error);
-		if (announced != size || part == 0 || part > size - ret->size)
-			return fail(error, TLSSEP_STATUS_CONFIG,
-			            "a CRL changed while it was being read");
-		get_raw(&answer, ret->data + ret->size, part);
-		ret->size += part;
-	} while (ret->size < size);
-	return true;
+	if (found)
+		return found;
+	AUTO(answer_t) answer = ask_crls(source.number, &lists, error);
+	if (!answer)
+		return NULL;
+	note_source_digest(verification, &source, &lists.digest);
+	source.digest = lists.digest;
+	found = cache_get(&crl_cache, KEY_OF(source));
+	if (found)
+		return found;
+	found = decode_shared_crls(answer->fd, &size, error);
+	if (!found || !cache_put(&crl_cache, KEY_OF(source), found, 10 * size, NEVER, error))
+		return NULL;
+	return found;
 }
 
-static bool add_crls(crls *all, uint32_t source, struct error *error)
+static bool add_crls(const struct trial *trial, crls *all, struct message *sources,
+                     struct error *error)
 {
-	struct message key = crl_question(source, 0);
-	crls *found = cache_get(&key);
+	struct source_id source;
 
-	if (!found) {
-		AUTO_FILE der = { .path = "a CRL" };
-
-		if (!download_crls(source, &der, error) || !(found = decode_crls(&der, error)))
-			return false;
-		key = crl_question(source, 0);
-		if (!cache_put(&key, found, crls_release, error))
-			return false;
-	}
+	code_source_id(DECODER(sources), &source);
+	crls *found = crls_in(trial->verification, source, error);
+	if (!found)
+		return false;
 	for (int i = 0; i < sk_X509_CRL_num(found); i++) {
 		if (!sk_X509_CRL_push(all, sk_X509_CRL_value(found, i)))
 			return fail_memory(error);
@@ -67,17 +83,17 @@ static bool add_crls(crls *all, uint32_t source, struct error *error)
 	return true;
 }
 
-static X509 *issuer_of_peer(const struct handshake *handshake)
+static X509 *issuer_of_peer(const struct verification *verification)
 {
-	return sk_X509_num(handshake->chain) > 1 ? sk_X509_value(handshake->chain, 1) : NULL;
+	return sk_X509_num(verification->chain) > 1 ? sk_X509_value(verification->chain, 1) : NULL;
 }
 
 /* A method that trusts the leaf's key has not looked for its issuer. */
 static bool complete_chain(const struct trial *trial, struct error *error)
 {
-	certificates **chain = &trial->handshake->chain;
+	certificates **chain = &trial->verification->chain;
 
-	for (int i = 1; !issuer_of_peer(trial->handshake) && i < sk_X509_num(trial->sent); i++) {
+	for (int i = 1; !issuer_of_peer(trial->verification) && i < sk_X509_num(trial->sent); i++) {
 		X509 *issuer = sk_X509_value(trial->sent, i);
 
 		if (X509_cmp(issuer, trial->leaf) == 0 ||
@@ -128,15 +144,16 @@ static bool check_unlisted(const struct trial *trial, X509 *certificate, const c
 			return fail_revoked(trial, certificate, reason);
 		latest = MAX(latest, certificate_time(X509_CRL_get0_nextUpdate(list)));
 	}
-	trial->handshake->expires = MIN(trial->handshake->expires, latest ?: NEVER);
+	trial->verification->expires = MIN(trial->verification->expires, latest ?: NEVER);
 	return true;
 }
 
 /* All that check_coverage() depends on, but for the time. */
 static struct message coverage_key(const struct trial *trial, const crls *lists)
 {
-	const certificates *chain = trial->handshake->chain;
-	struct message key = ask_begin(CACHED_COVERAGE);
+	const certificates *chain = trial->verification->chain;
+	static uint8_t buffer[16384];
+	struct message key = MESSAGE(buffer, sizeof buffer);
 	int points = X509_get_ext_by_NID(trial->leaf, NID_crl_distribution_points, -1);
 	uint8_t hash[EVP_MAX_MD_SIZE] = { 0 };
 
@@ -163,13 +180,15 @@ static void keep(void *unused)
 	(void)unused;
 }
 
+DEFINE_CACHE(covered, MEGABYTES(1), keep);
+
 /* Whether the issuers' CRLs are there, current and genuine. That hashes them, so not every time. */
 static bool check_coverage(const struct trial *trial, crls *lists, struct error *reason)
 {
-	certificates *chain = trial->handshake->chain;
+	certificates *chain = trial->verification->chain;
 	struct message key = coverage_key(trial, lists);
 
-	if (!key.bad && cache_get(&key))
+	if (!key.bad && cache_get(&covered, (struct span){ key.data, key.at }))
 		return true;
 	AUTO(certificates) anchor = sk_X509_new_null();
 	if (!anchor || !X509_add_cert(anchor, sk_X509_value(chain, sk_X509_num(chain) - 1),
@@ -191,8 +210,9 @@ static bool check_coverage(const struct trial *trial, crls *lists, struct error 
 		                                              ?: trial->leaf))
 				.text,
 			X509_verify_cert_error_string(X509_STORE_CTX_get_error(path)));
-	if (!key.bad && cache_put(&key, "covered", keep, reason))
-		cache_limit(&key, deadline_in(COVERAGE_MS));
+	if (!key.bad)
+		(void)!cache_put(&covered, (struct span){ key.data, key.at }, "covered", 0,
+		                 deadline_in(COVERAGE_MS), reason);
 	return true;
 }
 
@@ -200,14 +220,14 @@ static bool check_coverage(const struct trial *trial, crls *lists, struct error 
 static bool check_against(const struct trial *trial, crls *lists, bool anchored,
                           struct error *reason)
 {
-	const certificates *chain = trial->handshake->chain;
+	const certificates *chain = trial->verification->chain;
 
 	if (!check_unlisted(trial, trial->leaf, lists, reason))
 		return false;
 	for (int i = 1; i < sk_X509_num(chain); i++)
 		if (!check_unlisted(trial, sk_X509_value(chain, i), lists, reason))
 			return false;
-	if (issuer_of_peer(trial->handshake))
+	if (issuer_of_peer(trial->verification))
 		return check_coverage(trial, lists, reason);
 	/* Whoever has stolen a pinned key can put it in a certificate of their own. */
 	return anchored || fail_untrusted(reason,
@@ -218,8 +238,8 @@ static bool check_against(const struct trial *trial, crls *lists, bool anchored,
 
 bool check_crls(const struct trial *trial, unsigned passed, struct error *reason)
 {
-	const struct supplied *supplied = trial->handshake->supplied;
-	struct message sources = trial->handshake->rule.crl_sources;
+	const struct supplied *supplied = trial->verification->supplied;
+	struct message sources = trial->verification->trust.crl_sources;
 	unsigned anchoring =
 		passed & (METHOD(METHOD_CA) |
 	                  (supplied && supplied->anchors ? METHOD(METHOD_APPLICATION) : 0));
@@ -234,10 +254,10 @@ bool check_crls(const struct trial *trial, unsigned passed, struct error *reason
 	AUTO(crls) lists = sk_X509_CRL_new_null();
 	if (!lists)
 		return fail_memory(reason);
-	while (sources.at < sources.size)
-		if (!add_crls(lists, get_u32(&sources), reason))
+	while (!sources.bad && sources.at < sources.size)
+		if (!add_crls(trial, lists, &sources, reason))
 			return false;
-	return check_against(trial, lists, anchoring & trial->handshake->rule.quorum.methods,
+	return check_against(trial, lists, anchoring & trial->verification->trust.quorum.methods,
 	                     reason);
 }
 
@@ -276,10 +296,10 @@ static bool is_about(OCSP_SINGLERESP *single, const X509 *leaf, const X509 *issu
 }
 
 /* Returns what is wrong with the staple, or NULL. */
-static const char *judge_staple(struct handshake *handshake, const X509 *leaf,
+static const char *judge_staple(struct verification *verification, const X509 *leaf,
                                 OCSP_BASICRESP *response)
 {
-	X509 *issuer = issuer_of_peer(handshake);
+	X509 *issuer = issuer_of_peer(verification);
 	int64_t expires;
 
 	if (!response)
@@ -297,13 +317,13 @@ static const char *judge_staple(struct handshake *handshake, const X509 *leaf,
 			                                           : "says that it is unknown";
 		if (!staple_current(single, &expires))
 			return "is not current: it has expired, or is from the future";
-		handshake->expires = MIN(handshake->expires, expires);
+		verification->expires = MIN(verification->expires, expires);
 		return NULL;
 	}
 	return "is for another certificate";
 }
 
-int check_staple(SSL *ssl, struct handshake *handshake)
+bool check_staple(struct verification *verification, SSL *ssl, struct error *error)
 {
 	const X509 *leaf = SSL_get0_peer_certificate(ssl);
 	const uint8_t *untrusted = NULL;
@@ -311,22 +331,22 @@ int check_staple(SSL *ssl, struct handshake *handshake)
 	const char *fault = NULL;
 
 	if (SSL_session_reused(ssl) || !leaf)
-		return 1;
-	if (size > 0 && issuer_of_peer(handshake)) {
+		return true;
+	if (size > 0 && issuer_of_peer(verification)) {
 		AUTO(OCSP_BASICRESP) response = decode_staple(untrusted, size);
 
-		fault = judge_staple(handshake, leaf, response);
+		fault = judge_staple(verification, leaf, response);
 		if (!fault)
-			explain(handshake,
+			explain(verification,
 			        "vote\trevocation\tpass\tthe stapled OCSP response says good");
 	} else if (must_staple(leaf)) {
 		fault = size > 0 ? "cannot be checked without the issuer"
 		                 : "is missing, and the certificate is must-staple";
 	}
 	if (!fault)
-		return 1;
-	fail_untrusted(&handshake->error, "the stapled OCSP response on the certificate for %s %s",
-	               handshake->host.name, fault);
-	explain(handshake, "vote\trevocation\tveto\t%s", handshake->error.text);
-	return 0;
+		return true;
+	fail_untrusted(error, "the stapled OCSP response on the certificate for %s %s",
+	               verification->host.name, fault);
+	explain(verification, "vote\trevocation\tveto\t%s", error->text);
+	return false;
 }

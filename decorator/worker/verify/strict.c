@@ -4,7 +4,8 @@
  */
 #include "decorator/worker/verify/strict.h"
 
-#include "decorator/worker/worker.h"
+#include "channel/host.h"
+#include "decorator/worker/verify/names.h"
 
 #include <openssl/x509v3.h>
 #include <string.h>

@@ -1,162 +1,67 @@
-/* DANE: waiting for TLSA records from the resolver, and matching a chain against them. */
-#include "decorator/worker/verify/trial.h"
+#include "decorator/worker/verify/tlsa.h"
+
+#include "decorator/worker/base/ask.h"
+#include "decorator/worker/base/cache.h"
+#include "decorator/worker/base/events.h"
+#include "decorator/worker/base/task.h"
 
 #include <stdio.h>
 #include <string.h>
-#include <sys/epoll.h>
+#include <sys/socket.h>
 
 #define LOOKUP_MS 5000
 #define TTL_MAX 3600
-#define USAGE_DANE_EE 3
+#define DNS_NAME_MAX 253
 
-/* One answer, which the cache and any number of handshakes share. */
-struct tlsa {
-	unsigned references;
-	int64_t expires;
-	SSL *records; /* NULL if none is usable. OpenSSL keeps them only in an SSL. */
-	bool needs_anchors;
-	struct error fault; /* OK unless the answer cannot be trusted */
+/* A handshake that is waiting for an answer. It lies on that task's stack. */
+struct waiter {
+	LIST_ENTRY(waiter) link;
+	struct task *task;
+	struct tlsa_query query;
+	bool asked;
+	struct tlsa *answer;  /* NULL until it has come */
+	struct error failure; /* OK unless the resolver has failed */
 };
 
-struct query {
-	char name[sizeof "_65535._tcp." + TLSSEP_MAX_NAME_SIZE];
+/* An answer holds only under the settings that the resolver had. */
+struct tlsa_key {
+	struct digest settings;
+	struct tlsa_query query;
 };
 
-static LIST_HEAD(, connection) waiting;
+static LIST_HEAD(, waiter) waiters;
 static int resolver = -1;
-static uint64_t resolver_generation;
+static struct digest resolver_settings;
+static bool resolver_requested; /* One waiter is asking the keeper, for all of them. */
 
-static void tlsa_release(void *pointer)
+void tlsa_release(struct tlsa *tlsa)
 {
-	struct tlsa *tlsa = pointer;
-
 	if (!tlsa || --tlsa->references > 0)
 		return;
 	SSL_free(tlsa->records);
 	free(tlsa);
 }
 
-static struct query query_of(const struct handshake *handshake)
+static void release_cached(void *tlsa)
 {
-	struct query query;
-
-	(void)snprintf(query.name, sizeof query.name, "_%u._tcp.%s", handshake->server_port,
-	               handshake->host.name);
-	return query;
+	tlsa_release(tlsa);
 }
 
-static struct message cache_key(const char *name)
+DEFINE_CACHE(tlsa_cache, MEGABYTES(16), release_cached);
+
+static struct tlsa *share(struct tlsa *tlsa)
 {
-	struct message key = ask_begin(CACHED_TLSA);
-
-	put_string(&key, name);
-	return key;
-}
-
-bool tlsa_pending(void)
-{
-	return !LIST_EMPTY(&waiting);
-}
-
-void tlsa_forget(struct connection *connection)
-{
-	struct handshake *handshake = connection->handshake;
-
-	if (handshake->awaiting)
-		LIST_REMOVE(connection, handshake->waiting);
-	handshake->awaiting = false;
-	tlsa_release(TAKE(handshake->tlsa));
-}
-
-static void settle(struct connection *connection, struct tlsa *tlsa)
-{
-	tlsa_forget(connection);
-	connection->handshake->tlsa = tlsa;
 	tlsa->references++;
-	lane_set_deadline(connection, connection->handshake->deadline);
-	lane_schedule(connection);
+	return tlsa;
 }
 
-void tlsa_give_up(struct connection *connection)
+struct tlsa_query tlsa_query_of(const struct verification *verification)
 {
-	static struct tlsa late = { .references = 1,
-		                    .fault = { TLSSEP_STATUS_UNTRUSTED, "the look-up timed out" } };
+	struct tlsa_query query = { "" };
 
-	settle(connection, &late);
-}
-
-/* What the socket does not take now is sent at its next event. */
-static void send_queries(void)
-{
-	struct connection *connection;
-
-	LIST_FOREACH(connection, &waiting, handshake->waiting)
-	{
-		struct message query = MESSAGE(&(uint8_t[2 * sizeof(struct query)]){ 0 },
-		                               2 * sizeof(struct query));
-
-		if (connection->handshake->asked)
-			continue;
-		put_string(&query, query_of(connection->handshake).name);
-		if (send(resolver, query.data, query.at, MSG_DONTWAIT | MSG_NOSIGNAL) < 0)
-			return;
-		connection->handshake->asked = true;
-	}
-}
-
-static void close_resolver(void)
-{
-	epoll_ctl(lane.epoll, EPOLL_CTL_DEL, resolver, NULL);
-	close_fd(&resolver);
-}
-
-/* A change of policy may have changed its settings. */
-static bool open_resolver(const char *host, struct error *error)
-{
-	struct connection *each;
-
-	if (resolver >= 0 && resolver_generation == keeper_state.generation)
-		return true;
-	close_resolver();
-	LIST_FOREACH(each, &waiting, handshake->waiting)
-	each->handshake->asked = false;
-
-	struct message question = ask_begin(ASK_RESOLVER);
-	put_string(&question, host);
-	AUTO_CLOSE int socket = ask_descriptor(&question, error);
-	if (socket < 0)
-		return false;
-	if (!lane_watch_resolver(socket))
-		return fail_errno(error, "cannot watch the resolver");
-	resolver = take_fd(&socket);
-	resolver_generation = keeper_state.generation;
-	return true;
-}
-
-bool tlsa_request(struct connection *connection, struct error *error)
-{
-	struct handshake *handshake = connection->handshake;
-	struct query query = query_of(handshake);
-
-	if (handshake->host.address_size || strlen(query.name) > 253)
-		return true;
-	if (handshake->server_port == 0)
-		return fail(error, TLSSEP_STATUS_NAME,
-		            "dane needs the server's port, and the socket has none: give it in the "
-		            "name");
-	struct message key = cache_key(query.name);
-	struct tlsa *cached = cache_get(&key);
-	if (cached) {
-		settle(connection, cached);
-		return true;
-	}
-	if (!open_resolver(handshake->host.name, error))
-		return false;
-	handshake->awaiting = true;
-	LIST_INSERT_HEAD(&waiting, connection, handshake->waiting);
-	lane_set_deadline(connection, MIN(deadline_in(LOOKUP_MS), handshake->deadline));
-	send_queries();
-	return true;
+	(void)snprintf(query.name, sizeof query.name, "_%u._tcp.%s", verification->server_port,
+	               verification->host.name);
+	return query;
 }
 
 /* Without a reference name, OpenSSL leaves the name to us. */
@@ -189,38 +94,83 @@ static bool add_records(struct tlsa *tlsa, struct message *untrusted)
 
 static bool take_answer(struct message *untrusted, struct error *error)
 {
+	struct tlsa_key key = { .settings = resolver_settings };
+	struct waiter *waiter;
+
 	if (!get_success(untrusted, error))
 		return false;
-	const char *name = get_string(untrusted) ?: "";
-	int64_t ttl = get_u32(untrusted);
+	OPENSSL_strlcpy(key.query.name, get_string(untrusted) ?: "", sizeof key.query.name);
+	int64_t ttl = MIN(get_u32(untrusted), TTL_MAX);
 	const char *fault = get_string(untrusted);
 	struct tlsa *tlsa = calloc(1, sizeof *tlsa);
 
 	if (!tlsa)
 		return fail_memory(error);
-	ttl = MIN(ttl, TTL_MAX);
 	*tlsa = (struct tlsa){ .references = 1, .expires = time(NULL) + ttl };
 	if (fault || !add_records(tlsa, untrusted))
 		fail_untrusted(&tlsa->fault, "%s", fault ?: "the records cannot be read");
 
-	for (struct connection *each = LIST_FIRST(&waiting), *next; each; each = next) {
-		next = LIST_NEXT(each, handshake->waiting);
-		if (strcmp(query_of(each->handshake).name, name) == 0)
-			settle(each, tlsa);
+	LIST_FOREACH(waiter, &waiters, link)
+	{
+		if (!waiter->answer && strcmp(waiter->query.name, key.query.name) == 0) {
+			waiter->answer = share(tlsa);
+			task_wake(waiter->task);
+		}
 	}
-	struct message key = cache_key(name);
-	if (cache_get(&key))
-		tlsa_release(tlsa);
-	else if (cache_put(&key, tlsa, tlsa_release, error))
-		cache_limit(&key, deadline_in(ttl * 1000));
-	return true;
+	return cache_put(&tlsa_cache, KEY_OF(key), tlsa, 8192 + untrusted->size,
+	                 deadline_in(ttl * 1000), error);
 }
 
-void tlsa_serve_resolver(void)
+/* What the socket does not take now is sent at its next event. */
+static void send_queries(void)
+{
+	struct waiter *waiter;
+
+	LIST_FOREACH(waiter, &waiters, link)
+	{
+		uint8_t buffer[2 * sizeof waiter->query];
+		struct message query = MESSAGE(buffer, sizeof buffer);
+
+		if (waiter->asked)
+			continue;
+		put_string(&query, waiter->query.name);
+		if (send(resolver, query.data, query.at, MSG_DONTWAIT | MSG_NOSIGNAL) < 0)
+			return;
+		waiter->asked = true;
+	}
+}
+
+static void close_resolver(void)
+{
+	struct waiter *waiter;
+
+	events_forget(resolver);
+	close_fd(&resolver);
+	LIST_FOREACH(waiter, &waiters, link)
+	{
+		waiter->asked = false;
+	}
+}
+
+/* With a failure, they give up. Without one, the first of them asks for a resolver. */
+static void wake_waiters(const struct error *failure)
+{
+	struct waiter *waiter;
+
+	LIST_FOREACH(waiter, &waiters, link)
+	{
+		if (failure)
+			waiter->failure = *failure;
+		task_wake(waiter->task);
+	}
+}
+
+static void on_resolver_event(void *unused, uint32_t events)
 {
 	static uint8_t buffer[LOOKUP_MAX];
 	struct error error = { TLSSEP_STATUS_DIED, "the decorator's resolver died" };
 
+	(void)unused, (void)events;
 	while (resolver >= 0) {
 		struct message untrusted = MESSAGE(buffer, sizeof buffer);
 		bool received = message_receive(resolver, &untrusted, NULL, MSG_DONTWAIT);
@@ -229,44 +179,82 @@ void tlsa_serve_resolver(void)
 			send_queries();
 			return;
 		}
-		if (!received || !take_answer(&untrusted, &error))
+		if (!received || !take_answer(&untrusted, &error)) {
 			close_resolver();
-	}
-	while (!LIST_EMPTY(&waiting)) {
-		lane_schedule(LIST_FIRST(&waiting));
-		connection_fail(LIST_FIRST(&waiting), &error);
+			wake_waiters(&error);
+		}
 	}
 }
 
-enum vote vote_dane(const struct trial *trial, struct error *reason)
+static bool open_resolver(const struct verification *verification, struct error *error)
 {
-	struct handshake *handshake = trial->handshake;
-	const struct tlsa *tlsa = handshake->tlsa;
-	uint8_t usage;
+	static struct watch watch = { .ready = on_resolver_event };
 
-	if (tlsa && tlsa->fault.status) {
-		fail_untrusted(reason, "no trustworthy answer on the TLSA records of %s: %s",
-		               query_of(handshake).name, tlsa->fault.text);
-		return VOTE_VETO;
+	resolver_requested = true;
+	AUTO_CLOSE int socket = ask_resolver(verification->host.name, error);
+	resolver_requested = false;
+	if (socket < 0)
+		return false;
+	if (!events_watch(socket, EPOLLIN | EPOLLOUT | EPOLLET, &watch))
+		return fail_errno(error, "cannot watch the resolver");
+	resolver = take_fd(&socket);
+	resolver_settings = verification->trust.dane;
+	return true;
+}
+
+static bool await_answer(const struct verification *verification, struct waiter *waiter,
+                         struct error *error)
+{
+	static struct tlsa late = {
+		.references = 1,
+		.fault = { TLSSEP_STATUS_UNTRUSTED, "the look-up timed out" },
+	};
+	int64_t deadline = deadline_in(LOOKUP_MS);
+
+	while (!waiter->answer) {
+		if (waiter->failure.status != TLSSEP_STATUS_OK) {
+			*error = waiter->failure;
+			return false;
+		}
+		if (now_ms() >= deadline) {
+			waiter->answer = share(&late);
+			break;
+		}
+		if (resolver < 0 && !resolver_requested && !open_resolver(verification, error))
+			return false;
+		if (resolver >= 0)
+			send_queries();
+		if (!task_wait(deadline, error))
+			return false;
 	}
-	if (tlsa)
-		handshake->expires = MIN(handshake->expires, tlsa->expires);
-	if (!tlsa || !tlsa->records) {
-		fail_untrusted(reason, "%s has no usable TLSA record in a signed zone",
-		               trial->subject);
-		return VOTE_FAIL;
+	return true;
+}
+
+bool tlsa_look_up(struct verification *verification, struct error *error)
+{
+	struct tlsa_key key = { verification->trust.dane, tlsa_query_of(verification) };
+	struct waiter waiter = { .task = task_current(), .query = key.query };
+
+	if (!(verification->trust.quorum.methods & METHOD(METHOD_DANE)) ||
+	    verification->host.address_size || strlen(key.query.name) > DNS_NAME_MAX)
+		return true;
+	if (verification->server_port == 0)
+		return fail(error, TLSSEP_STATUS_NAME,
+		            "dane needs the server's port, and the socket has none: give it in the "
+		            "name");
+	struct tlsa *cached = cache_get(&tlsa_cache, KEY_OF(key));
+	if (cached) {
+		verification->tlsa = share(cached);
+		return true;
 	}
 
-	AUTO(certificates) anchors = tlsa->needs_anchors ? find_anchors(trial, reason) : NULL;
-	AUTO(X509_STORE_CTX)
-	path = anchors || !tlsa->needs_anchors ? path_new(trial, anchors, reason) : NULL;
-	if (!path)
-		return VOTE_VETO;
-	X509_STORE_CTX_set0_dane(path, SSL_get0_dane(tlsa->records));
-	if (path_check(trial, path, reason) &&
-	    SSL_get0_dane_tlsa(tlsa->records, &usage, NULL, NULL, NULL, NULL) >= 0)
-		return usage == USAGE_DANE_EE ? VOTE_PASS_ANY_NAME : VOTE_PASS;
-	fail_untrusted(reason, "the TLSA records of %s do not match: %s", query_of(handshake).name,
-	               reason->text);
-	return VOTE_VETO;
+	if (memcmp(&key.settings, &resolver_settings, sizeof resolver_settings) != 0)
+		close_resolver();
+	LIST_INSERT_HEAD(&waiters, &waiter, link);
+	bool answered = await_answer(verification, &waiter, error);
+	LIST_REMOVE(&waiter, link);
+	if (resolver < 0 && !resolver_requested)
+		wake_waiters(NULL);
+	verification->tlsa = waiter.answer;
+	return answered;
 }

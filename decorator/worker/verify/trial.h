@@ -2,7 +2,7 @@
 #ifndef WORKER_TRIAL_H
 #define WORKER_TRIAL_H
 
-#include "decorator/worker/worker.h"
+#include "decorator/worker/verify/verification.h"
 
 DEFINE_AUTO(X509_STORE_CTX, X509_STORE_CTX_free)
 
@@ -11,7 +11,7 @@ struct trial {
 	X509_STORE_CTX *presented;
 	X509 *leaf;
 	certificates *sent; /* with the leaf */
-	struct handshake *handshake;
+	struct verification *verification;
 	char subject[TLSSEP_MAX_NAME_SIZE]; /* for messages */
 };
 
@@ -22,33 +22,7 @@ enum vote {
 	VOTE_VETO,
 };
 
-#define fail_untrusted(error, ...) fail(error, TLSSEP_STATUS_UNTRUSTED, __VA_ARGS__)
-
 /* A method that cannot vote at all gives a reason whose status is not UNTRUSTED. */
 typedef enum vote voter(const struct trial *trial, struct error *reason);
-
-/* methods.c */
-
-extern voter *const voters[METHOD_COUNT];
-
-/* tlsa.c */
-
-voter vote_dane;
-
-/* path.c */
-
-/* Those of the policy's anchors that could end this peer's chain. */
-certificates *find_anchors(const struct trial *trial, struct error *reason);
-
-/* A search for a path from the leaf to any of the anchors. Each method has its own. */
-X509_STORE_CTX *path_new(const struct trial *trial, certificates *anchors, struct error *reason);
-
-/* Checks signatures, dates and purpose. The handshake keeps the longest chain that passes. */
-MUST_CHECK bool path_check(const struct trial *trial, X509_STORE_CTX *path, struct error *reason);
-
-/* revocation.c */
-
-/* Fails with the reason for a veto. Adds the issuer to a chain that lacks it, if it was sent. */
-MUST_CHECK bool check_crls(const struct trial *trial, unsigned passed, struct error *reason);
 
 #endif

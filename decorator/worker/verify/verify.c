@@ -1,5 +1,11 @@
-/* The vote on a peer's chain. It replaces OpenSSL's verdict, and no option leads around it. */
-#include "decorator/worker/verify/trial.h"
+#include "decorator/worker/verify/verify.h"
+
+#include "decorator/pki/pem.h"
+#include "decorator/worker/base/ask.h"
+#include "decorator/worker/verify/methods.h"
+#include "decorator/worker/verify/names.h"
+#include "decorator/worker/verify/revocation.h"
+#include "decorator/worker/verify/supplied.h"
 
 #include <openssl/err.h>
 #include <stdio.h>
@@ -29,7 +35,7 @@ static const char *praise(const struct trial *trial, enum method method)
 		[METHOD_DANE] = "a TLSA record matches",
 	};
 
-	return method == METHOD_FIRST_USE && trial->handshake->first_use
+	return method == METHOD_FIRST_USE && trial->verification->first_use
 	               ? "this is the first use, and a real connection would store the key"
 	               : reasons[method];
 }
@@ -50,13 +56,15 @@ static bool take_vote(const struct trial *trial, enum method method, struct tall
 	if (vote == VOTE_VETO) {
 		tally->vetoed |= METHOD(method);
 		add_reason(&tally->vetoes, reason);
-		explain(trial->handshake, "vote\t%s\tveto\t%s", method_name(method), reason->text);
+		explain(trial->verification, "vote\t%s\tveto\t%s", method_name(method),
+		        reason->text);
 	} else if (vote == VOTE_FAIL) {
 		add_reason(&tally->failures, reason);
-		explain(trial->handshake, "vote\t%s\tfail\t%s", method_name(method), reason->text);
+		explain(trial->verification, "vote\t%s\tfail\t%s", method_name(method),
+		        reason->text);
 	} else {
 		tally->passed |= METHOD(method);
-		explain(trial->handshake, "vote\t%s\tpass\t%s", method_name(method),
+		explain(trial->verification, "vote\t%s\tpass\t%s", method_name(method),
 		        praise(trial, method));
 	}
 	return true;
@@ -64,10 +72,10 @@ static bool take_vote(const struct trial *trial, enum method method, struct tall
 
 static bool hold_vote(const struct trial *trial, struct tally *tally, struct error *error)
 {
-	const struct quorum *quorum = &trial->handshake->rule.quorum;
+	const struct quorum *quorum = &trial->verification->trust.quorum;
 	unsigned voting = quorum->methods;
 
-	if (supplied_trust(trial->handshake->supplied))
+	if (supplied_trust(trial->verification->supplied))
 		voting |= METHOD(METHOD_APPLICATION);
 	for (enum method method = 0; method < METHOD_COUNT; method++)
 		if (voting & METHOD(method) && !take_vote(trial, method, tally, error))
@@ -87,9 +95,9 @@ static bool hold_vote(const struct trial *trial, struct tally *tally, struct err
 
 static bool judge(struct trial *trial, struct error *error)
 {
-	struct handshake *handshake = trial->handshake;
+	struct verification *verification = trial->verification;
 	struct tally tally = { .passed = 0 };
-	bool is_client = handshake->role == ROLE_SERVER;
+	bool is_client = verification->role == ROLE_SERVER;
 
 	if (sk_X509_num(trial->sent) > CHAIN_MAX)
 		return fail_untrusted(error, "the peer sent more than %d certificates", CHAIN_MAX);
@@ -97,50 +105,42 @@ static bool judge(struct trial *trial, struct error *error)
 		(void)snprintf(trial->subject, sizeof trial->subject, "client \"%s\"",
 		               label_of(X509_get_subject_name(trial->leaf)).text);
 	} else {
-		memcpy(trial->subject, handshake->host.name, sizeof trial->subject);
-		memcpy(handshake->peer_name, handshake->host.name, sizeof handshake->peer_name);
-		(void)!check_server_name(trial->leaf, &handshake->host, &tally.misnamed);
+		memcpy(trial->subject, verification->host.name, sizeof trial->subject);
+		memcpy(verification->peer_name, verification->host.name,
+		       sizeof verification->peer_name);
+		(void)!check_server_name(trial->leaf, &verification->host, &tally.misnamed);
 	}
 	if (!hold_vote(trial, &tally, error) ||
-	    (is_client && !check_client_name(trial->leaf, handshake->expected_client,
-	                                     handshake->peer_name, error)))
+	    (is_client && !check_client_name(trial->leaf, verification->expected_client,
+	                                     verification->peer_name, error)))
 		return false;
 	if (!check_crls(trial, tally.passed, error)) {
-		explain(handshake, "vote\trevocation\tveto\t%s", error->text);
+		explain(verification, "vote\trevocation\tveto\t%s", error->text);
 		return false;
 	}
-	handshake->methods = tally.passed & handshake->rule.quorum.methods;
-	if (handshake->methods == METHOD(METHOD_SELF_SIGNED))
+	verification->methods = tally.passed & verification->trust.quorum.methods;
+	if (verification->methods == METHOD(METHOD_SELF_SIGNED))
 		ask_log(LOG_WARNING,
 		        "accepted %s on a self-signed certificate, which anyone can make",
 		        trial->subject);
 	return true;
 }
 
-int verify_peer(X509_STORE_CTX *presented, void *unused)
+bool verify_peer(struct verification *verification, X509_STORE_CTX *presented, struct error *error)
 {
-	const SSL *ssl =
-		X509_STORE_CTX_get_ex_data(presented, SSL_get_ex_data_X509_STORE_CTX_idx());
-	const struct connection *connection = SSL_get_app_data(ssl);
 	struct trial trial = {
 		.presented = presented,
 		.leaf = X509_STORE_CTX_get0_cert(presented),
 		.sent = X509_STORE_CTX_get0_untrusted(presented),
-		.handshake = connection->handshake,
+		.verification = verification,
 	};
-	struct error error;
 
-	(void)unused;
-	if (!trial.handshake)
-		return 0;
 	/* This chooses the alert. A method that fails may put a better one in its place. */
 	X509_STORE_CTX_set_error(presented, X509_V_ERR_CERT_REJECTED);
 	ERR_set_mark();
-	bool trusted = judge(&trial, &error);
+	bool trusted = judge(&trial, error);
 	ERR_pop_to_mark();
 	if (trusted)
 		X509_STORE_CTX_set_error(presented, X509_V_OK);
-	else
-		trial.handshake->error = error;
 	return trusted;
 }

@@ -98,7 +98,7 @@ static bool request_worker(struct lane *lane, int context_socket, int64_t deadli
 	setsockopt(context_socket, SOL_SOCKET, SO_SNDBUF, &(int){ SPAWNER_QUEUE_BYTES },
 	           sizeof(int));
 	if (!message_send_by(context_socket, &request, &theirs, 1, deadline))
-		return fail_to_ask("cannot ask for a worker");
+		return fail_to_ask("cannot ask the decorator for a worker");
 
 	/* If the spawner has refused us already, the first request finds its reason. */
 	int fds[] = { lane->memory, lane->doorbell, pidfd };

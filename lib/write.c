@@ -138,7 +138,8 @@ static bool request_file(struct connection *connection, int fd, struct file_requ
 	code_file_request(request_begin(&request, REQUEST_FILE, connection->index), &range);
 	if (!notify_stall(connection, STALL_FILE))
 		return false;
-	if (lane_send(connection->lane, &request, &fd, 1, timeout == 0 ? 0 : *deadline)) {
+	int64_t limit = timeout == 0 ? 0 : MIN(*deadline, deadline_in(HANDSHAKE_TIMEOUT));
+	if (lane_send(connection->lane, &request, &fd, 1, limit)) {
 		connection->slot->files++;
 		return true;
 	}

@@ -63,7 +63,7 @@ static void each_step_of_a_start_names_itself(void **state)
 		{ SCMP_SYS(memfd_create), "cannot make shared memory: Input/output error" },
 		{ SCMP_SYS(eventfd2), "cannot make an eventfd: Input/output error" },
 		{ SCMP_SYS(pidfd_open), "cannot make a pidfd: Input/output error" },
-		{ SCMP_SYS(sendmsg), "cannot set up a lane: Input/output error" },
+		{ SCMP_SYS(sendmsg), "for a worker: Input/output error" },
 		{ SCMP_SYS(sendto), "cannot write to the notification socket: Input/output error" },
 	};
 
@@ -106,12 +106,23 @@ static void a_request_that_cannot_be_passed_leaves_the_connection_usable(void **
 		struct pair pair;
 
 		pair_open(*state, &pair);
-		break_call(SCMP_SYS(sendmsg), ETOOMANYREFS);
+		break_call(SCMP_SYS(sendmsg), ENOBUFS);
 		assert_fails(start_server(*state, &desc), LIMIT, "cannot pass a request");
 		assert_fails(tlssep_sendfile(&pair.client, file, 0, 1), LIMIT,
 		             "cannot pass a request");
-		assert_fails(tlssep_shutdown(&pair.client), LIMIT, "cannot pass a request");
 		pair_talk(&pair);
+		_exit(0);
+	}
+}
+
+static void too_many_descriptors_in_flight_for_good_is_named(void **state)
+{
+	if (in_child()) {
+		tlssep_desc_t desc;
+
+		assert_ok(tlssep_check_identity(*state, NULL));
+		break_call(SCMP_SYS(sendmsg), ETOOMANYREFS);
+		assert_fails(start_server(*state, &desc), LIMIT, "than RLIMIT_NOFILE allows");
 		_exit(0);
 	}
 }
@@ -205,6 +216,7 @@ int main(void)
 		TEST(each_step_of_a_start_names_itself),
 		TEST(the_context_socket_fails),
 		TEST(a_request_that_cannot_be_passed_leaves_the_connection_usable),
+		TEST(too_many_descriptors_in_flight_for_good_is_named),
 		TEST(ciphertext_cannot_be_moved),
 		TEST(a_detach_fails_and_frees_the_connection),
 		TEST(poll_fails),

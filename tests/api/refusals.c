@@ -113,7 +113,7 @@ static void bad_arguments_leave_the_connection_intact(void **state)
 	assert_fails(tlssep_wait(desc, 0, 0, NULL), INVALID, "wait takes");
 	assert_fails(tlssep_wait(desc, TLSSEP_CLOSE, 0, NULL), INVALID, "wait takes");
 	assert_fails(tlssep_wait(desc, TLSSEP_READ, -2, NULL), INVALID, "-1 or more");
-	assert_fails(tlssep_info(desc, TLSSEP_INFO_PEER_SERIAL + 1, buf, sizeof buf, NULL), INVALID,
+	assert_fails(tlssep_info(desc, TLSSEP_INFO_PEER_NAMES + 1, buf, sizeof buf, NULL), INVALID,
 	             "kind of fact");
 	assert_fails(tlssep_info(desc, TLSSEP_INFO_VERSION, NULL, 1, NULL), INVALID, "no buffer");
 	assert_ok(tlssep_setnonblock(desc));
@@ -179,7 +179,8 @@ static void bad_options_are_refused(void **state)
 		const char *words;
 	} cases[] = {
 		{ { .flags = TLSSEP_NO_SOCKET }, "takes -1" },
-		{ { .flags = TLSSEP_SERVER | TLSSEP_EXPLAIN << 1 }, "flag" },
+		{ { .flags = TLSSEP_SERVER | 1U << 31 }, "flag" },
+		{ { .flags = TLSSEP_SERVER | TLSSEP_NO_IDENTITY }, "is for clients" },
 		{ { .flags = TLSSEP_CLIENT_CERT, .expected_name = "localhost" }, "server" },
 		{ { .flags = TLSSEP_OPTIONAL_CERT, .expected_name = "localhost" }, "server" },
 		{ { .flags = TLSSEP_SERVER, .server_name = "localhost" }, "client" },

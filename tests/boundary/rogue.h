@@ -7,6 +7,9 @@
 
 #include "internal.h"
 
+#include "decorator/process/caller.h"
+#include "decorator/process/process.h"
+#include "decorator/process/sandbox.h"
 
 struct rogue {
 	struct caller caller;  /* its config is $TLSSEP_CONFIG; same-user mode by default */

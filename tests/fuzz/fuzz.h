@@ -5,6 +5,7 @@
 #include "decorator/keeper/keeper.h"
 #include "decorator/keeper/state.h"
 #include "decorator/pki/pem.h"
+#include "decorator/process/process.h"
 #include "decorator/rpc/questions.h"
 
 #include <limits.h>

@@ -29,7 +29,7 @@ static bool check_names(X509 *leaf, const char *expected, const struct host *hos
 	char name[TLSSEP_MAX_NAME_SIZE];
 	struct error error = { 0 };
 
-	require(strlen(label_of(X509_get_subject_name(leaf)).text) < sizeof(struct label));
+	require(strlen(label_of(X509_get_subject_name(leaf)).text) < sizeof(struct name_label));
 	bool named = check_outcome(
 		check_client_name(leaf, *expected ? expected : NULL, name, &error), &error);
 	for (const char *at = name; named && *at; at++)

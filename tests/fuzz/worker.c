@@ -68,6 +68,7 @@ void fuzz_prepare(void)
 	lane.capacity = SLOTS;
 	lane.memory = memfd_create("lane", 0);
 	require(events_start() && keeper_link_start());
+	keeper_notify();
 	require(ftruncate(file, 100000) == 0 && ftruncate(lane.memory, slot_offset(SLOTS)) == 0);
 	for (uint32_t index = 0; index < SLOTS; index++)
 		require(lane_map_slot(index));

@@ -87,7 +87,7 @@ static int on_staple(SSL *ssl, void *unused)
 	(void)unused;
 	if (SSL_is_server(ssl))
 		return identity_send_staple(ssl);
-	if (check_staple(&tls_of(ssl)->handshake->verification, ssl, &error))
+	if (verify_staple(&tls_of(ssl)->handshake->verification, ssl, &error))
 		return 1;
 	note_callback_failure(&error);
 	return 0;

@@ -116,10 +116,10 @@ bool read_common_name(const X509_NAME *subject, char ret[static TLSSEP_MAX_NAME_
 	return copied;
 }
 
-struct label label_of(const X509_NAME *name)
+struct name_label label_of(const X509_NAME *name)
 {
 	char common[TLSSEP_MAX_NAME_SIZE];
-	struct label label = { "" };
+	struct name_label label = { "" };
 
 	if (read_common_name(name, common, &(struct error){ 0 }))
 		OPENSSL_strlcpy(label.text, common, sizeof label.text);

@@ -18,9 +18,9 @@ MUST_CHECK bool read_common_name(const X509_NAME *subject, char ret[static TLSSE
                                  struct error *error);
 
 /* The common name, or failing that the whole subject, for a message. */
-struct label {
+struct name_label {
 	char text[96];
 };
-struct label label_of(const X509_NAME *name);
+struct name_label label_of(const X509_NAME *name);
 
 #endif

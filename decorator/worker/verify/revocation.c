@@ -323,7 +323,7 @@ static const char *judge_staple(struct verification *verification, const X509 *l
 	return "is for another certificate";
 }
 
-bool check_staple(struct verification *verification, SSL *ssl, struct error *error)
+bool verify_staple(struct verification *verification, SSL *ssl, struct error *error)
 {
 	const X509 *leaf = SSL_get0_peer_certificate(ssl);
 	const uint8_t *untrusted = NULL;

@@ -8,6 +8,6 @@
 MUST_CHECK bool check_crls(const struct trial *trial, unsigned passed, struct error *reason);
 
 /* Judges what a server has stapled, or failed to. */
-MUST_CHECK bool check_staple(struct verification *verification, SSL *ssl, struct error *error);
+MUST_CHECK bool verify_staple(struct verification *verification, SSL *ssl, struct error *error);
 
 #endif

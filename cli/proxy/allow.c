@@ -63,11 +63,11 @@ bool check_names(const struct allowed_names *allowed, tlssep_desc_t *tls, struct
 
 	if (allowed->count == 0)
 		return true;
-	tlssep_info(tls, TLSSEP_INFO_PEER_NAME, NULL, 0, &size);
+	tlssep_info(tls, TLSSEP_INFO_PEER_NAMES, NULL, 0, &size);
 	AUTO_FREE char *names = calloc(1, size + 1);
 	if (!names)
 		return fail_memory(error);
-	if (tlssep_info(tls, TLSSEP_INFO_PEER_NAME, names, size + 1, NULL) != TLSSEP_STATUS_OK)
+	if (tlssep_info(tls, TLSSEP_INFO_PEER_NAMES, names, size + 1, NULL) != TLSSEP_STATUS_OK)
 		return fail(error, TLSSEP_STATUS_DENIED,
 		            "the client's certificate has no name for --allow to match");
 

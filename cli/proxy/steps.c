@@ -48,6 +48,9 @@ static void start_handshake(struct link *link, int socket)
 {
 	tlssep_options_t options = settings->tls;
 
+	/* The policy can change at any time, so the decorator says if an identity is at stake. */
+	if (link->stranger)
+		options.flags |= TLSSEP_NO_IDENTITY;
 	link_move(link, HANDSHAKING);
 	if (socket < 0)
 		link_drop(link, ABOUT_US, "cannot begin a handshake: %m");

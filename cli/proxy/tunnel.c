@@ -105,7 +105,8 @@ static bool has_client_identity(const struct settings *settings)
 
 	if (options.flags & TLSSEP_SERVER)
 		return false;
-	return options.identity != NULL;
+	options.flags |= TLSSEP_NO_IDENTITY;
+	return options.identity || rehearse(options) == TLSSEP_STATUS_DENIED;
 }
 
 /* Every client from another machine would be turned away, which is better said now. */

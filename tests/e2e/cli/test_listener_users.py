@@ -10,12 +10,13 @@ from pathlib import Path
 import pytest
 from test_command import OTHER, USAGE, check_failure
 
+import installs
 import peers
 from conversation import GREETING
-from proxy import check_both_ways, check_cut, has_client, reset, stopped
-from support import PATIENCE
+from proxy import Proxy, check_both_ways, check_cut, has_client, reset, stopped
+from support import PATIENCE, wait_until
 
-OWNER, FRIEND, STRANGER = 61001, 61002, 61003
+FRIEND, STRANGER = 61002, 61003
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="acting as another user needs root")
 
 
@@ -101,6 +102,44 @@ def test_by_default_another_user_is_turned_away(listen, link, host):
 
 
 @needs_root
+def test_an_identity_that_the_policy_gains_is_not_lent(
+    listen, link, accept, config, check_admitted, ca, alice, leaf
+):
+    proxy = listen(f"localhost:{link.port}")
+
+    def stranger_is_served():
+        with contextlib.suppress(ConnectionResetError):
+            call_as(STRANGER, proxy)
+        server = accept()
+        if not server.recv(1, socket.MSG_PEEK):
+            return False
+        peers.Server(leaf).wrap(server).close()
+        return True
+
+    assert stranger_is_served()
+    config.write(capath=ca.certpath, **alice.as_client)
+    wait_until(lambda: not stranger_is_served(), "the reload")
+    proxy.wait_for(f"user {STRANGER} may not use this listener")
+    check_admitted(proxy.plain())
+
+
+def test_an_unprivileged_listener_admits_its_user_and_root(
+    install, link, check_admitted, ca, alice, cleanup, tmp_path
+):
+    identity = install.identity(alice, prefix="client_")
+    install.configure(capath=install.anchor(ca), users=["alice"], **identity)
+    port = cleanup.enter_context(peers.reserved_port())
+    words = [installs.COMMAND, "connect", "--listen", port, f"localhost:{link.port}"]
+    command = install.command(*words, user="alice")
+    proxy = Proxy(cleanup, command, installs.ENVIRONMENT, ("127.0.0.1", port), tmp_path / "log")
+    check_admitted(call_as(installs.USERS["alice"], proxy))
+    check_admitted(proxy.plain())
+    check_turned_away(installs.USERS["bob"], proxy)
+    with link.listener.accept()[0] as server:
+        assert server.recv(1) == b""
+
+
+@needs_root
 def test_allow_anyone(listen, link, check_admitted):
     proxy = listen("--allow-anyone", "--identity", "me", f"localhost:{link.port}")
     check_admitted(call_as(STRANGER, proxy))
@@ -158,10 +197,16 @@ def test_users_outside_our_namespace_do_not_pass_for_nobody(listen, link):
 
 
 @pytest.mark.parametrize("address", ["0.0.0.0", "[::]"])
-def test_a_listener_off_loopback_needs_an_option(tlssep, link, address):
-    """The port is taken, so nothing would listen there even without the refusal."""
-    words = ["connect", "--identity", "me", "--listen", f"{address}:{link.port}"]
-    check_failure(tlssep(*words, f"localhost:{link.port}"), USAGE, "give --allow-anyone")
-    check_failure(
-        tlssep(*words, "--allow-anyone", f"localhost:{link.port}"), OTHER, "already in use"
-    )
+def test_a_listener_off_loopback_needs_an_option(tlssep, config, link, ca, alice, address):
+    """The port is taken, so nothing listens there even where there is no refusal."""
+
+    def start(*options):
+        listen = ["--listen", f"{address}:{link.port}"]
+        return tlssep("connect", *options, *listen, f"localhost:{link.port}")
+
+    check_failure(start(), OTHER, "already in use")
+    check_failure(start("--identity", "me"), USAGE, "give --allow-anyone")
+    config.write(capath=ca.certpath, **alice.as_client)
+    check_failure(start(), USAGE, "give --allow-anyone")
+    check_failure(start("--allow-anyone"), OTHER, "already in use")
+    check_failure(start("--allow-user", FRIEND), OTHER, "already in use")

@@ -9,6 +9,7 @@ import signal
 import socket
 import ssl
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -54,6 +55,25 @@ def test_every_socket_is_kept_alive(
     ends.append(accept())
     for end in ends:
         assert 60 < wait_until(lambda end=end: keep_alive_seconds(end), "a timer") <= 120
+
+
+@pytest.mark.parametrize("kind", ["socket", "command", "listener"])
+def test_idle_timeout_cuts_only_what_is_idle(serve, listen, link, accept, client, leaf, kind):
+    limit = "--idle-timeout", 1
+    if kind == "listener":
+        near = listen(*limit, f"localhost:{link.port}").plain()
+        far = peers.Server(leaf).wrap(accept())
+    elif kind == "socket":
+        near, far = serve(*limit, link.port).tls(client), accept()
+    else:
+        near = far = serve(*limit, "--", "cat").tls(client)
+    with far:
+        for _ in range(15):
+            check_both_ways(near, far)
+            time.sleep(0.1)
+        check_cut(near)
+        if far is not near:
+            check_cut(far)
 
 
 # Load balancers' probes
@@ -147,7 +167,13 @@ def many_descriptors():
     resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
 
 
-@pytest.mark.parametrize("greeting", [b""], ids=["silent"])
+def unless_cut(attempt):
+    with contextlib.suppress(ConnectionError, ssl.SSLError):
+        return attempt()
+    return None
+
+
+@pytest.mark.parametrize("greeting", [b"", b"\x16\x03"], ids=["silent", "stalled"])
 @pytest.mark.parametrize("kind", ["socket", "command"])
 @pytest.mark.parametrize("limit, live, silent", [(256, 50, 150), (4096, 800, 1300)])
 def test_silent_clients_lock_nobody_out_beside_live_ones(
@@ -167,9 +193,31 @@ def test_silent_clients_lock_nobody_out_beside_live_ones(
     connections = [newcomer() for _ in range(live)]
     for _ in range(silent):
         proxy.plain().sendall(greeting)
+    if greeting:
+        # These are the worker's, which turns newcomers away until they have had their second.
+        wait_until(lambda: unless_cut(newcomer), "room in the worker")
     connections += [newcomer() for _ in range(20)]
     for ends in connections:
         check_both_ways(*ends)
+
+
+def test_silent_clients_of_connect_give_way_and_live_ones_stay(serve, listen, config):
+    far = serve("--", "cat")
+    near = listen(f"localhost:{far.address[1]}", before=["prlimit", "--nofile=32:128"])
+
+    def newcomer():
+        plain = near.plain()
+        check_both_ways(plain, plain)
+        return plain
+
+    live = [newcomer() for _ in range(20)]
+    for _ in range(50):
+        unless_cut(near.plain)
+    config.log.wait_for("never carried a byte")
+    live.append(wait_until(lambda: unless_cut(newcomer), "room in the worker"))
+    live += [newcomer() for _ in range(10)]
+    for plain in live:
+        check_both_ways(plain, plain)
 
 
 def test_silent_clients_push_out_none_that_waits_for_a_slow_backend(

@@ -35,12 +35,13 @@ class Tpm:
     """
     Answers on terminal 0 of a new devpts file system, mounted at the given path.
 
-    A signature sets self.signing, and waits until self.may_sign is set.
+    A signature adds to self.signatures, sets self.signing, and waits until self.may_sign is set.
     """
 
     def __init__(self, devpts):
         self.signing, self.may_sign = threading.Event(), threading.Event()
         self.may_sign.set()
+        self.signatures = 0
         self._handle = 0x81000010
         self._stack = stack = contextlib.ExitStack()
         self._home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tlssep-tpm-")))
@@ -79,6 +80,7 @@ class Tpm:
         with open(master, "rb") as commands, contextlib.suppress(OSError):
             while command := _read_packet(commands):
                 if int.from_bytes(command[6:HEADER], "big") == SIGN:
+                    self.signatures += 1
                     self.signing.set()
                     self.may_sign.wait(2 * PATIENCE)
                 with socket.socket(socket.AF_UNIX) as tpm, tpm.makefile("rb") as responses:

@@ -11,13 +11,14 @@ import memory_scan
 import service
 from app_process import App, app_command
 from conversation import fails, serving
-from installs import ENVIRONMENT, LIBRARY, PREFIX, SYSCONFDIR
+from installs import COMMAND, ENVIRONMENT, LIBRARY, PREFIX, SYSCONFDIR
 from peers import Client, Server
-from support import PATIENCE
+from support import PATIENCE, wait_until
 from tlssep import Status
 from tpm import Tpm
 
 DEVICE = Path("/dev/tpmrm0")
+STATE = PREFIX / "var/lib/tlssep"
 PIN, PIN_FILE = "pin-that-nobody-may-see", SYSCONFDIR / "tpm.pin"
 PROVIDERS = """
 openssl_conf = init
@@ -178,3 +179,38 @@ def test_faulty_provider_configuration(install, tpm, hardware, start):
     app = start(**hardware(tpm.ec), provider_config=broken)
     with fails(Status.CONFIG, "cannot load the providers in .*broken.cnf"):
         app.check_identity()
+
+
+def test_wrong_pin_is_tried_once_for_each_change(install, link, ca, tpm, hardware, start):
+    settings = hardware(tpm.ec, PIN + "-not")
+    before = tpm.signatures
+
+    def refuse(app):
+        link.server_refuses(Client(ca), app.server(), Status.IDENTITY, "refused its PIN")
+
+    for _ in range(2):
+        with contextlib.closing(start(**settings)) as app:
+            refuse(app)
+            refuse(app)
+    result = install.run(*OFFLINE, COMMAND, "check", check=False)
+    assert (result.returncode, b"refused its PIN" in result.stdout) == (2, True)
+    assert tpm.signatures == before + 1
+
+    # The same wrong PIN in a new file gets a marker of its own, so no marker comes from the PIN.
+    markers = set(install.outside(STATE).glob("wrong-pin-1-*"))
+    app = start(**hardware(tpm.ec, PIN + "-not"))
+    refuse(app)
+    assert len(set(install.outside(STATE).glob("wrong-pin-1-*")) - markers) == 1
+    assert tpm.signatures == before + 2
+
+    hardware(tpm.ec)
+    wait_until(lambda: link.meet(Client(ca), app.server())[1].ok, "the right PIN")
+
+
+def test_check_tries_the_pin_and_the_device(install, tpm, hardware, start):
+    for change, code in [({}, 0), ({"devices": "/dev/null"}, 2), ({"pin": PIN + "-not"}, 2)]:
+        settings = hardware(tpm.ec, change.pop("pin", PIN))
+        start(**settings | change, debug=False).close()
+        result = install.run(*OFFLINE, COMMAND, "check", check=False)
+        assert result.returncode == code, result.stdout
+        assert_discreet(install, result.stdout.decode())

@@ -11,7 +11,7 @@ from conversation import GREETING, ours, serving
 from peers import Client, Server
 from pki import Certificate
 from support import RELOAD_TIME, outlive, replace, wait_until
-from tlssep import CLIENT_CERT, NO_SOCKET, SERVER, Error, Status
+from tlssep import CLIENT_CERT, Error, Status
 
 UNKNOWN_CA = "unknown|not trusted"
 
@@ -238,10 +238,19 @@ def test_withdrawn_key_stops_even_if_the_reload_fails(link, init, configure, ca,
 
 
 def test_first_host_stanza_never_yields_to_the_new_top_level(init, link, ca, other_ca, leaf):
+    """
+    No version of the policy trusts this server. Only the new top level would, if it stood in for
+    the new stanza, so every handshake from before the change until after it must be refused.
+    """
     context = init(capath=other_ca.certpath)
-    with context.start(None, flags=SERVER | NO_SOCKET) as server:
-        server.feed(b"")  # The worker learns that hosts do not matter, and caches no client's rule.
+    client, server = ours(context, "a.test"), Server(leaf)
+
+    def has_changed():
+        link.client_refuses(client, server, Status.UNTRUSTED, "unknown CA")
+        return link.meet(ours(context, "localhost"), server)[0].ok
+
+    assert not has_changed()
     stanza = {"host": "a.test", "capath": other_ca.certpath}
     context.config.write(capath=ca.certpath, programs=[stanza])
-    time.sleep(0.6)  # The keeper will look again by now, and the worker will not.
-    link.client_refuses(ours(context, "a.test"), Server(leaf), Status.UNTRUSTED, "unknown CA")
+    wait_until(has_changed, "the new top level")
+    assert has_changed()

@@ -17,9 +17,6 @@
 
 #include <sys/timerfd.h>
 
-#define SECOND_NS 1000000000L
-#define CLOCK_LAG_NS 20000000L /* time(2) moves a tick after the precise clock */
-
 void keeper_hook_free(void)
 {
 	if (!memory_hook())
@@ -60,16 +57,10 @@ static void on_tick(struct pool_source *timer, void *unused)
 	forbidden_log_new();
 }
 
-/* Ticks just after each second of the wall clock, which is when ticket keys turn. */
 static bool start_timer(struct error *error)
 {
 	static struct pool_source timer = { .ready = on_tick };
-	struct timespec now;
-
-	clock_gettime(CLOCK_REALTIME, &now);
-	long first = SECOND_NS - now.tv_nsec + CLOCK_LAG_NS;
-	struct itimerspec schedule = { .it_interval.tv_sec = 1,
-		                       .it_value = { first / SECOND_NS, first % SECOND_NS } };
+	const struct itimerspec schedule = { .it_interval.tv_sec = 1, .it_value.tv_sec = 1 };
 
 	timer.fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
 	if (timer.fd < 0 || timerfd_settime(timer.fd, 0, &schedule, NULL) < 0 || !pool_add(&timer))

@@ -10,11 +10,24 @@
 #define TICKET_KEY_SECONDS 3600
 #endif
 
+/* Counts from the first call, so periods end just before a tick of the keeper's timer. */
+static int64_t current_period(void)
+{
+	static int64_t start;
+	struct timespec clock;
+
+	clock_gettime(CLOCK_BOOTTIME, &clock);
+	int64_t now = (int64_t)clock.tv_sec * 1000 + clock.tv_nsec / 1000000;
+	if (start == 0)
+		start = now;
+	return (now - start) / 1000 / TICKET_KEY_SECONDS;
+}
+
 /* A key seals tickets for one period, and opens them for one more. */
 static bool turn_ticket_keys(struct ticket_key keys[static 2], bool *changed, struct error *error)
 {
 	static int64_t period = INT64_MIN;
-	int64_t now = time(NULL) / TICKET_KEY_SECONDS;
+	int64_t now = current_period();
 	size_t fresh = now == period + 1 ? 1 : 2;
 
 	if (now == period)

@@ -188,6 +188,8 @@ bool workers_prepare(tlssep_mode_t mode, struct error *error)
 
 	notice.mode = mode;
 	take_reserve();
+	if (!update_notice(error))
+		return false;
 	if (!pool_add(&spawner))
 		return fail_errno(error, "the keeper cannot wait for lanes");
 	return true;

@@ -9,7 +9,7 @@ from app_process import App, app_command
 from conversation import fails
 from peers import Client, Server
 from support import PATIENCE, wait_until
-from tlssep import Status
+from tlssep import Error, Status
 from userdb import UserDatabase
 
 DAVE, STAFF = 60123, 60124
@@ -71,7 +71,7 @@ def test_a_grant_waits_for_the_database(install, database, dave, leaf, grant, ca
     install.configure(**grant, **install.identity(leaf))
     database.broken = True
     app = dave()
-    with fails(Status.DENIED, cause):
+    with pytest.raises(Error, match=f"may not use the key .*{cause}"):
         app.check_identity()
     database.broken = False
     app.check_identity()

@@ -12,8 +12,8 @@ from conversation import fails, ours, serving
 from installs import CONFIG, DROP_INS
 from peers import Client, Server
 from pki import Certificate, hashed_directory
-from support import LONG, Watch, decorator_processes, replace, wait_until
-from tlssep import Status
+from support import LONG, RELOAD_TIME, Watch, decorator_processes, replace, wait_until
+from tlssep import Error, Status
 
 PAST_CLOCK_TICK = 0.05  # A file that is younger than a clock tick is read once more.
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="reading a decorator's memory needs root")
@@ -32,7 +32,7 @@ def refusal(app):
     """The text of the error that keeps an app from serving, or None."""
     try:
         app.check_identity()
-    except Exception as error:
+    except Error as error:
         return str(error)
     return None
 
@@ -118,11 +118,11 @@ def test_faulty_files_keep_their_own_text_and_nothing_else(install, leaf):
     drop_in("neighbour", stanzas(grant("neighbour", "bob"), {"profile": "x", "oops": 1}))
     install.outside(DROP_INS / "deleted.cfg").unlink()
 
-    for name in withdrawn:
-        wait_until(lambda name=name: refusal(apps[name]), f"the withdrawal in {name}")
-    for name, cause in zip(kept, ["syntax", "oops", "denies", "same selectors", "syntax"], strict=True):
-        install.log.wait_for(f"profile {name}: keeping the last good .*{cause}")
-        assert refusal(apps[name]) is None, name
+    time.sleep(RELOAD_TIME)
+
+    assert [name for name, app in apps.items() if refusal(app)] == withdrawn
+    for cause in ("syntax.cfg", "stanza.cfg", "unreadable.cfg", "same selectors", "tlssep.cfg"):
+        install.log.wait_for(f"keeping the last good .*{cause}")
 
     # What failed is tried again, also where only another file has changed.
     install.outside(DROP_INS / "unreadable.cfg").chmod(0o644)

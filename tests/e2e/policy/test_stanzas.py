@@ -287,7 +287,8 @@ class TestDropIns:
         for name in ("a.cfg", "b.cfg"):
             install.put(installs.DROP_INS / name, self.LAX)
         with fails(Status.CONFIG, r"b\.cfg:1: .*a\.cfg:1"):
-            install.app("alice")
+            install.app("alice", profile="p")
+        install.app("alice")
 
     def test_none_beside_a_named_configuration(self, init, configure, tmp_path):
         config = configure()

@@ -78,7 +78,8 @@ def test_a_grant_waits_for_the_database(install, database, dave, leaf, grant, ca
 
 
 def test_an_unreadable_database_is_not_an_empty_one(install, cleanup, leaf):
-    install.configure(users="alice", programs=[{"user": "alice", "host": "a.test"}], **install.identity(leaf))
+    stanza = {"user": "alice", "host": "a.test"}
+    install.configure(users="alice", programs=[stanza], **install.identity(leaf))
     switch, passwd = install.outside("/etc/nsswitch.conf"), install.outside("/etc/passwd")
     cleanup.callback(switch.write_bytes, switch.read_bytes())
     cleanup.callback(passwd.chmod, 0o644)

@@ -206,6 +206,23 @@ static bool offer_all(struct exchange *exchange, const struct identities_questio
 	return true;
 }
 
+#define NO_DEFAULT "the policy gives this program no default server identity"
+
+/* Where there is no default identity, a server is of use as soon as one of its sites is. */
+static bool offer_any_site(struct exchange *exchange, const struct identities_question *question,
+                           const struct keyring *keyring)
+{
+	error_set(&exchange->error, TLSSEP_STATUS_IDENTITY, NO_DEFAULT);
+	for (size_t i = 0; i < keyring->count; i++) {
+		const struct choice site = { .item = { &keyring->item[i] }, .count = 1 };
+
+		if (keyring->item[i].hosts.count > 0 &&
+		    offer_all(exchange, question, keyring, &site))
+			return true;
+	}
+	return false;
+}
+
 /* A liar gains the numbers of keys that its caller is granted, and what any peer is shown of them.
  */
 static bool answer_identities(struct exchange *exchange)
@@ -227,8 +244,9 @@ static bool answer_identities(struct exchange *exchange)
 	if (choice.count == 0 && question.role == ROLE_SERVER) {
 		bool named = question.host && strcmp(question.host, ANY_HOST) != 0;
 
-		return fail(&exchange->error, TLSSEP_STATUS_IDENTITY,
-		            "the policy gives this program no default server identity%s%s",
+		if (question.check_dates && !named)
+			return offer_any_site(exchange, &question, keyring);
+		return fail(&exchange->error, TLSSEP_STATUS_IDENTITY, NO_DEFAULT "%s%s",
 		            named ? ", and none for " : "", named ? question.host : "");
 	}
 	return offer_all(exchange, &question, keyring, &choice);

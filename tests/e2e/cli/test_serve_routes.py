@@ -3,12 +3,13 @@
 import concurrent.futures
 import os
 import socket
+import ssl
 import subprocess
 import sys
 import threading
 
 import pytest
-from test_command import USAGE, check_failure
+from test_command import SETUP, USAGE, check_failure
 
 import peers
 from proxy import Proxy, check_both_ways, check_cut, connect_to, read_all, unix_listener
@@ -69,6 +70,25 @@ def test_a_session_of_one_site_does_not_lead_to_its_backend_from_another(
     check_both_ways(first, accept())
     second = proxy.tls(client, server_hostname="b.test", session=first.session)
     check_both_ways(second, accept(other))
+
+
+def test_sites_need_no_default_identity(serve, tlssep, config, link, accept, client, ca):
+    expired = {"hosts": ["old.test"], **ca.issue("old.test", end=-60).as_server}
+    site = ca.issue("*.b.test")
+    config.write(identities=[expired])
+    check_failure(tlssep("serve", link.port, link.port), SETUP, "expired")
+    config.write(identities=[{"name": "site", **site.as_server}])
+    check_failure(tlssep("serve", link.port, link.port), SETUP, "no default server identity")
+
+    config.write(identities=[expired, {"hosts": ["*.b.test"], **site.as_server}])
+    proxy = serve(link.port)
+    tls = proxy.tls(client, server_hostname="x.b.test")
+    check_both_ways(tls, accept())
+    assert tls.getpeercert(True) == site.der
+    for name in None, "c.test":
+        with pytest.raises(ssl.SSLError, match="ALERT|UNRECOGNIZED"):
+            proxy.tls(client, server_hostname=name)
+    proxy.wait_for("none for c.test")
 
 
 def activation(build, listeners, *words):

@@ -18,6 +18,10 @@ foreach name : ['dialer', 'host', 'limiter', 'message', 'ring']
 endforeach
 test('policy', executable('unit-policy', 'unit/policy.c', dependencies: [support_dep, policy_dep]),
      suite: 'unit', timeout: 0)
+test('memory', executable('unit-memory', 'unit/memory.c', link_with: decorator_parts,
+                          link_args: '-Wl,--wrap=free,--wrap=malloc',
+                          dependencies: [support_dep, decorator_deps]),
+     suite: 'unit')
 
 # Each test has a watchdog of its own, so meson's is off. The two slowest start first.
 foreach name : [

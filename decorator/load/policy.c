@@ -1,5 +1,6 @@
 #include "decorator/load/policy.h"
 
+#include "decorator/pki/memory.h"
 #include "decorator/pki/suites.h"
 
 /* One try to build a policy. If it holds back a file that it had used, another try follows. */
@@ -51,7 +52,7 @@ static bool add_text(struct attempt *attempt, struct text *text, struct error *e
 static bool check_suites(struct config *config, struct error *error)
 {
 	if (!suites_check(&config->top, error))
-		return false;
+		return memory_blame("the policy", error);
 	for (size_t i = 0; i < config->stanza_count; i++) {
 		struct stanza *stanza = &config->stanzas[i];
 		bool inherited = stanza->ciphers.item == config->top.ciphers.item &&
@@ -59,6 +60,7 @@ static bool check_suites(struct config *config, struct error *error)
 
 		if (inherited || suites_check(stanza, error))
 			continue;
+		memory_blame("the policy", error);
 		if (!stanza->in_drop_in || error->status != TLSSEP_STATUS_CONFIG)
 			return false;
 		if (!config_mark_faulty(config, stanza, error))

@@ -115,7 +115,11 @@ bool config_add(struct config *config, const char *file, const char *text, size_
 	config_init(&tree);
 	if (!prepared || !keep(&parser, file, &parser.file))
 		return false;
-	if (!config_read_string(&tree, prepared))
+	errno = 0;
+	bool parsed = config_read_string(&tree, prepared);
+	if (!parsed && errno == ENOMEM)
+		return fail_memory(error);
+	if (!parsed)
 		return fail(error, TLSSEP_STATUS_CONFIG, "%s:%d: %s", file,
 		            MIN(config_error_line(&tree), last_line(prepared)),
 		            config_error_text(&tree));

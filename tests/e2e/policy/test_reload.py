@@ -47,9 +47,11 @@ def test_a_change_ends_no_other_session_and_opens_no_other_file(link, init, ca, 
     sites["stapled"]["ocsppath"] = home / "staple"
     replace(home / "staple", leaves["stapled"].staple())
     replace(home / "ca", ca.pem)
-    policy = {"identities": list(sites.values()), "client_capath": home / "ca"}
+    replace(home / "crl", ca.crl())
+    trust = {"client_capath": home / "ca", "client_crlpath": home / "crl"}
+    policy = {"identities": list(sites.values()), "require_client_cert": True, **trust}
     time.sleep(PAST_CLOCK_TICK)
-    context, client = init(**policy), Client(ca)
+    context, client = init(**policy), Client(ca, identity=ca.issue("me.test"))
 
     def visit(name, session=None):
         return link.succeeds(client.asking(f"{name}.test", session), serving(context))[0]

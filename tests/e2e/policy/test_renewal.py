@@ -1,7 +1,7 @@
 """Changed files apply with no signal or restart, and a bad change leaves the last good state."""
 
-import contextlib
 import os
+import re
 import time
 
 import pytest
@@ -228,9 +228,14 @@ def test_withdrawn_key_stops_even_if_the_reload_fails(link, init, configure, ca,
     config.env["TLSSEP_DECORATOR"] = launcher
     context = init(config, lanes=lanes)
     link.succeeds(Client(ca), serving(context))
+    refusals = set()
     for _ in range(lanes - 1):
-        with contextlib.suppress(Error):
+        try:
             context.check_identity()
+        except Error as error:
+            refusals.add(error.status)
+            assert re.search("descriptor|open files", error.detail), error
+    assert refusals == {Status.LIMIT}
     config.write()
     time.sleep(RELOAD_TIME)
     assert not any(link.meet(Client(ca), serving(context))[0].ok for _ in range(lanes))

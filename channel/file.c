@@ -1,17 +1,15 @@
 #include "channel/file.h"
 
+#include "channel/stat.h"
+
 #include <fcntl.h>
 #include <linux/magic.h>
-#include <sys/syscall.h>
 #include <sys/vfs.h>
 
 bool stat_descriptor(int fd, struct stat *ret)
 {
-#ifdef SYS_fstat64
-	return syscall(SYS_fstat64, fd, ret) == 0;
-#else
-	return syscall(SYS_fstat, fd, ret) == 0;
-#endif
+	*ret = (struct stat){ 0 };
+	return mode_and_size(fd, &ret->st_mode, &ret->st_size);
 }
 
 /* The kernel makes these files' contents up as they are read, with the reader's rights. */

@@ -6,7 +6,7 @@
 
 #include <sys/stat.h>
 
-/* fstat(2) proper. The C library's uses a call that takes a path, which the worker may not make. */
+/* Like fstat(2), and allowed in the worker, but fills in only st_mode and st_size. */
 MUST_CHECK bool stat_descriptor(int fd, struct stat *ret);
 
 /* A readable regular file that holds the range, and reads the same whoever reads it. */

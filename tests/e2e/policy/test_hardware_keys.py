@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import subprocess
 import types
 from pathlib import Path
 
@@ -214,3 +215,22 @@ def test_check_tries_the_pin_and_the_device(install, tpm, hardware, start):
         result = install.run(*OFFLINE, COMMAND, "check", check=False)
         assert result.returncode == code, result.stdout
         assert_discreet(install, result.stdout.decode())
+
+
+BUS = """<busconfig>
+    <listen>unix:path=/run/dbus/system_bus_socket</listen>
+    <policy context="default">
+        <allow user="*"/> <allow own="*"/> <allow send_destination="*"/> <allow receive_sender="*"/>
+    </policy>
+</busconfig>"""
+
+
+def test_beside_a_system_bus(install, cleanup, link, ca, tpm, hardware, start):
+    """libtss2-tcti-tabrmd is tried before the device, and runs GLib's threads in the keeper."""
+    install.mkdir(Path("/run/dbus"))
+    config = install.put(SYSCONFDIR / "bus.conf", BUS)
+    command = install.command("dbus-daemon", f"--config-file={config}", "--print-address")
+    bus = cleanup.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE))
+    cleanup.callback(bus.terminate)
+    assert bus.stdout.readline()
+    link.succeeds(Client(ca), start(**hardware(tpm.ec)).server())

@@ -33,6 +33,8 @@ void code_open_request(struct codec codec, struct open_request *request)
 		supplied += request->supplied_sizes[i];
 	}
 	code_require(codec, supplied <= TLSSEP_MAX_SUPPLIED);
+	code_u32(codec, &request->resume);
+	code_require(codec, request->resume <= TLSSEP_MAX_CONNECTIONS);
 }
 
 void code_file_request(struct codec codec, struct file_request *request)

@@ -37,6 +37,7 @@ struct open_request {
 	uint32_t flags;
 	uint32_t handshake_timeout;
 	uint64_t idle_timeout;
+	uint32_t resume; /* 1 plus the slot of that connection, or 0 */
 	const char *expected_name, *server_name, *alpn, *identity, *pins;
 	uint32_t
 		supplied_sizes[SUPPLY_COUNT]; /* The bytes lie end to end in the slot's out_data. */

@@ -171,7 +171,15 @@ typedef struct {
 	/* Cuts a detached or relayed connection that moves no byte for this long. Default: never.
 	 */
 	unsigned long idle_timeout;
-	void *reserved[7]; /* must be zero */
+
+	/*
+	 * Client: an open connection of this context whose session is to be offered, as an FTPS
+	 * data connection must. Give the same options, and the other's port in expected_name. If
+	 * the session does not fit or has ended, this is ignored. Do not close the other during the
+	 * call.
+	 */
+	tlssep_desc_t *resume;
+	void *reserved[6]; /* must be zero */
 } tlssep_options_t;
 
 /*

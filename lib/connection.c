@@ -38,9 +38,24 @@ struct connection *connection_of(tlssep_desc_t *desc)
 	return NULL;
 }
 
-static bool attach_slot(struct connection *connection, struct context *context)
+/* The connection that options->resume names, or NULL if there is none or its worker has died. */
+static const struct connection *resumed_connection(const tlssep_options_t *options)
 {
-	connection->lane = context_lane(context, connection->handshake_deadline);
+	const struct connection *other = options->resume ? options->resume->opaque : NULL;
+
+	if (!other || !process_is(other->lane->process) || lane_dead(other->lane))
+		return NULL;
+	return other;
+}
+
+static bool attach_slot(struct connection *connection, struct context *context,
+                        const struct connection *resumed)
+{
+	/* A session is known only to the worker that has its connection. */
+	if (resumed)
+		connection->lane = context_same_lane(context, resumed->lane);
+	if (!connection->lane)
+		connection->lane = context_lane(context, connection->handshake_deadline);
 	if (!connection->lane || !lane_take_slot(connection->lane, &connection->index))
 		return false;
 
@@ -95,8 +110,11 @@ static bool request_open(struct connection *connection, const int fds[static 2],
 		.identity = options->identity,
 		.pins = options->pins,
 	};
+	const struct connection *resumed = resumed_connection(options);
 	struct outgoing request;
 
+	if (resumed && resumed->lane == connection->lane)
+		body.resume = resumed->index + 1;
 	if (!put_supplied(options, connection->slot, &body))
 		return false;
 	if (connection->explained)
@@ -159,7 +177,7 @@ static tlssep_status_t start(tlssep_context_t *context, int fd, const tlssep_opt
 	if (options->flags & TLSSEP_NO_SOCKET &&
 	    !socket_pair(SOCK_STREAM, &connection->ciphertext, &network))
 		return last_error.status;
-	if (!attach_slot(connection, open))
+	if (!attach_slot(connection, open, resumed_connection(options)))
 		return last_error.status;
 
 	/* The kernel raises this to its minimum, which one plug fills. */

@@ -79,6 +79,20 @@ struct lane *context_lane(struct context *context, int64_t deadline)
 	return lane;
 }
 
+struct lane *context_same_lane(struct context *context, struct lane *lane)
+{
+	struct lane *found = NULL;
+
+	process_lock();
+	for (size_t i = 0; i < context->lane_count; i++)
+		if (context->lanes[i] == lane)
+			found = lane;
+	if (found)
+		found->references++;
+	process_unlock();
+	return found;
+}
+
 tlssep_status_t tlssep_mode(tlssep_context_t *context, tlssep_mode_t *mode)
 {
 	const struct context *open = context_of(context);

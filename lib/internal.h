@@ -102,6 +102,9 @@ struct context *context_of(tlssep_context_t *context);
 /* A reference to a living lane of this process, or NULL. */
 struct lane *context_lane(struct context *context, int64_t deadline);
 
+/* The same for a lane that is in use. NULL if it is not one of this context's. */
+struct lane *context_same_lane(struct context *context, struct lane *lane);
+
 /* lane.c */
 
 struct lane *lane_new(int context_socket, int64_t deadline);

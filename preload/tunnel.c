@@ -97,17 +97,18 @@ static bool differ_only_in_port(const char *one, const char *other)
 /*
  * An FTP client gives its data connection the session of its control connection, which is still
  * open on another port. We treat such a connection as one to the control port. It then resumes that
- * port's session, and first-use and dane hold it to that port's key.
+ * very session, and first-use and dane hold it to that port's key.
  */
 static tlssep_status_t start_in_decorator(struct tunnel *tunnel, tlssep_options_t *options,
                                           uintptr_t token)
 {
 	pthread_once(&watching_forks, watch_forks);
 	pthread_rwlock_rdlock(&closing_lock);
-	const struct tunnel *control = table_find(&open_tunnels, token);
+	struct tunnel *control = table_find(&open_tunnels, token);
 	if (control && differ_only_in_port(control->target, tunnel->target)) {
 		tunnel->token = token;
 		options->expected_name = control->target;
+		options->resume = &control->pump.desc;
 	}
 	tlssep_status_t status = process_start(options, &tunnel->pump.desc);
 	pthread_rwlock_unlock(&closing_lock);

@@ -85,7 +85,8 @@ static bool open_connection(uint32_t index, const struct open_request *untrusted
 }
 
 /*
- * A liar gains a handshake under its own policy, with a peer of its choice. If we have no room, the
+ * A liar gains a handshake under its own policy, with a peer of its choice, or resumes a session of
+ * its own that the same policy would let it resume. If we have no room, the
  * application learns of it when its notification socket closes.
  */
 static void serve_open(struct call *call)

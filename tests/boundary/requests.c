@@ -169,16 +169,22 @@ static void a_request_for_another_transport(void **state)
 	}
 }
 
-static void supplying_more_than_the_slot_holds(void **state)
+/* It supplies more than the slot holds, or resumes a connection beyond the last slot. */
+static void opening_with_numbers_out_of_range(void **state)
 {
-	static const uint32_t sizes[][2] = { { TLSSEP_MAX_SUPPLIED, 1 }, { UINT32_MAX, 0 } };
+	static const uint32_t numbers[][3] = {
+		{ TLSSEP_MAX_SUPPLIED, 1, 0 },
+		{ UINT32_MAX, 0, 0 },
+		{ 0, 0, TLSSEP_MAX_CONNECTIONS + 1 },
+	};
 	struct liar liar;
 
 	(void)state;
-	for (size_t i = 0; i < COUNT(sizes); i++) {
-		/* A server, with no strings, and then the sizes of ca, crl, certificate and key. */
+	for (size_t i = 0; i < COUNT(numbers); i++) {
+		/* A server with no strings, the sizes of ca, crl, certificate and key, and resume.
+		 */
 		struct message lie = WORDS(REQUEST_OPEN, 0, 0, TLSSEP_SERVER, 1000, 0, 0, 0, 0, 0,
-		                           0, 0, sizes[i][0], sizes[i][1], 0, 0);
+		                           0, 0, numbers[i][0], numbers[i][1], 0, 0, numbers[i][2]);
 		int pair[2];
 
 		liar_begin(&liar);
@@ -432,7 +438,7 @@ int main(void)
 		LIAR_TEST(unknown_requests_and_slots),
 		LIAR_TEST(more_than_the_slot_holds),
 		LIAR_TEST(a_request_for_another_transport),
-		LIAR_TEST(supplying_more_than_the_slot_holds),
+		LIAR_TEST(opening_with_numbers_out_of_range),
 		LIAR_TEST(descriptors_of_the_wrong_kind_to_open),
 		LIAR_TEST(descriptors_of_the_wrong_kind_to_send_or_relay),
 		LIAR_TEST(false_set_ups),

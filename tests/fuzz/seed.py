@@ -320,8 +320,9 @@ def worker_inputs(home, dane):
     def request(kind, slot, *fields):
         return step("REQUEST", message(REQUEST[kind], slot, 0, *fields))
 
-    def opening(slot, name=None, flags=0, pins=None, supplied=(b"",) * 4):
-        fields = [flags, 30000, 0, 0, name, None, "h2, http/1.1", None, pins, *map(len, supplied)]
+    def opening(slot, name=None, flags=0, pins=None, supplied=(b"",) * 4, resume=0):
+        fields = [flags, 30000, 0, 0, name, None, "h2, http/1.1", None, pins]
+        fields += [*map(len, supplied), resume]
         return step("SUPPLY", bytes([slot]) + b"".join(supplied)) + request("OPEN", slot, *fields)
 
     def pair(name, flags=0, first=0, **client):
@@ -330,6 +331,7 @@ def worker_inputs(home, dane):
     usual = pair("a.test:443")
     out_tail = bytes([0, 3 * 64 // 4])
     yield "good-resumed", usual + pair("a.test:443", first=2)
+    yield "good-borrowed", usual + pair("a.test:443", first=2, resume=2)
     yield "good-mutual", pair("a.test", CLIENT_CERT) + request("CHECK", 0, "shop")
     for host in ("pin", "first", "narrow", "group"):
         yield f"good-{host}", pair(f"{host}.a.test:443")
@@ -351,7 +353,7 @@ def worker_inputs(home, dane):
     yield "explained", opening(0, flags=SERVER) + opening(1, "b.test", EXPLAIN)
     yield "hello", opening(0, flags=SERVER) + step("PEER", client_hello()) + step("TIME", b"\x40")
     yield "wild-tail", usual + step("HEADERS", out_tail + struct.pack("=Q", 1 << 40))
-    yield "oversupplied", request("OPEN", 0, 0, 1, 0, 0, "a.test", *[None] * 4, 1, 500000, 0, 0)
+    yield "oversupplied", request("OPEN", 0, 0, 1, 0, 0, "a.test", *[None] * 4, 1, 500000, 0, 0, 0)
     yield "wrong-state", usual + opening(0, "a.test")
 
 

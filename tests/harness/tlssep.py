@@ -68,7 +68,8 @@ class _Options(ctypes.Structure):
         ("key", _Bytes),
         ("pins", c_char_p),
         ("idle_timeout", ctypes.c_ulong),
-        ("reserved", c_void_p * 7),
+        ("resume", c_void_p),
+        ("reserved", c_void_p * 6),
     )
 
 

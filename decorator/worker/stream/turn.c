@@ -12,6 +12,15 @@ static void schedule_woken(void *owner)
 	lane_schedule(connection->index);
 }
 
+/* The TLS of the connection whose session the application wants to resume, or NULL. */
+static const struct tls *resumed_tls(const struct open_request *untrusted)
+{
+	if (untrusted->resume == 0)
+		return NULL;
+	const struct connection *other = lane.connections[untrusted->resume - 1];
+	return other && other->established ? &other->tls : NULL;
+}
+
 void turn_first(struct connection *connection, const struct open_request *untrusted)
 {
 	struct wire *wire = &connection->wire;
@@ -19,6 +28,7 @@ void turn_first(struct connection *connection, const struct open_request *untrus
 		.socket = wire->fd,
 		.bio = wire_bio(wire),
 		.slot = connection->slot,
+		.resumed = resumed_tls(untrusted),
 		.woken = schedule_woken,
 		.owner = connection,
 	};

@@ -163,8 +163,11 @@ static bool finish(struct tls *tls, struct error *error)
 
 	if (handshake->rule.debug)
 		debug_choice(tls);
+	bool was_first_use = verification->first_use;
 	if (!first_use_commit(verification, leaf, error))
 		return false;
+	if (was_first_use && !verification->first_use && !session_rebind(tls))
+		return fail_memory(error);
 	if (!session_proof(tls, &proof))
 		return fail_memory(error);
 
@@ -224,6 +227,7 @@ static void handshake_free(struct tls *tls)
 		return;
 	handshake_count--;
 	BIO_free(handshake->bio);
+	SSL_SESSION_free(handshake->borrowed);
 	answer_release(handshake->rule_answer);
 	answer_release(handshake->identities_answer);
 	free(handshake->supplies.pins);
@@ -249,6 +253,7 @@ bool handshake_begin(struct tls *tls, const struct open_request *untrusted, stru
 	handshake->facts = setup.slot->facts;
 	handshake->supplies.untrusted = setup.slot->out_data;
 	handshake->verification.expires = NEVER;
+	handshake->borrowed = session_copy(setup.resumed);
 	tls->handshake = handshake;
 	tls->woken = setup.woken;
 	tls->owner = setup.owner;

@@ -106,21 +106,28 @@ static SSL_SESSION **bucket_of(const struct tls *tls)
 	return kept[tls->binding[0] % BUCKETS];
 }
 
-/* The place of the newest session that has this connection's binding, or NULL. */
+/* Whether the session has this connection's binding, and has not ended. */
+static bool fits(const struct tls *tls, SSL_SESSION *session, struct proof *ret)
+{
+	unsigned size;
+
+	if (!session)
+		return false;
+	const uint8_t *binding = SSL_SESSION_get0_id_context(session, &size);
+	return size == sizeof tls->binding && memcmp(binding, tls->binding, size) == 0 &&
+	       read_current_proof(session, ret);
+}
+
+/* The place of the session that the application asked for, or else of the newest that fits. */
 static SSL_SESSION **find_session(const struct tls *tls, struct proof *ret)
 {
 	SSL_SESSION **bucket = bucket_of(tls);
 
-	for (size_t way = 0; way < WAYS; way++) {
-		unsigned size;
-
-		if (!bucket[way])
-			continue;
-		const uint8_t *binding = SSL_SESSION_get0_id_context(bucket[way], &size);
-		if (size == sizeof tls->binding && memcmp(binding, tls->binding, size) == 0 &&
-		    read_current_proof(bucket[way], ret))
+	if (fits(tls, tls->handshake->borrowed, ret))
+		return &tls->handshake->borrowed;
+	for (size_t way = 0; way < WAYS; way++)
+		if (fits(tls, bucket[way], ret))
 			return &bucket[way];
-	}
 	return NULL;
 }
 
@@ -206,6 +213,22 @@ bool session_bind(struct tls *tls, struct error *error)
 	if (tls->keeps_sessions && !offer_session(tls))
 		return fail_memory(error);
 	return true;
+}
+
+bool session_rebind(struct tls *tls)
+{
+	SSL_SESSION *session = SSL_get_session(tls->ssl);
+
+	return compute_binding(tls) &&
+	       SSL_SESSION_set1_id_context(session, tls->binding, sizeof tls->binding);
+}
+
+SSL_SESSION *session_copy(const struct tls *tls)
+{
+	if (!tls || !tls->ssl || SSL_is_server(tls->ssl))
+		return NULL;
+	const SSL_SESSION *session = SSL_get_session(tls->ssl);
+	return session && SSL_SESSION_is_resumable(session) ? SSL_SESSION_dup(session) : NULL;
 }
 
 /* Returns 0, which tells OpenSSL that we hold no reference to its session. */

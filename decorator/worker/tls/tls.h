@@ -20,6 +20,7 @@ struct handshake {
 	uint8_t alpn[256];                      /* our protocols, in wire format */
 	unsigned alpn_size;
 	struct supplies supplies;
+	SSL_SESSION *borrowed; /* a copy from the connection that it wants to resume, or NULL */
 	struct endpoint local, remote;
 
 	BIO *bio;       /* for the SSL, until there is one */

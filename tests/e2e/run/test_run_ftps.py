@@ -104,6 +104,20 @@ def test_data_connections_resume(client, version, under, ftps):
     assert result.stdout == 3 * PAGE and b"tlssep" not in result.stderr
 
 
+def test_a_server_need_not_give_new_tickets(under, ftps):
+    assert under(*fetch_three("curl", ftps("1.3", renews=False))).stdout == 3 * PAGE
+
+
+def test_each_data_connection_resumes_its_own_control_connection(version, under, ftps):
+    assert under(*script("ftps", ftps(version), "one", "two")).stdout == 4 * PAGE
+
+
+def test_first_use_holds_data_connections_to_the_control_ports_key(version, launcher, ftps):
+    under, port = launcher(verification="first-use"), ftps(version)
+    assert under(*fetch_three("curl", port)).stdout == 3 * PAGE
+    assert pinned_ports(under) == {port}
+
+
 def test_an_impostor_on_the_data_port_gets_no_first_use(launcher, site, ca):
     def greet(tls):
         tls.sendall(b"!")

@@ -113,8 +113,8 @@ tlssep_status_t tlssep_mode(tlssep_context_t *context, tlssep_mode_t *mode);
 
 /*
  * Tells whether a server could present the named identity now or, given NULL, each of its
- * default ones: granted, readable, a matching pair and within its dates. It waits 30 seconds at
- * most.
+ * default ones: granted, readable, a matching pair and within its dates. If there is no default,
+ * one that is chosen by the SNI will do. It waits 30 seconds at most.
  */
 tlssep_status_t tlssep_check_identity(tlssep_context_t *context, const char *identity);
 
@@ -142,7 +142,8 @@ enum {
 	TLSSEP_NO_SOCKET = 1 << 4,     /* the program carries the ciphertext: see tlssep_feed() */
 	TLSSEP_TLS13 = 1 << 5,         /* refuse TLS 1.2 */
 	TLSSEP_EXPLAIN = 1 << 6,       /* client: only judge the server; see tlssep_info() */
-	TLSSEP_NO_IDENTITY = 1 << 7 /* client: give DENIED if the policy has an identity for us */
+	TLSSEP_NO_IDENTITY = 1 << 7, /* client: give DENIED if the policy has an identity for us */
+	TLSSEP_NAMELESS = 1 << 8     /* server: admit a verified client that has no name */
 };
 
 /* The contents of a file, in PEM or DER. */

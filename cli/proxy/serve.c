@@ -95,6 +95,9 @@ static bool read_settings(int argc, char **argv, struct settings *settings, stru
 		settings->command = argv + ours + 1;
 	if (!read_options(ours, argv, settings, error))
 		return false;
+	/* Many devices are known only by a serial number in their subject. */
+	if (settings->names.count == 0)
+		settings->tls.flags |= TLSSEP_NAMELESS;
 	if (settings->command)
 		return read_for_command(ours, argv, settings, error);
 	return read_for_sockets(ours, argv, settings, error);

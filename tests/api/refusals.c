@@ -181,6 +181,8 @@ static void bad_options_are_refused(void **state)
 		{ { .flags = TLSSEP_NO_SOCKET }, "takes -1" },
 		{ { .flags = TLSSEP_SERVER | 1U << 31 }, "flag" },
 		{ { .flags = TLSSEP_SERVER | TLSSEP_NO_IDENTITY }, "is for clients" },
+		{ { .flags = TLSSEP_NAMELESS, .expected_name = "localhost" }, "server" },
+		{ { .flags = TLSSEP_SERVER | TLSSEP_NAMELESS, .expected_name = "a" }, "not both" },
 		{ { .flags = TLSSEP_CLIENT_CERT, .expected_name = "localhost" }, "server" },
 		{ { .flags = TLSSEP_OPTIONAL_CERT, .expected_name = "localhost" }, "server" },
 		{ { .flags = TLSSEP_SERVER, .server_name = "localhost" }, "client" },

@@ -12,6 +12,7 @@ MAX_SUPPLIED = 500000
 SERVER, NONBLOCK, CLIENT_CERT, OPTIONAL_CERT, NO_SOCKET, TLS13, EXPLAIN = (1 << n for n in range(7))
 READ, WRITE, CLOSE = (1 << bit for bit in range(3))
 NO_IDENTITY = 1 << 7
+NAMELESS = 1 << 8
 FEED_END = -1
 
 Status = enum.IntEnum(

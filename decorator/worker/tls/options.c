@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#define CERT_FLAGS ((uint32_t)(TLSSEP_CLIENT_CERT | TLSSEP_OPTIONAL_CERT))
+#define CERT_FLAGS ((uint32_t)(TLSSEP_CLIENT_CERT | TLSSEP_OPTIONAL_CERT | TLSSEP_NAMELESS))
 #define CLIENT_FLAGS ((uint32_t)(TLSSEP_EXPLAIN | TLSSEP_NO_IDENTITY))
 #define KNOWN_FLAGS \
 	(CERT_FLAGS | CLIENT_FLAGS | TLSSEP_SERVER | TLSSEP_NONBLOCK | TLSSEP_NO_SOCKET | \
@@ -70,6 +70,8 @@ static bool read_server(const struct open_request *untrusted, struct handshake *
 	if (optional && demanded)
 		return fail_invalid(error,
 		                    "a client certificate cannot be both optional and demanded");
+	if (expected && untrusted->flags & TLSSEP_NAMELESS)
+		return fail_invalid(error, "give expected_name or TLSSEP_NAMELESS, but not both");
 	if (expected && (!*expected || strlen(expected) >= TLSSEP_MAX_NAME_SIZE))
 		return fail(error, TLSSEP_STATUS_NAME,
 		            "the expected client name is empty or too long");
@@ -78,6 +80,7 @@ static bool read_server(const struct open_request *untrusted, struct handshake *
 	if (demanded)
 		handshake->verify_mode = SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT;
 	handshake->verification.role = ROLE_SERVER;
+	handshake->verification.admits_nameless = untrusted->flags & TLSSEP_NAMELESS;
 	handshake->verification.server_port = handshake->local.port;
 	return copy(expected, &handshake->verification.expected_client, error);
 }

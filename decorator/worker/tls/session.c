@@ -186,6 +186,7 @@ static bool compute_binding(struct tls *tls)
 	put_u32(&bound, verification->server_port);
 	put_string(&bound, verification->host.name);
 	put_string(&bound, verification->expected_client);
+	put_u32(&bound, verification->admits_nameless);
 	put_string(&bound, verification->stored.text);
 	put_u32(&bound, (uint32_t)handshake->verify_mode);
 	put_u32(&bound, handshake->tls13_only);

@@ -163,6 +163,18 @@ bool check_server_name(X509 *leaf, const struct host *host, struct error *error)
 	                      hint);
 }
 
+bool is_nameless(const X509 *leaf)
+{
+	const X509_NAME *subject = X509_get_subject_name(leaf);
+	int common = X509_NAME_get_index_by_NID(subject, NID_commonName, -1);
+	struct alternatives names;
+	struct error ignored;
+
+	if (!read_alternatives(leaf, NULL, &names, &ignored) || names.count > 0)
+		return false;
+	return common < 0 || X509_NAME_get_index_by_NID(subject, NID_commonName, common) >= 0;
+}
+
 bool check_client_name(X509 *leaf, const char *expected, char ret[static TLSSEP_MAX_NAME_SIZE],
                        struct error *error)
 {

@@ -7,6 +7,9 @@
 
 MUST_CHECK bool check_server_name(X509 *leaf, const struct host *host, struct error *error);
 
+/* Whether it has no alternative name with plain text, and no common name or several. */
+bool is_nameless(const X509 *leaf);
+
 /* Finds the name of a client and, unless expected is NULL, holds it to that. */
 MUST_CHECK bool check_client_name(X509 *leaf, const char *expected,
                                   char ret[static TLSSEP_MAX_NAME_SIZE], struct error *error);

@@ -17,6 +17,7 @@ struct verification {
 	struct host host;          /* the server that a client expects */
 	uint16_t server_port;      /* 0 if it is not known */
 	char *expected_client;     /* may be NULL */
+	bool admits_nameless;      /* TLSSEP_NAMELESS */
 
 	/* What was looked up before the handshake. */
 	struct tlsa *tlsa; /* NULL if there was nothing to look up */

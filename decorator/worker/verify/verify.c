@@ -110,9 +110,11 @@ static bool judge(struct trial *trial, struct error *error)
 		       sizeof verification->peer_name);
 		(void)!check_server_name(trial->leaf, &verification->host, &tally.misnamed);
 	}
-	if (!hold_vote(trial, &tally, error) ||
-	    (is_client && !check_client_name(trial->leaf, verification->expected_client,
-	                                     verification->peer_name, error)))
+	if (!hold_vote(trial, &tally, error))
+		return false;
+	bool needs_name = is_client && !(verification->admits_nameless && is_nameless(trial->leaf));
+	if (needs_name && !check_client_name(trial->leaf, verification->expected_client,
+	                                     verification->peer_name, error))
 		return false;
 	if (!check_crls(trial, tally.passed, error)) {
 		explain(verification, "vote\trevocation\tveto\t%s", error->text);

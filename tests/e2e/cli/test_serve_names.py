@@ -1,5 +1,7 @@
 """The names that the proxies judge: several to a certificate, URIs, and those of devices."""
 
+import ssl
+
 import pytest
 from cryptography import x509
 from cryptography.x509 import UniformResourceIdentifier as URI
@@ -7,7 +9,9 @@ from cryptography.x509.name import _ASN1Type
 from cryptography.x509.oid import NameOID
 
 import peers
-from proxy import check_both_ways, check_cut, has_client, read_all
+import tlssep
+from conversation import serving
+from proxy import check_both_ways, check_cut, fields, has_client, read_all, read_proxy_header
 
 
 @pytest.fixture
@@ -98,6 +102,39 @@ def test_a_device_is_known_by_its_name(serve, ca, kind):
     assert seen == expected
     has_serial = bool(name.get_attributes_for_oid(NameOID.SERIAL_NUMBER))
     assert ("serialNumber=PID:X1 SN:42" in seen_subject) == has_serial
+
+
+NAMELESS = {
+    "only a serial number": subject(SERIAL),
+    "two common names": subject((NameOID.COMMON_NAME, "Users"), (NameOID.COMMON_NAME, "a.test")),
+}
+
+
+@pytest.mark.parametrize("kind", NAMELESS)
+def test_a_device_with_no_name_passes_client_cert_alone(serve, link, accept, ca, other_ca, kind):
+    device = peers.Client(ca, identity=ca.issue(subject=NAMELESS[kind]))
+    proxy = serve("--client-cert", "--proxy-protocol", link.port)
+    proxy.tls(device)
+    inner = fields(read_proxy_header(accept())[1][12:])[0x20]
+    assert inner[:5] == bytes([7, 0, 0, 0, 0]) and 0x22 not in fields(inner[5:])
+
+    forged = peers.Client(ca, identity=other_ca.issue(subject=NAMELESS[kind]))
+    strict = serve("--allow", "a.test", link.port)
+    for refuser, client in (proxy, forged), (strict, device):
+        with pytest.raises(ssl.SSLError, match="ALERT"):
+            refuser.tls(client).recv(1)
+    strict.wait_for("has no name|more than one common name")
+
+
+def test_a_nameless_session_is_not_resumed_where_a_name_is_needed(link, init, ca, leaf):
+    context = init(client_capath=ca.certpath, **leaf.as_server)
+    device = peers.Client(ca, identity=ca.issue(subject=subject(SERIAL)))
+    lenient = serving(context, tlssep.CLIENT_CERT | tlssep.NAMELESS)
+    first, _ = link.succeeds(device, lenient)
+    again = device.asking(session=first.session)
+    assert link.succeeds(again, lenient)[0].resumed
+    strict = serving(context, tlssep.CLIENT_CERT)
+    link.server_refuses(again, strict, tlssep.Status.UNTRUSTED, "has no name")
 
 
 def test_the_listener_verifies_a_name_apart_from_the_address(listen, link, accept, ca):

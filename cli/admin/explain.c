@@ -2,6 +2,7 @@
 #include "cli/admin/account.h"
 #include "cli/admin/suggest.h"
 #include "cli/admin/text.h"
+#include "decorator/worker/base/certificates.h"
 
 #include <openssl/x509v3.h>
 #include <string.h>

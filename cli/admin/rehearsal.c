@@ -1,6 +1,6 @@
 #include "cli/admin/rehearsal.h"
 
-#include "decorator/pki/suites.h"
+#include "decorator/worker/tls/narrow.h"
 
 #include <openssl/err.h>
 

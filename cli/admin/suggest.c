@@ -4,6 +4,7 @@
 #include "cli/admin/account.h"
 #include "cli/admin/text.h"
 #include "decorator/load/policy.h"
+#include "decorator/worker/base/certificates.h"
 
 #include <string.h>
 

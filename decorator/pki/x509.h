@@ -3,7 +3,6 @@
 #define DECORATOR_X509_H
 
 #include "channel/message.h"
-#include "decorator/policy/vote.h"
 
 #include <openssl/ocsp.h>
 #include <openssl/x509.h>
@@ -25,10 +24,6 @@ DEFINE_AUTO(EVP_PKEY, EVP_PKEY_free)
 
 /* Certificates travel as bytes of DER, one after another to the end of the message. */
 void put_certificate(struct message *message, const X509 *certificate);
-certificates *get_certificates(struct message *message);
-
-/* Empty if memory has run out, and so equal to no pin. */
-struct pin pin_of(const X509 *certificate);
 
 /* NULL unless this is an OCSP response whose status is "successful". */
 OCSP_BASICRESP *decode_staple(const uint8_t *untrusted, long size);

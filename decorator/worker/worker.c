@@ -8,6 +8,7 @@
 #include "decorator/worker/stream/room.h"
 #include "decorator/worker/stream/traffic.h"
 #include "decorator/worker/tls/handshake.h"
+#include "decorator/worker/tls/narrow.h"
 
 #include <malloc.h>
 

@@ -3,6 +3,7 @@
 #include "decorator/worker/base/cache.h"
 #include "decorator/worker/tls/failure.h"
 #include "decorator/worker/tls/identity.h"
+#include "decorator/worker/tls/narrow.h"
 #include "decorator/worker/tls/session.h"
 #include "decorator/worker/verify/revocation.h"
 #include "decorator/worker/verify/verify.h"

@@ -5,6 +5,7 @@ decorator_sources += files(
   'failure.c',
   'handshake.c',
   'identity.c',
+  'narrow.c',
   'options.c',
   'provider.c',
   'session.c',

@@ -1,6 +1,7 @@
 #include "decorator/worker/verify/methods.h"
 
 #include "decorator/worker/base/ask.h"
+#include "decorator/worker/base/certificates.h"
 #include "decorator/worker/verify/dane.h"
 #include "decorator/worker/verify/path.h"
 #include "decorator/worker/verify/strict.h"

@@ -2,6 +2,7 @@
 
 #include "decorator/worker/base/ask.h"
 #include "decorator/worker/base/cache.h"
+#include "decorator/worker/base/certificates.h"
 #include "decorator/worker/verify/names.h"
 
 #include <stdio.h>

@@ -1,6 +1,7 @@
 #include "decorator/worker/verify/supplied.h"
 
 #include "decorator/pki/pem.h"
+#include "decorator/policy/vote.h"
 #include "decorator/worker/base/cache.h"
 
 #include <stdio.h>

@@ -38,8 +38,7 @@ struct pump {
 	uint8_t *in;
 	size_t in_size;  /* all bytes in the buffer */
 	size_t in_whole; /* those that make up complete records */
-	int held_errno;  /* a failure that came behind complete records, and is reported after them
-	                  */
+	int held_errno;  /* a failure to report after the complete records before it */
 	bool unfinished; /* the decorator must be fed again before it needs new records */
 	bool ended;      /* the decorator has been told that the transport has ended */
 

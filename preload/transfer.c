@@ -1,5 +1,4 @@
-/* A call that succeeds leaves no ciphertext unsent, since the program has no reason to call again.
- */
+/* A call that succeeds leaves no ciphertext unsent, since the program may not call again. */
 #include "preload/transfer.h"
 
 #include <limits.h>
@@ -101,8 +100,7 @@ tlssep_status_t tunnel_write(struct tunnel *tunnel, const void *data, size_t siz
                              size_t *ret_size)
 {
 	*ret_size = 0;
-	/* This is TLS inside TLS. Our socket leads to a proxy, and says nothing of the inner
-	 * server. */
+	/* This is TLS inside TLS. Our socket leads to a proxy, not to the inner server. */
 	if (size == 0 && peer_finding_socket())
 		return pump_again(&tunnel->pump, true);
 

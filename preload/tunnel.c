@@ -16,8 +16,7 @@ static struct table open_tunnels;
 static pthread_rwlock_t closing_lock = PTHREAD_RWLOCK_INITIALIZER;
 static pthread_once_t watching_forks = PTHREAD_ONCE_INIT;
 
-/* A forked child cannot use its parent's tunnels, and the lock may belong to a thread that is gone.
- */
+/* A forked child cannot use its parent's tunnels, and a thread that is gone may hold the lock. */
 static void forget_open_tunnels(void)
 {
 	open_tunnels = (struct table){ 0 };

@@ -55,8 +55,7 @@ struct tunnel {
 	bool has_binding; /* TLS 1.2 has a channel binding only with the extended master secret */
 	uint8_t binding[CHANNEL_BINDING_SIZE];
 
-	/* Held for a whole write. Otherwise the reader could block in sending it, and stop reading.
-	 */
+	/* Held for a whole write, so that the reader never blocks in sending it. */
 	pthread_mutex_t push_lock;
 	size_t accepted; /* plaintext that is on its way, though the program was told AGAIN */
 	bool shut;

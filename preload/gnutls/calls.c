@@ -4,8 +4,7 @@
 
 #include <string.h>
 
-/* Every failure is one that gnutls_error_is_fatal() knows, because wget repeats any other for ever.
- */
+/* Every failure must be fatal to gnutls_error_is_fatal(), or wget repeats the call for ever. */
 static int translate(tlssep_status_t status, int transport_error)
 {
 	switch (status) {

@@ -169,8 +169,7 @@ HOOK size_t gnutls_record_overhead_size(gnutls_session_t real)
 	                                                        : HEADER + TAG + NONCE;
 }
 
-/* The decorator never renegotiates, and OpenSSL refuses a TLS 1.2 server that could do so unsafely.
- */
+/* The decorator never renegotiates, and refuses a server that could do so unsafely. */
 HOOK unsigned gnutls_safe_renegotiation_status(gnutls_session_t real)
 {
 	const struct session *facts = facts_of(real);

@@ -1,5 +1,4 @@
-/* Sessions and credentials: their lives, and the settings that GnuTLS offers no way to read back.
- */
+/* Sessions and credentials: their lives, and the settings that we cannot read back. */
 #include "preload/gnutls/objects.h"
 
 #include "preload/table.h"
@@ -244,8 +243,7 @@ HOOK int gnutls_session_set_data(gnutls_session_t real, const void *data, size_t
 	return 0;
 }
 
-/* We see no handshake messages. But a program that waits for a ticket to save its session is told.
- */
+/* We see no handshake messages, but we tell a program that waits for a ticket to save. */
 HOOK void gnutls_handshake_set_hook_function(gnutls_session_t real, unsigned int type, int when,
                                              gnutls_handshake_hook_func function)
 {

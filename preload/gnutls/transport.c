@@ -122,8 +122,7 @@ static int time_allowed(const struct session *session)
 	return session->record_timeout > 0 ? (int)MIN(session->record_timeout, INT_MAX) : -1;
 }
 
-/* Like poll(2). If the program can read but gave us no way to wait, the read must do the waiting.
- */
+/* Like poll(2). If the program has a function to read but none to wait, the read waits. */
 static ssize_t wait_for_input(const struct session *session, void *transport, int timeout)
 {
 	struct pollfd input = { .fd = (int)(intptr_t)transport, .events = POLLIN };

@@ -4,8 +4,7 @@
 
 #include "preload/gnutls/objects.h"
 
-/* Its owner is the session. When a time limit that was set through GnuTLS runs out, errno is ETIME.
- */
+/* Its owner is the session. When one of GnuTLS's time limits runs out, errno is ETIME. */
 extern const struct transport session_transport;
 
 /* The socket, or -1 if the program has its own functions. */

@@ -245,8 +245,7 @@ HOOK void gnutls_x509_trust_list_deinit(gnutls_x509_trust_list_t list, unsigned 
 	REAL(gnutls_x509_trust_list_deinit)(list, all);
 }
 
-/* These two free the list that the credentials had. In some builds of GnuTLS, we do not see that.
- */
+/* These two free the credentials' list, and some builds of GnuTLS skip our hook for that. */
 static void note_release(gnutls_certificate_credentials_t real)
 {
 	const struct credentials *credentials = credentials_of(real);

@@ -181,8 +181,7 @@ HOOK long SSL_ctrl(SSL *ssl, int request, long number, void *pointer)
 
 		return !tunnel->tls13 && tunnel->has_binding;
 	}
-	/* The decorator never renegotiates, and refuses a TLS 1.2 server that could do so unsafely.
-	 */
+	/* The decorator never renegotiates, and refuses a server that could do so unsafely. */
 	if (request == SSL_CTRL_GET_RI_SUPPORT && is_open(ssl))
 		return !facts_of(ssl)->tunnel.tls13;
 	return REAL(SSL_ctrl)(ssl, request, number, pointer);

@@ -1,5 +1,4 @@
-/* Contexts and connections: their lives, and the settings that libssl offers no way to read back.
- */
+/* Contexts and connections: their lives, and the settings that we cannot read back. */
 #include "preload/openssl/objects.h"
 
 typedef int security_callback(const SSL *, const SSL_CTX *, int, int, int, void *, void *);

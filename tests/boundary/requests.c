@@ -181,8 +181,7 @@ static void opening_with_numbers_out_of_range(void **state)
 
 	(void)state;
 	for (size_t i = 0; i < COUNT(numbers); i++) {
-		/* A server with no strings, the sizes of ca, crl, certificate and key, and resume.
-		 */
+		/* A server with no strings, then the four supplied sizes, and resume. */
 		struct message lie = WORDS(REQUEST_OPEN, 0, 0, TLSSEP_SERVER, 1000, 0, 0, 0, 0, 0,
 		                           0, 0, numbers[i][0], numbers[i][1], 0, 0, numbers[i][2]);
 		int pair[2];

@@ -259,3 +259,34 @@ def libssl_bio(port, way):
     while (size := repeat(libssl.BIO_read, buffer, len(buffer))) > 0:
         os.write(1, buffer.raw[:size])
     libssl.BIO_free_all(bio)
+
+
+def libssl_bio_life(port):
+    """Copies, resets, shuts down and takes apart a chain of BIOs. Prints what each step gives."""
+    libssl = Library("libssl.so.3")
+    buffer = ctypes.create_string_buffer(100)
+
+    def aim(bio):
+        libssl.BIO_ctrl(bio, 100, 0, f"127.0.0.1:{port}".encode())  # BIO_set_conn_hostname
+
+    def read(bio, size):
+        count = signed(libssl.BIO_read(bio, buffer, size))
+        return buffer.raw[: max(count, 0)].decode()
+
+    original = libssl.BIO_new_ssl_connect(libssl.SSL_CTX_new(libssl.TLS_client_method()))
+    copy = libssl.BIO_dup_chain(original)
+    aim(original)
+    print(read(original, 2), libssl.BIO_ctrl(original, 10, 0, None))  # BIO_pending
+    print(signed(libssl.BIO_ssl_copy_session_id(copy, original)))
+    libssl.BIO_ctrl(original, 1, 0, None)  # BIO_reset
+    print(read(original, 100))
+    libssl.BIO_free_all(original)
+
+    aim(copy)
+    print(read(copy, 100))
+    libssl.BIO_ssl_shutdown(copy)
+    print(repr(read(copy, 100)))
+    plain = libssl.BIO_pop(copy)
+    libssl.BIO_free(copy)
+    print(read(plain, 100))
+    libssl.BIO_free(plain)

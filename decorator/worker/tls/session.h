@@ -29,8 +29,7 @@ void session_configure(SSL_CTX *context);
 /* Ties the session to all that it must not cross. A client also offers one that it has kept. */
 MUST_CHECK bool session_bind(struct tls *tls, struct error *error);
 
-/* Call this when a handshake has stored its server's first-use key, which the session now rests on.
- */
+/* Call this when a handshake has stored a first-use key, on which the session now rests. */
 MUST_CHECK bool session_rebind(struct tls *tls);
 
 /* A copy of a client's latest session, or NULL if it has none to resume. Accepts NULL. */

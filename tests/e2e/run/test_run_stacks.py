@@ -46,6 +46,16 @@ def test_the_policy_decides(client, under, site, leaf, other_ca):
     assert result.stdout == b"" and result.returncode >= 0 and UNKNOWN_CA in result.stderr
 
 
+def test_an_ssl_bio_lives_like_libssls_own(under, site, leaf):
+    def converse(tls):
+        tls.sendall(b"hello")
+        tls.recv(1)
+        tls.unwrap().sendall(b"clear")
+
+    command = script("libssl_bio_life", site(leaf, converse).port)
+    assert under(*command).stdout == run(*command).stdout == b"he 3\n1\nhello\nhello\n''\nclear\n"
+
+
 def test_the_decorator_learns_the_port_behind_glib(launcher, site, leaf):
     under, port = launcher(verification="first-use"), site(leaf).port
     under(*command_for("gio", port))

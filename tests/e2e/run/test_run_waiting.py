@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import select
 import subprocess
 
 import pytest
@@ -30,6 +31,7 @@ def test_a_slow_look_up(trigger, launcher, site, other_ca, cleanup, tmp_path):
         try:
             wait_until(lambda: question in zone.asked, "the look-up")
             if trigger != "blocking":
+                assert select.select([client.stdout], [], [], PATIENCE)[0]
                 assert client.stdout.readline() == b"turning\n"
             zone.dropped.clear()
             assert client.communicate(timeout=PATIENCE)[0] == b"!"

@@ -68,6 +68,20 @@ struct slot {
 #define SLOT_WORDS (TLSSEP_MAX_CONNECTIONS / 64)
 #define BIT(index) ((uint64_t)1 << (index) % 64)
 
+static inline unsigned pop_lowest_bit(uint64_t *bits)
+{
+	unsigned lowest = (unsigned)__builtin_ctzll(*bits);
+
+	*bits &= *bits - 1;
+	return lowest;
+}
+
+/* Which words of the board's changed have news for one set, and whether it must be woken. */
+struct set_bell {
+	alignas(64) _Atomic uint32_t asleep;
+	_Atomic uint64_t words[SLOT_WORDS / 64];
+};
+
 /* The start of a lane's memory. Its slots follow, and are mapped as they are needed. */
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): it keeps cache lines apart. */
 struct board {
@@ -79,8 +93,11 @@ struct board {
 	_Atomic uint64_t called[SLOT_WORDS];
 	/* Set by the library before REQUEST_OPEN, and cleared by the worker when it has done. */
 	alignas(64) _Atomic uint64_t busy[SLOT_WORDS];
-	/* Set by a worker that turns a connection away for lack of memory, not of descriptors. */
-	_Atomic uint64_t out_of_memory[SLOT_WORDS];
+	/* Set by a worker that turns a connection away, and if memory is what it lacks. */
+	_Atomic uint64_t refused[SLOT_WORDS], out_of_memory[SLOT_WORDS];
+	/* The doorbell in reverse: the worker sets the slot's bit here, and then tells its set. */
+	alignas(64) _Atomic uint64_t changed[SLOT_WORDS];
+	struct set_bell sets[TLSSEP_MAX_SETS];
 };
 
 _Static_assert(sizeof(struct board) <= MAPPING_UNIT, "the slots begin after the board");

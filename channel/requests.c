@@ -37,6 +37,12 @@ void code_open_request(struct codec codec, struct open_request *request)
 	code_require(codec, request->resume <= TLSSEP_MAX_CONNECTIONS);
 }
 
+void code_set_request(struct codec codec, struct set_request *request)
+{
+	code_u32(codec, &request->number);
+	code_require(codec, request->number < TLSSEP_MAX_SETS);
+}
+
 void code_file_request(struct codec codec, struct file_request *request)
 {
 	code_u64(codec, &request->offset);

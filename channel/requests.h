@@ -8,11 +8,13 @@
 #include "channel/codec.h"
 
 enum request {
-	REQUEST_OPEN,  /* open_request, with the network socket and the notification socket */
-	REQUEST_FILE,  /* file_request, with the file */
-	REQUEST_FEED,  /* feed_request; the reply is a feed_reply */
-	REQUEST_CHECK, /* check_request, for no slot; the reply is only a status */
-	REQUEST_RELAY, /* relay_request, with the plain socket */
+	REQUEST_OPEN,        /* open_request, with the network socket and the notification socket */
+	REQUEST_FILE,        /* file_request, with the file */
+	REQUEST_FEED,        /* feed_request; the reply is a feed_reply */
+	REQUEST_CHECK,       /* check_request, for no slot; the reply is only a status */
+	REQUEST_RELAY,       /* relay_request, with the plain socket */
+	REQUEST_SET,         /* set_request, for no slot, with the socket that wakes the set */
+	REQUEST_OPEN_IN_SET, /* set_request and open_request, with the network socket alone */
 	REQUEST_COUNT
 };
 
@@ -39,10 +41,14 @@ struct open_request {
 	uint64_t idle_timeout;
 	uint32_t resume; /* 1 plus the slot of that connection, or 0 */
 	const char *expected_name, *server_name, *alpn, *identity, *pins;
-	uint32_t
-		supplied_sizes[SUPPLY_COUNT]; /* The bytes lie end to end in the slot's out_data. */
+	uint32_t supplied_sizes[SUPPLY_COUNT]; /* of what lies end to end in out_data */
 };
 void code_open_request(struct codec codec, struct open_request *request);
+
+struct set_request {
+	uint32_t number;
+};
+void code_set_request(struct codec codec, struct set_request *request);
 
 struct file_request {
 	uint64_t offset, length;

@@ -28,6 +28,7 @@ extern "C" {
 #define TLSSEP_MAX_NAME_SIZE 256     /* of a peer's name, with its NUL */
 #define TLSSEP_MAX_LANES 64          /* in one process, on one context */
 #define TLSSEP_MAX_CONNECTIONS 16384 /* on one lane */
+#define TLSSEP_MAX_SETS 64           /* in one process */
 #define TLSSEP_MAX_SUPPLIED 500000   /* bytes of CAs, CRLs and keys in one call */
 
 typedef enum {
@@ -53,7 +54,8 @@ typedef enum {
 	TLSSEP_STATUS_FORKED,    /* the connection belongs to another process */
 	TLSSEP_STATUS_ABSENT,    /* the connection has no such fact */
 	TLSSEP_STATUS_INVALID,   /* a bad argument, or a call at the wrong time */
-	TLSSEP_STATUS_SYSTEM     /* any other failure of a system call */
+	TLSSEP_STATUS_SYSTEM,    /* any other failure of a system call */
+	TLSSEP_STATUS_CANCELLED  /* tlssep_cancel() has been called */
 } tlssep_status_t;
 
 typedef struct {
@@ -65,11 +67,17 @@ typedef struct {
 	 * For select, poll and epoll, level- or edge-triggered; never read, write or close it.
 	 * Readable exactly when tlssep_read() would not block, and writable exactly when
 	 * tlssep_write() would not. During a handshake it is neither, and then both until a call
-	 * has collected the result.
+	 * has collected the result. A connection in a set has -1 here.
 	 */
 	int notificationfd;
 	void *opaque;
 } tlssep_desc_t;
+
+typedef struct {
+	int fd; /* for select, poll and epoll: see tlssep_set_wait(); never read, write or close it
+	         */
+	void *opaque;
+} tlssep_set_t;
 
 /* Errors */
 
@@ -82,6 +90,13 @@ const char *tlssep_strerror(tlssep_status_t error);
  * TLSSEP_STATUS_AGAIN is no failure and leaves it alone.
  */
 const char *tlssep_detail(void);
+
+/*
+ * The same for a connection, whichever thread made the call. side is TLSSEP_WRITE for the last
+ * failure of write, sendfile, flush or shutdown, and TLSSEP_READ for that of handshake, read, peek
+ * or feed. It is valid until the next call on that side. For goroutines and coroutines.
+ */
+const char *tlssep_detail_of(tlssep_desc_t *desc, unsigned int side);
 
 /* Contexts */
 
@@ -169,8 +184,7 @@ typedef struct {
 	tlssep_bytes_t ca, crl, certificate, key;
 	const char *pins; /* "sha256//BASE64", or several joined by ";" */
 
-	/* Cuts a detached or relayed connection that moves no byte for this long. Default: never.
-	 */
+	/* Cuts a detached or relayed connection once no byte has moved for this long. */
 	unsigned long idle_timeout;
 
 	/*
@@ -180,7 +194,11 @@ typedef struct {
 	 * call.
 	 */
 	tlssep_desc_t *resume;
-	void *reserved[6]; /* must be zero */
+
+	/* For tlssep_start(): the connection's set, and what that is to report it by. */
+	tlssep_set_t *set;
+	void *set_data;
+	void *reserved[4]; /* must be zero */
 } tlssep_options_t;
 
 /*
@@ -344,6 +362,44 @@ tlssep_status_t tlssep_poll(tlssep_desc_t *desc, unsigned int timeout);
 /* The same for TLSSEP_READ, TLSSEP_WRITE or both. ready, unless NULL, tells which. -1: no limit. */
 tlssep_status_t tlssep_wait(tlssep_desc_t *desc, unsigned int events, int timeout,
                             unsigned int *ready);
+
+/*
+ * Makes the calls that are blocked on the connection, and all later ones, give
+ * TLSSEP_STATUS_CANCELLED. tlssep_close() is still needed, and then cuts the stream without
+ * waiting. Any thread or signal handler may call this from the return of tlssep_start() until a
+ * call that frees desc begins.
+ */
+tlssep_status_t tlssep_cancel(tlssep_desc_t *desc);
+
+/* Many connections */
+
+typedef struct {
+	void *data;          /* the connection's set_data */
+	unsigned int events; /* TLSSEP_READ, TLSSEP_WRITE or both */
+} tlssep_event_t;
+
+/*
+ * A set tells which of many connections are ready, from shared memory, so a busy program makes no
+ * system call. A connection joins through the options of tlssep_start(), and leaves when it is
+ * closed, detached or relayed. It has no notificationfd, and never blocks. One thread at a time may
+ * use a set and start or close its connections. A set belongs to the process that made it.
+ */
+tlssep_status_t tlssep_set_open(tlssep_set_t *set);
+
+/*
+ * Gives up to capacity connections that may have become ready, waiting up to timeout for the first
+ * (-1: no limit). count is 0 if the time ran out. As with edge-triggered epoll, a connection comes
+ * when its handshake is over. It comes again for reading once a read has given TLSSEP_STATUS_AGAIN,
+ * and for writing once a write, sendfile or flush has given that, or a write was short.
+ *
+ * In another event loop, call this with a timeout of 0 until count is 0. From then on the set's fd
+ * is readable when there may be more.
+ */
+tlssep_status_t tlssep_set_wait(tlssep_set_t *set, tlssep_event_t *events, int capacity,
+                                int timeout, int *count);
+
+/* Frees the set. Connections that are still in it need tlssep_close(). Harmless if it is closed. */
+tlssep_status_t tlssep_set_close(tlssep_set_t *set);
 
 /* Facts */
 

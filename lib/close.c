@@ -24,6 +24,10 @@ static tlssep_status_t close_connection(struct connection *connection, bool clea
 	tlssep_status_t status = TLSSEP_STATUS_OK;
 
 	slot->close_timeout = timeout > 0 ? (uint32_t)timeout : 0;
+	if (connection->cancelled) {
+		connection_ask_to_end(connection, ENDING_CLOSE);
+		return TLSSEP_STATUS_OK;
+	}
 	connection_ask_to_end(connection, clean ? ENDING_SHUT_DOWN | ENDING_CLOSE : ENDING_CLOSE);
 	if (!established)
 		return TLSSEP_STATUS_OK;

@@ -13,11 +13,14 @@ void connection_free(struct connection *connection)
 {
 	if (!connection)
 		return;
+	set_leave(connection);
 	if (connection->slot)
 		lane_return_slot(connection->lane, connection->index);
 	lane_release(connection->lane);
 	close_fd(&connection->notification);
 	close_fd(&connection->ciphertext);
+	for (enum side side = 0; side < SIDE_COUNT; side++)
+		free(connection->details[side]);
 	free(connection);
 }
 
@@ -33,6 +36,8 @@ struct connection *connection_of(tlssep_desc_t *desc)
 	else if (!process_is(connection->lane->process))
 		error_set(&last_error, TLSSEP_STATUS_FORKED,
 		          "the connection belongs to the process that made it, before the fork");
+	else if (connection->cancelled)
+		report_abandoned(connection);
 	else
 		return connection;
 	return NULL;
@@ -119,8 +124,18 @@ static bool request_open(struct connection *connection, const int fds[static 2],
 		return false;
 	if (connection->explained)
 		memset(connection->slot->facts, 0, FACT_COUNT * sizeof(uint32_t));
-	code_open_request(request_begin(&request, REQUEST_OPEN, connection->index), &body);
-	return lane_send(connection->lane, &request, fds, 2, deadline);
+	if (!options->set) {
+		code_open_request(request_begin(&request, REQUEST_OPEN, connection->index), &body);
+		return lane_send(connection->lane, &request, fds, 2, deadline);
+	}
+
+	struct set_request set;
+	if (!set_join(options->set, connection, &set.number))
+		return false;
+	struct codec encoder = request_begin(&request, REQUEST_OPEN_IN_SET, connection->index);
+	code_set_request(encoder, &set);
+	code_open_request(encoder, &body);
+	return lane_send(connection->lane, &request, fds, 1, deadline);
 }
 
 static bool check_arguments(int fd, const tlssep_options_t *options)
@@ -141,19 +156,30 @@ static bool check_arguments(int fd, const tlssep_options_t *options)
 static struct connection *connection_new(const tlssep_options_t *options)
 {
 	struct connection *connection = calloc(1, sizeof *connection);
-	int timeout = options->flags & (TLSSEP_NO_SOCKET | TLSSEP_NONBLOCK) ? 0 : -1;
+	bool blocks = !options->set && !(options->flags & (TLSSEP_NO_SOCKET | TLSSEP_NONBLOCK));
+	int timeout = blocks ? -1 : 0;
 	int64_t handshake_timeout = options->handshake_timeout ?: HANDSHAKE_TIMEOUT;
 
 	if (!connection)
 		return NULL;
 	connection->notification = -1;
 	connection->ciphertext = -1;
+	connection->set_data = options->set_data;
 	connection->read_timeout = timeout;
 	connection->write_timeout = timeout;
 	connection->close_timeout = timeout;
 	connection->handshake_deadline = deadline_in(handshake_timeout + HANDSHAKE_GRACE);
 	connection->explained = options->flags & TLSSEP_EXPLAIN;
 	return connection;
+}
+
+static bool make_notification_socket(struct connection *connection, int *ret_theirs)
+{
+	if (!socket_pair(SOCK_STREAM, &connection->notification, ret_theirs))
+		return false;
+	/* The kernel raises this to its minimum, which one plug fills. */
+	setsockopt(connection->notification, SOL_SOCKET, SO_SNDBUF, &(int){ 1 }, sizeof(int));
+	return true;
 }
 
 /* With waits false, we return before the handshake is over, and the program may poll for it. */
@@ -172,7 +198,7 @@ static tlssep_status_t start(tlssep_context_t *context, int fd, const tlssep_opt
 	AUTO(connection_t) connection = connection_new(options);
 	if (!connection)
 		return report_errno("cannot make a connection");
-	if (!socket_pair(SOCK_STREAM, &connection->notification, &theirs))
+	if (!options->set && !make_notification_socket(connection, &theirs))
 		return last_error.status;
 	if (options->flags & TLSSEP_NO_SOCKET &&
 	    !socket_pair(SOCK_STREAM, &connection->ciphertext, &network))
@@ -180,9 +206,7 @@ static tlssep_status_t start(tlssep_context_t *context, int fd, const tlssep_opt
 	if (!attach_slot(connection, open, resumed_connection(options)))
 		return last_error.status;
 
-	/* The kernel raises this to its minimum, which one plug fills. */
-	setsockopt(connection->notification, SOL_SOCKET, SO_SNDBUF, &(int){ 1 }, sizeof(int));
-	bool plugged = waits || notify_stall(connection, STALL_FLUSH);
+	bool plugged = waits || options->set || notify_stall(connection, STALL_FLUSH);
 	int64_t deadline = waits ? connection->handshake_deadline : 0;
 	if (!plugged || !request_open(connection, (int[]){ network, theirs }, options, deadline)) {
 		connection->lane->board->busy[connection->index / 64] &= ~BIT(connection->index);
@@ -250,9 +274,10 @@ tlssep_status_t tlssep_handshake(tlssep_desc_t *desc)
 	struct connection *connection = connection_of(desc);
 
 	if (!connection)
-		return last_error.status;
-	return connection_establish(connection, connection->read_timeout == 0 ? 0 : -1,
-	                            &(int64_t){ 0 });
+		return keep_detail(desc, SIDE_READ, last_error.status);
+	int timeout = connection->read_timeout == 0 ? 0 : -1;
+	return keep_detail(desc, SIDE_READ,
+	                   connection_establish(connection, timeout, &(int64_t){ 0 }));
 }
 
 tlssep_status_t connection_make(tlssep_context_t *context, int fd, const tlssep_options_t *options,

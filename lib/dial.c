@@ -50,6 +50,10 @@ tlssep_status_t tlssep_dial(tlssep_context_t *context, const char *host, const c
 	*desc = (tlssep_desc_t){ .notificationfd = -1 };
 	if (chosen.flags & (TLSSEP_SERVER | TLSSEP_NO_SOCKET))
 		return report(TLSSEP_STATUS_INVALID, "dialling makes a client, and its socket");
+	if (chosen.set)
+		return report(
+			TLSSEP_STATUS_INVALID,
+			"dialling blocks, and a connection in a set cannot; use tlssep_start");
 	if (!context_of(context) || !host_parse(host, &parsed, &last_error))
 		return last_error.status;
 	if (addresses_look_up(&parsed, port, &addresses, &last_error) != LOOKUP_FOUND)

@@ -36,7 +36,7 @@ static bool has_ciphertext(const struct connection *connection)
 	return recv(connection->ciphertext, &byte, 1, MSG_DONTWAIT | MSG_PEEK) > 0;
 }
 
-tlssep_status_t tlssep_feed(tlssep_desc_t *desc, const void *in, int in_size, int *consumed,
+static tlssep_status_t feed(tlssep_desc_t *desc, const void *in, int in_size, int *consumed,
                             void *out, int out_size, int *produced)
 {
 	struct connection *connection = connection_of(desc);
@@ -79,4 +79,11 @@ tlssep_status_t tlssep_feed(tlssep_desc_t *desc, const void *in, int in_size, in
 	    (received == out_size && has_ciphertext(connection)))
 		return TLSSEP_STATUS_AGAIN;
 	return TLSSEP_STATUS_OK;
+}
+
+tlssep_status_t tlssep_feed(tlssep_desc_t *desc, const void *in, int in_size, int *consumed,
+                            void *out, int out_size, int *produced)
+{
+	return keep_detail(desc, SIDE_READ,
+	                   feed(desc, in, in_size, consumed, out, out_size, produced));
 }

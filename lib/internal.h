@@ -43,20 +43,28 @@ struct context {
 	struct lane *lanes[]; /* each made on first use; under the process lock */
 };
 
+enum side { SIDE_READ, SIDE_WRITE, SIDE_COUNT };
+
 /* The reading and the writing thread share no field that either changes, but for the atomics. */
 struct connection {
 	struct lane *lane;
 	uint32_t index;
 	struct slot *slot;
 	struct ring in, out;
-	int notification;
+	int notification; /* -1 in a set */
+	struct set *set;  /* or NULL */
+	struct part *part;
+	void *set_data;
 	int ciphertext; /* with TLSSEP_NO_SOCKET, where the worker sends to */
 	int64_t handshake_deadline;
 	_Atomic int read_timeout, write_timeout, close_timeout;
 	_Atomic bool established;
 	_Atomic bool hung_up; /* the worker's end of the notification socket is closed */
 	unsigned tokens_owed; /* The worker has yet to send these, and we have yet to take them. */
+	_Atomic bool cancelled;
 	bool shut, explained, timed_out;
+	tlssep_status_t failures[SIDE_COUNT]; /* the last of each side */
+	struct error *details[SIDE_COUNT];
 };
 
 /* status.c */
@@ -66,6 +74,9 @@ extern _Thread_local struct error last_error;
 /* Both record a failure and give its status. */
 #define report(status, ...) (error_set(&last_error, status, __VA_ARGS__), status)
 tlssep_status_t report_errno(const char *what);
+
+/* Keeps the thread's last failure with the connection too, if status is one. Returns status. */
+tlssep_status_t keep_detail(tlssep_desc_t *desc, enum side side, tlssep_status_t status);
 
 /* process.c */
 
@@ -108,8 +119,10 @@ struct lane *context_same_lane(struct context *context, struct lane *lane);
 /* lane.c */
 
 struct lane *lane_new(int context_socket, int64_t deadline);
+void lane_retain(struct lane *lane);
 void lane_release(struct lane *lane);
 bool lane_dead(const struct lane *lane);
+bool lane_has_refused(const struct lane *lane, uint32_t index);
 tlssep_status_t lane_report_death(struct lane *lane);
 MUST_CHECK bool lane_take_slot(struct lane *lane, uint32_t *ret_index);
 void lane_return_slot(struct lane *lane, uint32_t index);
@@ -156,6 +169,13 @@ void connection_ask_to_end(struct connection *connection, uint32_t ending);
 
 /* Closes a descriptor that a call has failed on, with no clean end, and gives that failure. */
 tlssep_status_t connection_discard(tlssep_desc_t *desc);
+
+/* set.c */
+
+/* Adds a connection that has its slot, and gives the number by which the worker knows the set. */
+MUST_CHECK bool set_join(const tlssep_set_t *set, struct connection *connection,
+                         uint32_t *ret_number);
+void set_leave(struct connection *connection);
 
 /* notify.c */
 

@@ -137,6 +137,13 @@ struct lane *lane_new(int context_socket, int64_t deadline)
 	return NULL;
 }
 
+void lane_retain(struct lane *lane)
+{
+	process_lock();
+	lane->references++;
+	process_unlock();
+}
+
 void lane_release(struct lane *lane)
 {
 	if (!lane)
@@ -151,6 +158,11 @@ void lane_release(struct lane *lane)
 bool lane_dead(const struct lane *lane)
 {
 	return lane->gone || (lane->board->life & FUTEX_OWNER_DIED);
+}
+
+bool lane_has_refused(const struct lane *lane, uint32_t index)
+{
+	return lane->board->refused[index / 64] & BIT(index);
 }
 
 tlssep_status_t lane_report_death(struct lane *lane)
@@ -189,6 +201,7 @@ static bool claim_slot(struct lane *lane, uint32_t index)
 		return false;
 	lane->owned[index / 64] |= BIT(index);
 	lane->board->busy[index / 64] |= BIT(index);
+	lane->board->refused[index / 64] &= ~BIT(index);
 	lane->board->out_of_memory[index / 64] &= ~BIT(index);
 	return true;
 }

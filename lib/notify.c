@@ -10,7 +10,7 @@ tlssep_status_t notify_wait(struct connection *connection, short events, int tim
                             int64_t *deadline, const char *what)
 {
 	/* A worker that turns a connection away says so only by hanging up. */
-	if (timeout == 0 && connection->established)
+	if (connection->set || (timeout == 0 && connection->established))
 		return TLSSEP_STATUS_AGAIN;
 	if (*deadline == 0)
 		*deadline = deadline_in(timeout);
@@ -49,7 +49,7 @@ void notify_take_tokens(struct connection *connection, int64_t deadline)
  */
 void notify_settle(struct connection *connection)
 {
-	if (!ring_doze(&connection->in))
+	if (!ring_doze(&connection->in) || connection->set)
 		return;
 	connection->tokens_owed++;
 	notify_take_tokens(connection, 0);
@@ -60,7 +60,8 @@ bool notify_stall(struct connection *connection, enum stall stall)
 	static const char plug[PLUG_SIZE];
 
 	/* If the worker is gone, the socket is writable and the next call says why. */
-	if (send(connection->notification, plug, sizeof plug, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 &&
+	if (!connection->set &&
+	    send(connection->notification, plug, sizeof plug, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 &&
 	    errno != EPIPE && errno != ECONNRESET)
 		return fail_errno(&last_error, "cannot write to the notification socket");
 	if (stall != STALL_ROOM)
@@ -79,6 +80,8 @@ tlssep_status_t report_abandoned(struct connection *connection)
 {
 	struct lane *lane = connection->lane;
 
+	if (connection->cancelled)
+		return report(TLSSEP_STATUS_CANCELLED, "the program has cancelled the connection");
 	if (lane_dead(lane) || poll_until(lane->socket, POLLRDHUP, 0) > 0)
 		return lane_report_death(lane);
 	if (lane->board->out_of_memory[connection->index / 64] & BIT(connection->index))
@@ -107,6 +110,9 @@ tlssep_status_t tlssep_wait(tlssep_desc_t *desc, unsigned int events, int timeou
 		*ready = 0;
 	if (!connection)
 		return last_error.status;
+	if (connection->set)
+		return report(TLSSEP_STATUS_INVALID,
+		              "a connection in a set is waited for with tlssep_set_wait");
 	if (events == 0 || events & ~(unsigned)(TLSSEP_READ | TLSSEP_WRITE) || timeout < -1)
 		return report(TLSSEP_STATUS_INVALID,
 		              "wait takes TLSSEP_READ, TLSSEP_WRITE or both, "
@@ -151,6 +157,8 @@ tlssep_status_t tlssep_settimeout(tlssep_desc_t *desc, unsigned int calls, int t
 		                                     "TLSSEP_READ, TLSSEP_WRITE or TLSSEP_CLOSE");
 	if (connection->ciphertext >= 0 && timeout != 0)
 		return report(TLSSEP_STATUS_INVALID, "a connection with no socket cannot block");
+	if (connection->set && timeout != 0)
+		return report(TLSSEP_STATUS_INVALID, "a connection in a set cannot block");
 	if (calls & TLSSEP_READ)
 		connection->read_timeout = timeout;
 	if (calls & TLSSEP_WRITE)
@@ -163,4 +171,21 @@ tlssep_status_t tlssep_settimeout(tlssep_desc_t *desc, unsigned int calls, int t
 tlssep_status_t tlssep_setnonblock(tlssep_desc_t *desc)
 {
 	return tlssep_settimeout(desc, ALL_CALLS, 0);
+}
+
+/* A signal handler may call this, so it keeps errno and the thread's last failure. */
+tlssep_status_t tlssep_cancel(tlssep_desc_t *desc)
+{
+	struct connection *connection = desc ? desc->opaque : NULL;
+	int saved = errno;
+
+	if (!connection)
+		return TLSSEP_STATUS_INVALID;
+	if (!process_is(connection->lane->process))
+		return TLSSEP_STATUS_FORKED;
+	connection->cancelled = true;
+	connection->hung_up = true;
+	shutdown(connection->notification, SHUT_RDWR); /* Every wait is on this socket. */
+	errno = saved;
+	return TLSSEP_STATUS_OK;
 }

@@ -91,10 +91,10 @@ static tlssep_status_t receive(tlssep_desc_t *desc, uint8_t *buf, int buf_size, 
 
 tlssep_status_t tlssep_read(tlssep_desc_t *desc, void *buf, int buf_size, int *num_read)
 {
-	return receive(desc, buf, buf_size, num_read, true);
+	return keep_detail(desc, SIDE_READ, receive(desc, buf, buf_size, num_read, true));
 }
 
 tlssep_status_t tlssep_peek(tlssep_desc_t *desc, void *buf, int buf_size, int *num_read)
 {
-	return receive(desc, buf, buf_size, num_read, false);
+	return keep_detail(desc, SIDE_READ, receive(desc, buf, buf_size, num_read, false));
 }

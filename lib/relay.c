@@ -10,8 +10,15 @@ static bool ready_to_relay(tlssep_desc_t *desc)
 	if (connection && connection->ciphertext >= 0)
 		return fail(&last_error, TLSSEP_STATUS_INVALID,
 		            "a connection with no socket cannot be detached or relayed");
-	return connection &&
-	       connection_establish(connection, -1, &(int64_t){ 0 }) == TLSSEP_STATUS_OK;
+	if (!connection)
+		return false;
+	tlssep_status_t status =
+		connection_establish(connection, connection->set ? 0 : -1, &(int64_t){ 0 });
+	if (status == TLSSEP_STATUS_AGAIN)
+		return fail(
+			&last_error, TLSSEP_STATUS_INVALID,
+			"a connection in a set must finish its handshake before it is handed over");
+	return status == TLSSEP_STATUS_OK;
 }
 
 static tlssep_status_t request_relay(tlssep_desc_t *desc, int plain, bool detached)

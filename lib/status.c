@@ -27,6 +27,7 @@ static const char *const descriptions[] = {
 	[TLSSEP_STATUS_ABSENT] = "no such fact",
 	[TLSSEP_STATUS_INVALID] = "invalid argument or call",
 	[TLSSEP_STATUS_SYSTEM] = "a system call failed",
+	[TLSSEP_STATUS_CANCELLED] = "cancelled",
 };
 
 const char *tlssep_strerror(tlssep_status_t error)
@@ -43,4 +44,33 @@ tlssep_status_t report_errno(const char *what)
 {
 	error_set_errno(&last_error, what);
 	return last_error.status;
+}
+
+tlssep_status_t keep_detail(tlssep_desc_t *desc, enum side side, tlssep_status_t status)
+{
+	if (status == TLSSEP_STATUS_OK || status == TLSSEP_STATUS_AGAIN || !desc || !desc->opaque)
+		return status;
+	struct connection *connection = desc->opaque;
+
+	if (!connection->details[side])
+		connection->details[side] = malloc(sizeof last_error);
+	if (connection->details[side])
+		*connection->details[side] = last_error;
+	connection->failures[side] = status;
+	return status;
+}
+
+const char *tlssep_detail_of(tlssep_desc_t *desc, unsigned int side)
+{
+	const struct connection *connection = desc ? desc->opaque : NULL;
+	enum side which = side == TLSSEP_WRITE ? SIDE_WRITE : SIDE_READ;
+
+	if (!connection)
+		return "the connection is not open";
+	if (connection->details[which])
+		return connection->details[which]->text;
+	/* There was no memory for the text. */
+	if (connection->failures[which] != TLSSEP_STATUS_OK)
+		return tlssep_strerror(connection->failures[which]);
+	return "no failure";
 }

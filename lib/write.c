@@ -91,7 +91,8 @@ static bool put(struct connection *connection, const uint8_t *bytes, size_t size
 	return taken < room || notify_stall(connection, STALL_ROOM);
 }
 
-tlssep_status_t tlssep_write(tlssep_desc_t *desc, const void *buf, int buf_size, int *bytes_written)
+static tlssep_status_t write_bytes(tlssep_desc_t *desc, const void *buf, int buf_size,
+                                   int *bytes_written)
 {
 	struct connection *connection = connection_of(desc);
 	tlssep_status_t status;
@@ -126,6 +127,11 @@ tlssep_status_t tlssep_write(tlssep_desc_t *desc, const void *buf, int buf_size,
 	return status;
 }
 
+tlssep_status_t tlssep_write(tlssep_desc_t *desc, const void *buf, int buf_size, int *bytes_written)
+{
+	return keep_detail(desc, SIDE_WRITE, write_bytes(desc, buf, buf_size, bytes_written));
+}
+
 /* The stall keeps later writes out of the ring, so all that is in it precedes the file. */
 static bool request_file(struct connection *connection, int fd, struct file_request range,
                          int64_t *deadline)
@@ -150,8 +156,8 @@ static bool request_file(struct connection *connection, int fd, struct file_requ
 	return false;
 }
 
-tlssep_status_t tlssep_sendfile(tlssep_desc_t *desc, int file_descriptor, uint64_t offset,
-                                uint64_t length)
+static tlssep_status_t send_file(tlssep_desc_t *desc, int file_descriptor, uint64_t offset,
+                                 uint64_t length)
 {
 	struct connection *connection = connection_of(desc);
 	int64_t deadline = 0;
@@ -178,7 +184,13 @@ tlssep_status_t tlssep_sendfile(tlssep_desc_t *desc, int file_descriptor, uint64
 	return status;
 }
 
-tlssep_status_t tlssep_flush(tlssep_desc_t *desc)
+tlssep_status_t tlssep_sendfile(tlssep_desc_t *desc, int file_descriptor, uint64_t offset,
+                                uint64_t length)
+{
+	return keep_detail(desc, SIDE_WRITE, send_file(desc, file_descriptor, offset, length));
+}
+
+static tlssep_status_t flush(tlssep_desc_t *desc)
 {
 	struct connection *connection = connection_of(desc);
 	int64_t deadline = 0;
@@ -206,7 +218,12 @@ tlssep_status_t tlssep_flush(tlssep_desc_t *desc)
 	return await_writable(connection, &deadline, "the flush");
 }
 
-tlssep_status_t tlssep_shutdown(tlssep_desc_t *desc)
+tlssep_status_t tlssep_flush(tlssep_desc_t *desc)
+{
+	return keep_detail(desc, SIDE_WRITE, flush(desc));
+}
+
+static tlssep_status_t shut_down(tlssep_desc_t *desc)
 {
 	struct connection *connection = connection_of(desc);
 
@@ -220,4 +237,9 @@ tlssep_status_t tlssep_shutdown(tlssep_desc_t *desc)
 	connection_ask_to_end(connection, ENDING_SHUT_DOWN);
 	connection->shut = true;
 	return TLSSEP_STATUS_OK;
+}
+
+tlssep_status_t tlssep_shutdown(tlssep_desc_t *desc)
+{
+	return keep_detail(desc, SIDE_WRITE, shut_down(desc));
 }

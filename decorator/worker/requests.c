@@ -6,6 +6,7 @@
 #include "decorator/worker/stream/feed_transport.h"
 #include "decorator/worker/stream/relay_transport.h"
 #include "decorator/worker/stream/room.h"
+#include "decorator/worker/stream/sets.h"
 #include "decorator/worker/stream/turn.h"
 
 #define REQUESTS_PER_ROUND 64
@@ -63,7 +64,7 @@ static void finish_decoding(const struct call *call)
 }
 
 static bool open_connection(uint32_t index, const struct open_request *untrusted, int *network,
-                            int *notification)
+                            int *notification, uint32_t set)
 {
 	struct connection *connection = connection_new(index, network);
 	struct ring_transport *rings;
@@ -79,36 +80,77 @@ static bool open_connection(uint32_t index, const struct open_request *untrusted
 		connection_free(connection);
 		return false;
 	}
+	rings->set = set;
 	connection->transport = &rings->base;
 	turn_first(connection, untrusted);
 	return true;
 }
 
+static void require_unix_stream(int fd, const char *lie)
+{
+	if (socket_option(fd, SO_DOMAIN) != AF_UNIX || socket_option(fd, SO_TYPE) != SOCK_STREAM)
+		die_lied_to(lie);
+}
+
+/* The application learns of a refusal from its set, or when its notification socket closes. */
+static void open_or_refuse(struct call *call, const struct open_request *untrusted,
+                           int *notification, uint32_t set)
+{
+	uint32_t index = call->header.slot;
+
+	if (!call->fds.dropped) {
+		if (open_connection(index, untrusted, &call->fds.fd[0], notification, set))
+			return;
+		lane.board->out_of_memory[index / 64] |= BIT(index);
+		room_make_for_memory();
+	}
+	lane.board->refused[index / 64] |= BIT(index);
+	lane_free_slot(index);
+	if (set != NO_SET)
+		set_mark(set, index);
+}
+
 /*
  * A liar gains a handshake under its own policy, with a peer of its choice, or resumes a session of
- * its own that the same policy would let it resume. If we have no room, the
- * application learns of it when its notification socket closes.
+ * its own that the same policy would let it resume.
  */
 static void serve_open(struct call *call)
 {
-	uint32_t index = call->header.slot;
 	struct open_request request;
 
 	code_open_request(DECODER(&call->untrusted), &request);
 	finish_decoding(call);
-	if (call->fds.dropped) {
-		lane_free_slot(index);
-		return;
+	if (!call->fds.dropped)
+		require_unix_stream(call->fds.fd[1], "the notification socket is something else");
+	open_or_refuse(call, &request, &call->fds.fd[1], NO_SET);
+}
+
+/* The same. A liar that names the wrong set misses its own events. */
+static void serve_open_in_set(struct call *call)
+{
+	struct set_request set;
+	struct open_request request;
+	int no_notification = -1;
+
+	code_set_request(DECODER(&call->untrusted), &set);
+	code_open_request(DECODER(&call->untrusted), &request);
+	finish_decoding(call);
+	open_or_refuse(call, &request, &no_notification, set.number);
+}
+
+/* A liar has us send single bytes on a socket of its own. */
+static void serve_set(struct call *call)
+{
+	struct set_request request;
+	int socket = -1;
+
+	code_set_request(DECODER(&call->untrusted), &request);
+	finish_decoding(call);
+	if (!call->fds.dropped) {
+		require_unix_stream(call->fds.fd[0], "the socket of a set is something else");
+		socket = take_fd(&call->fds.fd[0]);
 	}
-	int *network = &call->fds.fd[0], *notification = &call->fds.fd[1];
-	if (socket_option(*notification, SO_DOMAIN) != AF_UNIX ||
-	    socket_option(*notification, SO_TYPE) != SOCK_STREAM)
-		die_lied_to("the notification socket is something else");
-	if (!open_connection(index, &request, network, notification)) {
-		lane.board->out_of_memory[index / 64] |= BIT(index);
-		lane_free_slot(index);
-		room_make_for_memory();
-	}
+	set_adopt(request.number, &socket);
 }
 
 /* A liar has us read a file that it could read itself. */
@@ -200,6 +242,8 @@ static const struct handler {
 	[REQUEST_FEED] = { SLOT_ANY, 0, serve_feed },
 	[REQUEST_CHECK] = { SLOT_ANY, 0, serve_check },
 	[REQUEST_RELAY] = { SLOT_ESTABLISHED | SLOT_SENDING_FILE | SLOT_SHUT, 1, serve_relay },
+	[REQUEST_SET] = { SLOT_ANY, 1, serve_set },
+	[REQUEST_OPEN_IN_SET] = { SLOT_FREE, 1, serve_open_in_set },
 };
 
 /* If we are out of descriptors, fewer arrive, and that is not the sender's fault. */

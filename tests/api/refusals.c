@@ -8,7 +8,7 @@
 
 static void every_status_has_a_description_of_its_own(void **state)
 {
-	const tlssep_status_t unknown = TLSSEP_STATUS_SYSTEM + 1;
+	const tlssep_status_t unknown = TLSSEP_STATUS_CANCELLED + 1;
 
 	(void)state;
 	for (tlssep_status_t status = TLSSEP_STATUS_OK; status <= unknown; status++)

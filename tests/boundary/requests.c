@@ -23,6 +23,8 @@ static const struct {
 	[REQUEST_FEED] = { ANY, 0 },
 	[REQUEST_CHECK] = { ANY, 0 },
 	[REQUEST_RELAY] = { OPEN, 1 },
+	[REQUEST_SET] = { ANY, 1 },
+	[REQUEST_OPEN_IN_SET] = { IN(FREE) | IN(STALE) | IN(REFUSED), 1 },
 };
 
 static int large_file, nulls[16];
@@ -112,7 +114,8 @@ static void every_request_with_extra_or_missing_descriptors(void **state)
 		for (size_t i = 0; i < COUNT(counts); i++)
 			if (counts[i] != rules[request].fds)
 				assert_objection(request,
-				                 request == REQUEST_OPEN ? FREE : ESTABLISHED,
+				                 rules[request].states & IN(FREE) ? FREE
+				                                                  : ESTABLISHED,
 				                 counts[i], "the wrong number of descriptors");
 }
 

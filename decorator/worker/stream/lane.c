@@ -39,7 +39,8 @@ void lane_free_slot(uint32_t index)
 
 int lane_keep_descriptor(int *fd)
 {
-	lane.descriptor_count++;
+	if (*fd >= 0)
+		lane.descriptor_count++;
 	return take_fd(fd);
 }
 
@@ -73,14 +74,6 @@ static uint64_t take_bits(uint64_t *ours, _Atomic uint64_t *untrusted)
 	if (*untrusted)
 		bits |= atomic_exchange(untrusted, 0);
 	return bits;
-}
-
-static unsigned pop_lowest_bit(uint64_t *bits)
-{
-	unsigned lowest = (unsigned)__builtin_ctzll(*bits);
-
-	*bits &= *bits - 1;
-	return lowest;
 }
 
 void lane_for_each_due(void (*serve)(uint32_t index))

@@ -7,6 +7,7 @@ decorator_sources += files(
   'relay_transport.c',
   'ring_transport.c',
   'room.c',
+  'sets.c',
   'traffic.c',
   'transfer.c',
   'turn.c',

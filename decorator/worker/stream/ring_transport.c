@@ -1,5 +1,6 @@
 #include "decorator/worker/stream/ring_transport.h"
 
+#include "decorator/worker/stream/sets.h"
 #include "decorator/worker/tls/records.h"
 
 #include <sys/socket.h>
@@ -21,6 +22,7 @@ struct ring_transport *ring_transport_new(size_t size, int *notification, uint64
 		return NULL;
 	rings->base.calls = &ring_transport_calls;
 	rings->notification = lane_keep_descriptor(notification);
+	rings->set = NO_SET;
 	rings->idle_timeout = idle_timeout;
 	return rings;
 }
@@ -54,7 +56,11 @@ static void publish(struct connection *connection)
 	rings->shown_position = connection->in.position;
 	if (!ended && ring_publish_watched(&connection->in))
 		return;
-	if (ring_publish(&connection->in, ended ? RING_ENDED : 0) && rings->notification >= 0)
+	if (!ring_publish(&connection->in, ended ? RING_ENDED : 0))
+		return;
+	if (rings->set != NO_SET)
+		set_mark(rings->set, connection->index);
+	else if (rings->notification >= 0)
 		send(rings->notification, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
@@ -106,10 +112,15 @@ static bool end_stall(struct connection *connection)
 
 static void unstall(struct connection *connection)
 {
+	const struct ring_transport *rings = rings_of(connection);
 	char plug[PLUG_SIZE];
 
-	if (end_stall(connection))
-		recv(rings_of(connection)->notification, plug, sizeof plug, MSG_DONTWAIT);
+	if (!end_stall(connection))
+		return;
+	if (rings->set != NO_SET)
+		set_mark(rings->set, connection->index);
+	else
+		recv(rings->notification, plug, sizeof plug, MSG_DONTWAIT);
 }
 
 /* The first publish ends the handshake, so all else that the application will ask comes before. */

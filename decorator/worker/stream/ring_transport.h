@@ -1,15 +1,19 @@
 /*
  * The usual transport: the application reads and writes the rings itself. We show it the state of
- * the connection in the slot, and keep its notification socket truthful (channel/protocol.h).
+ * the connection in the slot, and keep its notification socket truthful (channel/protocol.h) or
+ * tell its set (sets.h).
  */
 #ifndef WORKER_STREAM_RING_TRANSPORT_H
 #define WORKER_STREAM_RING_TRANSPORT_H
 
 #include "decorator/worker/stream/connection.h"
 
+#define NO_SET UINT32_MAX
+
 struct ring_transport {
 	struct transport base;
-	int notification;
+	int notification;      /* -1 in a set, or once we have hung up */
+	uint32_t set;          /* or NO_SET */
 	uint64_t idle_timeout; /* for the relay that the connection may become */
 
 	/* What the application has told us. */
@@ -25,7 +29,8 @@ struct ring_transport {
 
 extern const struct transport_calls ring_transport_calls;
 
-/* Takes the notification socket. size is that of a struct that begins with a ring_transport. */
+/* Takes the notification socket, if any. size is that of a struct that begins with a
+ * ring_transport. */
 struct ring_transport *ring_transport_new(size_t size, int *notification, uint64_t idle_timeout);
 
 /* Small messages are published together at the end of a round, so the application wakes once. */

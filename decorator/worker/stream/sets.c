@@ -1,0 +1,30 @@
+#include "decorator/worker/stream/sets.h"
+
+#include "decorator/worker/stream/lane.h"
+
+#include <sys/socket.h>
+
+static struct {
+	bool known;
+	int socket;
+} sets[TLSSEP_MAX_SETS];
+
+void set_adopt(uint32_t number, int *socket)
+{
+	if (sets[number].known)
+		lane_close_descriptor(&sets[number].socket);
+	sets[number].known = *socket >= 0;
+	if (sets[number].known)
+		sets[number].socket = lane_keep_descriptor(socket);
+}
+
+/* The library sets asleep and then reads the marks, so one of us sees the other. */
+void set_mark(uint32_t number, uint32_t index)
+{
+	struct set_bell *bell = &lane.board->sets[number];
+
+	lane.board->changed[index / 64] |= BIT(index);
+	bell->words[index / 64 / 64] |= BIT(index / 64);
+	if (bell->asleep && atomic_exchange(&bell->asleep, 0) && sets[number].known)
+		send(sets[number].socket, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+}

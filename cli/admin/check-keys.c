@@ -1,46 +1,11 @@
 #include "cli/admin/check-keys.h"
 
+#include "cli/admin/known-anchors.h"
 #include "cli/admin/rehearsal.h"
-#include "decorator/load/anchors.h"
 #include "decorator/policy/select.h"
 
 #include <openssl/x509v3.h>
-#include <search.h>
 #include <string.h>
-
-struct known_anchors {
-	const char *path;
-	struct anchors *anchors;
-};
-
-static int compare_known(const void *first, const void *second)
-{
-	const struct known_anchors *a = first, *b = second;
-
-	return strcmp(a->path, b->path);
-}
-
-/* Each is read once, however many identities ask. NULL if memory has run out. */
-static struct anchors *anchors_at(const struct caller *caller, const char *path)
-{
-	static void *all;
-	struct known_anchors **found =
-		tfind(&(struct known_anchors){ path, NULL }, &all, compare_known);
-	struct digest digest;
-	struct error ignored;
-
-	if (found)
-		return (*found)->anchors;
-	AUTO_FREE struct known_anchors *known = malloc(sizeof *known);
-	AUTO(anchors_s) anchors = anchors_new(caller, path);
-	if (!known || !anchors || !anchors_look(anchors, &digest, &ignored))
-		return NULL;
-	*known = (struct known_anchors){ path, anchors };
-	if (!tsearch(known, &all, compare_known))
-		return NULL;
-	known = NULL;
-	return TAKE(anchors);
-}
 
 static bool has_issuer(const struct survey *survey, const struct strings *paths, X509 *certificate)
 {
@@ -50,10 +15,10 @@ static bool has_issuer(const struct survey *survey, const struct strings *paths,
 	struct error ignored;
 
 	for (size_t i = 0; i < paths->count; i++) {
-		struct anchors *anchors = anchors_at(survey->caller, paths->item[i]);
 		struct message found = MESSAGE(buffer, sizeof buffer);
 
-		if (anchors && anchors_find(anchors, hash, &found, &ignored) && found.at > 0)
+		if (find_anchors(survey->caller, paths->item[i], hash, &found, &ignored) &&
+		    found.at > 0)
 			return true;
 	}
 	return false;

@@ -1,7 +1,7 @@
 #include "cli/admin/check-trust.h"
 
+#include "cli/admin/known-anchors.h"
 #include "cli/admin/rehearsal.h"
-#include "decorator/load/anchors.h"
 #include "decorator/policy/select.h"
 
 #include <string.h>
@@ -26,14 +26,11 @@ static void check_ca_file(const struct survey *survey, const char *path, struct 
 /* A handshake reads only the anchors that it needs, so here we read each. */
 static void check_anchors(const struct survey *survey, const char *path, struct place place)
 {
-	AUTO(anchors_s) anchors = anchors_new(survey->caller, path);
 	AUTO_LISTING names = { NULL, 0 };
 	int64_t latest = INT64_MIN;
-	struct error error = { TLSSEP_STATUS_LIMIT, "out of memory" };
-	struct digest digest;
+	struct error error;
 
-	if (!anchors || !anchors_look(anchors, &digest, &error) ||
-	    !anchors_find(anchors, 0, &MESSAGE(NULL, 0), &error)) {
+	if (!find_anchors(survey->caller, path, 0, &MESSAGE(NULL, 0), &error)) {
 		finding(ERROR, place, "%s", error.text);
 		return;
 	}

@@ -5,7 +5,7 @@
 #include "cli/admin/check-grants.h"
 #include "cli/admin/check-keys.h"
 #include "cli/admin/check-trust.h"
-#include "decorator/load/policy.h"
+#include "cli/admin/read-policy.h"
 #include "decorator/process/sandbox.h"
 
 #include <string.h>
@@ -92,7 +92,7 @@ static void check_readable_by_all(const char *path)
 
 static void check_policy_modes(const struct caller *caller)
 {
-	__attribute__((cleanup(texts_clear))) struct texts texts = { .caller = caller };
+	AUTO_TEXTS texts = { .caller = caller };
 	struct error ignored;
 	bool changed;
 

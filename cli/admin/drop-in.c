@@ -2,7 +2,7 @@
 
 #include "channel/host.h"
 #include "cli/admin/account.h"
-#include "decorator/load/policy.h"
+#include "cli/admin/read-policy.h"
 
 #include <regex.h>
 #include <string.h>
@@ -162,7 +162,7 @@ static bool check_overrides(const struct config *config, const struct stanza *ad
 			return fail_at(
 				error, old->place,
 				"the new stanza would override this one and lose its settings; add "
-			        "the identity with no selector, and name its file in a stanza "
+				"the identity with no selector, and name its file in a stanza "
 				"of your own");
 	return true;
 }

@@ -3,8 +3,8 @@
 
 #include "channel/host.h"
 #include "cli/admin/account.h"
+#include "cli/admin/read-policy.h"
 #include "cli/admin/text.h"
-#include "decorator/load/policy.h"
 #include "decorator/load/store.h"
 
 #include <dirent.h>

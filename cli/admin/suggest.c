@@ -2,8 +2,8 @@
 
 #include "channel/host.h"
 #include "cli/admin/account.h"
+#include "cli/admin/read-policy.h"
 #include "cli/admin/text.h"
-#include "decorator/load/policy.h"
 #include "decorator/worker/base/certificates.h"
 
 #include <string.h>

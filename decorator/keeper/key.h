@@ -12,6 +12,11 @@ struct key {
 	struct credential credential; /* without its private key if that is in encrypted */
 	struct file encrypted;        /* the key's file, if the vault had no room */
 	atomic_uint references;
+
+	/* For keys.c, which lists the keys that are no longer their identity's current one. */
+	const uint64_t *granted_in;
+	int64_t expires;
+	struct key *next;
 };
 
 /* hardware and provider_config are as for identity_decode(). */

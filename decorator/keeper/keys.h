@@ -25,10 +25,10 @@ struct key *keys_load(const struct wanted_key *wanted, struct error *error);
 /* A reference to a key that has been loaded, and is still granted. */
 struct key *keys_find(uint32_t number, struct error *error);
 
-/* Withdraws the keys that a new version of the policy does not grant; all if config is NULL. */
+/* Wipes the keys that a new version of the policy does not grant; all if config is NULL. */
 void keys_review(const struct config *config, uint64_t version);
 
-/* Wipes the keys that were withdrawn, and those that were replaced a while ago. */
+/* Wipes the keys that were replaced a while ago, and closes withdrawn ones that are in a device. */
 void keys_expire(void);
 
 #endif

@@ -4,8 +4,8 @@
 #include "channel/limiter.h"
 #include "channel/socket.h"
 #include "decorator/process/forbidden.h"
+#include "decorator/process/lock.h"
 
-#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -32,11 +32,10 @@ void log_use_socket(const char *path)
 {
 	struct error ignored;
 
-	pthread_mutex_lock(&lock);
+	HOLD(&lock);
 	has_destination = unix_address(path, &destination, &ignored);
 	if (has_destination)
 		forbidden_log_to(sender, &destination, who.text);
-	pthread_mutex_unlock(&lock);
 }
 
 void log_line(int priority, const char *format, ...)

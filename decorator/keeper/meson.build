@@ -1,6 +1,7 @@
 decorator_sources += files(
   'answers.c',
   'greeting.c',
+  'items.c',
   'keeper.c',
   'key.c',
   'keys.c',

@@ -9,7 +9,7 @@
 #include "decorator/pki/x509.h"
 #include "decorator/process/caller.h"
 
-enum source_kind { SOURCE_ANCHORS, SOURCE_CRLS, SOURCE_STAPLE, SOURCE_DNSSEC };
+enum source_kind { SOURCE_ANCHORS, SOURCE_CRLS, SOURCE_STAPLE, SOURCE_DNSSEC, SOURCE_KINDS };
 
 /* caller must last. */
 void sources_prepare(const struct caller *caller);

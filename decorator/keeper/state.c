@@ -4,8 +4,7 @@
 #include "decorator/keeper/log.h"
 #include "decorator/load/policy.h"
 #include "decorator/policy/select.h"
-
-#include <pthread.h>
+#include "decorator/process/lock.h"
 
 /* How long a thread waits for another's reload, before it goes on under the policy in force. */
 #define RELOAD_PATIENCE_MS 250
@@ -41,12 +40,10 @@ void snapshot_release(struct snapshot *snapshot)
 
 struct snapshot *state_last(void)
 {
-	pthread_mutex_lock(&current.lock);
-	struct snapshot *snapshot = current.snapshot;
-	if (snapshot)
-		snapshot->references++;
-	pthread_mutex_unlock(&current.lock);
-	return snapshot;
+	HOLD(&current.lock);
+	if (current.snapshot)
+		current.snapshot->references++;
+	return current.snapshot;
 }
 
 static bool check_serves(const struct config *config, struct error *error)
@@ -108,7 +105,7 @@ static bool reload(struct error *error)
 	if (!texts_look(&reloader.texts, &reloader.changed, error))
 		return false;
 	reloader.idle_pause = (int64_t)reloader.texts.drop_in_count * IDLE_MS_PER_DROP_IN;
-	if (!first && !reloader.changed && !reloader.in_doubt)
+	if (!reloader.changed && !reloader.in_doubt)
 		return true;
 	if (!publish_new_policy(error))
 		return false;
@@ -135,9 +132,8 @@ static void reload_or_refuse(void)
 			         outage.text);
 		error_set(&outage, outage.status, "cannot reload the policy: %s", outage.text);
 	}
-	pthread_mutex_lock(&current.lock);
+	HOLD(&current.lock);
 	current.outage = outage;
-	pthread_mutex_unlock(&current.lock);
 }
 
 static bool become_reloader(void)
@@ -174,20 +170,13 @@ void state_look_when_idle(void)
 
 struct snapshot *state_acquire(struct error *error)
 {
-	struct snapshot *snapshot = NULL;
-
 	look_if_older_than(LOOK_INTERVAL_MS);
-	pthread_mutex_lock(&current.lock);
-	if (current.outage.status != TLSSEP_STATUS_OK) {
-		*error = current.outage;
-	} else if (current.refusal.status != TLSSEP_STATUS_OK) {
-		*error = current.refusal;
-	} else {
-		snapshot = current.snapshot;
-		snapshot->references++;
-	}
-	pthread_mutex_unlock(&current.lock);
-	return snapshot;
+	HOLD(&current.lock);
+	*error = current.outage.status != TLSSEP_STATUS_OK ? current.outage : current.refusal;
+	if (error->status != TLSSEP_STATUS_OK)
+		return NULL;
+	current.snapshot->references++;
+	return current.snapshot;
 }
 
 static void report_faulty_file(const struct error *fault)
@@ -197,8 +186,9 @@ static void report_faulty_file(const struct error *fault)
 
 bool state_load(const struct caller *caller, struct program *program, struct error *error)
 {
-	texts_clear(&reloader.texts);
-	reloader.texts = (struct texts){ .caller = caller, .report = report_faulty_file };
+	reloader.texts.caller = caller;
+	reloader.texts.report = report_faulty_file;
+	reloader.changed = true;
 	reloader.program = program;
 	if (!reload(error))
 		return false;

@@ -4,10 +4,10 @@
 #include "decorator/keeper/notice.h"
 #include "decorator/keeper/pool.h"
 #include "decorator/process/forbidden.h"
+#include "decorator/process/lock.h"
 #include "decorator/process/process.h"
 
 #include <fcntl.h>
-#include <pthread.h>
 #include <sys/queue.h>
 #include <sys/socket.h>
 
@@ -53,21 +53,19 @@ static void remove_if_done(struct worker *worker)
 
 static void begin_question(struct worker *worker)
 {
-	pthread_mutex_lock(&lock);
+	HOLD(&lock);
 	worker->open_questions++;
 	if (worker->open_questions < OPEN_QUESTIONS_MAX)
 		pool_resume(&worker->source);
-	pthread_mutex_unlock(&lock);
 }
 
 static void end_question(struct worker *worker)
 {
-	pthread_mutex_lock(&lock);
+	HOLD(&lock);
 	if (worker->open_questions == OPEN_QUESTIONS_MAX)
 		pool_resume(&worker->source);
 	worker->open_questions--;
 	remove_if_done(worker);
-	pthread_mutex_unlock(&lock);
 }
 
 static void on_question(struct pool_source *source, void *argument)
@@ -77,10 +75,9 @@ static void on_question(struct pool_source *source, void *argument)
 	struct message untrusted = MESSAGE(workspace->question, sizeof workspace->question);
 
 	if (!message_receive(source->fd, &untrusted, NULL, MSG_DONTWAIT)) {
-		pthread_mutex_lock(&lock);
+		HOLD(&lock);
 		worker->has_hung_up = true;
 		remove_if_done(worker);
-		pthread_mutex_unlock(&lock);
 		return;
 	}
 	/* A line is logged before the next question is read, so that lines keep their order. */
@@ -113,14 +110,13 @@ void workers_notify(void)
 {
 	struct error error;
 
-	pthread_mutex_lock(&lock);
+	HOLD(&lock);
 	if (!update_notice(&error))
 		_exit(1); /* Workers must not go on with ticket keys that we cannot replace. */
 	/* A worker whose socket is full gets the notice next time. */
 	for (struct worker *worker = LIST_FIRST(&workers); worker; worker = LIST_NEXT(worker, link))
 		if (worker->needs_notice && notice_send(worker->source.fd, &notice))
 			worker->needs_notice = false;
-	pthread_mutex_unlock(&lock);
 }
 
 /* Needs the lock. Takes the socket if it succeeds. */
@@ -167,7 +163,7 @@ static void on_spawner(struct pool_source *source, void *unused)
 	int socket;
 
 	(void)unused;
-	pthread_mutex_lock(&lock);
+	HOLD(&lock);
 	close_fd(&reserve);
 	if (descriptor_receive(KEEPER_FD, &socket)) {
 		take_reserve();
@@ -179,7 +175,6 @@ static void on_spawner(struct pool_source *source, void *unused)
 		spawner_is_gone = true;
 		exit_if_alone();
 	}
-	pthread_mutex_unlock(&lock);
 }
 
 bool workers_prepare(tlssep_mode_t mode, struct error *error)

@@ -4,54 +4,33 @@
 #include "decorator/pki/memory.h"
 
 #include <fnmatch.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #define HEX "[0-9a-f]"
 #define HASHED_NAME HEX HEX HEX HEX HEX HEX HEX HEX ".[0-9]*"
+#define NAME_ROOM sizeof "01234567.4294967295"
 
 /* A file of certificates. It is read at a look, and decoded when it is first needed. */
 struct ca_file {
+	struct ca_file *next;
 	struct watched watched;
 	struct bundle bundle;
 	struct error fault; /* unless its status is OK; it stands until the next look */
 	char path[];
 };
 
-struct anchors {
-	const struct caller *caller;
-	enum file_kind kind;
-	struct ca_file *file;
-
-	/* If the path is a directory, or the system's: */
-	const char *directory;
-	struct stamp stamp;
-	struct error fault; /* of the listing, unless its status is OK */
-	struct listing names;
-	struct ca_file **members; /* one for each name, and NULL until it is needed */
-	uint64_t changes;         /* of the names, and of those members' contents */
-};
-
-/* Its path is the directory and the name, or the first alone if name is NULL. */
-static struct ca_file *ca_file_new(const char *directory, const char *name, enum file_kind kind)
+static struct ca_file *ca_file_new(const char *path, enum file_kind kind)
 {
-	size_t size = strlen(directory) + strlen(name ?: "") + sizeof "/";
-	struct ca_file *file = calloc(1, sizeof *file + size);
+	struct ca_file *file = calloc(1, sizeof *file + strlen(path) + 1);
 
 	if (!file)
 		return NULL;
-	(void)snprintf(file->path, size, "%s%s%s", directory, name ? "/" : "", name ?: "");
-	file->watched = (struct watched){ .path = file->path, .kind = kind };
+	file->watched.path = memcpy(file->path, path, strlen(path) + 1);
+	file->watched.kind = kind;
 	return file;
-}
-
-static void ca_file_free(struct ca_file *file)
-{
-	if (!file)
-		return;
-	file_wipe(&file->watched.text);
-	bundle_clear(&file->bundle);
-	free(file);
 }
 
 /* Returns whether its content has changed. */
@@ -73,13 +52,12 @@ static void ca_file_decode(struct ca_file *file)
 		decoded = bundle_skim(&file->bundle, &file->watched.text, &file->fault);
 	else
 		decoded = bundle_decode(&file->bundle, &file->watched.text, &file->fault);
-	/* Skimming passes over a certificate that there was no memory for. */
-	memory_blame(file->path, &file->fault);
-	if (decoded && file->fault.status == TLSSEP_STATUS_OK) {
+	if (decoded) {
 		file_wipe(&file->watched.text);
 		return;
 	}
 	bundle_clear(&file->bundle);
+	memory_blame(file->path, &file->fault);
 	if (file->fault.status == TLSSEP_STATUS_IDENTITY)
 		file->fault.status = TLSSEP_STATUS_CONFIG;
 }
@@ -97,40 +75,12 @@ static bool ca_file_find(struct ca_file *file, uint32_t hash, struct message *an
 	return true;
 }
 
-struct anchors *anchors_new(const struct caller *caller, const char *path)
+struct anchors anchors_at(const struct caller *caller, const char *path)
 {
-	AUTO(anchors_s) anchors = calloc(1, sizeof *anchors);
-
-	if (!anchors)
-		return NULL;
-	anchors->caller = caller;
-	if (strcmp(path, SYSTEM_TRUST) == 0) {
-		anchors->kind = FILE_SYSTEM;
-		anchors->directory = X509_get_default_cert_dir();
-		anchors->file = ca_file_new(X509_get_default_cert_file(), NULL, FILE_SYSTEM);
-	} else {
-		anchors->kind = FILE_POLICY;
-		anchors->directory = path;
-		anchors->file = ca_file_new(path, NULL, FILE_POLICY);
-	}
-	return anchors->file ? TAKE(anchors) : NULL;
-}
-
-static void forget_members(struct anchors *anchors)
-{
-	for (size_t i = 0; i < anchors->names.count; i++)
-		ca_file_free(anchors->members[i]);
-	free(TAKE(anchors->members));
-	listing_clear(&anchors->names);
-}
-
-void anchors_free(struct anchors *anchors)
-{
-	if (!anchors)
-		return;
-	forget_members(anchors);
-	ca_file_free(anchors->file);
-	free(anchors);
+	if (strcmp(path, SYSTEM_TRUST) != 0)
+		return (struct anchors){ caller, FILE_POLICY, path, .file_path = path };
+	return (struct anchors){ caller, FILE_SYSTEM, X509_get_default_cert_dir(),
+		                 .file_path = X509_get_default_cert_file() };
 }
 
 int is_hashed_name(const struct dirent *entry)
@@ -138,53 +88,24 @@ int is_hashed_name(const struct dirent *entry)
 	return fnmatch(HASHED_NAME, entry->d_name, 0) == 0;
 }
 
-static bool same_names(const struct listing *a, const struct listing *b)
-{
-	if (a->count != b->count)
-		return false;
-	for (size_t i = 0; i < a->count; i++)
-		if (strcmp(a->entry[i]->d_name, b->entry[i]->d_name) != 0)
-			return false;
-	return true;
-}
-
-static bool list_members(struct anchors *anchors, struct error *error)
+static bool digest_names(struct anchors *anchors, struct error *error)
 {
 	AUTO_LISTING names = { NULL, 0 };
 
-	if (!list_directory(anchors->caller, anchors->directory, anchors->kind, is_hashed_name,
+	if (!list_directory(anchors->caller, anchors->directory_path, anchors->kind, is_hashed_name,
 	                    &names, error))
 		return false;
 	if (names.count == 0)
 		return fail(error, TLSSEP_STATUS_CONFIG,
 		            "the directory %s has no certificate under a hashed name; run: openssl "
 		            "rehash DIR",
-		            anchors->directory);
-	if (same_names(&names, &anchors->names))
-		return true;
-
-	forget_members(anchors);
-	anchors->changes++;
-	anchors->members = calloc(names.count, sizeof(struct ca_file *));
-	if (!anchors->members)
+		            anchors->directory_path);
+	AUTO_FREE char(*all)[NAME_ROOM] = calloc(names.count, NAME_ROOM);
+	if (!all)
 		return fail_memory(error);
-	anchors->names = names;
-	names = (struct listing){ NULL, 0 };
-	return true;
-}
-
-/* Only the members that have been asked for are looked at: nothing rests on the others. */
-static void look_at_directory(struct anchors *anchors)
-{
-	if (anchors->names.count == 0 || stamp_outdated(&anchors->stamp, anchors->directory)) {
-		anchors->stamp = stamp_of(anchors->directory);
-		anchors->fault.status = TLSSEP_STATUS_OK;
-		if (!anchors->stamp.is_directory || !list_members(anchors, &anchors->fault))
-			forget_members(anchors);
-	}
-	for (size_t i = 0; i < anchors->names.count; i++)
-		if (anchors->members[i] && ca_file_look(anchors->caller, anchors->members[i]))
-			anchors->changes++;
+	for (size_t i = 0; i < names.count; i++)
+		OPENSSL_strlcpy(all[i], names.entry[i]->d_name, NAME_ROOM);
+	return digest_add(&anchors->names, all, names.count * NAME_ROOM, error);
 }
 
 static bool uses_file(const struct anchors *anchors)
@@ -194,74 +115,79 @@ static bool uses_file(const struct anchors *anchors)
 
 bool anchors_look(struct anchors *anchors, struct digest *ret, struct error *error)
 {
-	look_at_directory(anchors);
-	*ret = (struct digest){ { 0 } };
-	if (uses_file(anchors)) {
-		ca_file_look(anchors->caller, anchors->file);
-		*ret = anchors->file->watched.digest;
-	}
-	/* Counting a directory's changes spares us reading all of it. */
-	if (anchors->names.count > 0)
-		return digest_add(ret, &anchors->changes, sizeof anchors->changes, error);
-	return true;
-}
-
-static int compare_with_name(const void *name, const void *element)
-{
-	const struct dirent *const *entry = element;
-
-	return strcmp(name, (*entry)->d_name);
-}
-
-static bool find_in_directory(struct anchors *anchors, uint32_t hash, struct message *answer,
-                              struct error *error)
-{
-	const struct listing *names = &anchors->names;
-
-	for (unsigned suffix = 0; names->count > 0; suffix++) {
-		char name[sizeof "01234567.4294967295"];
-
-		(void)snprintf(name, sizeof name, "%08x.%u", hash, suffix);
-		struct dirent **found = bsearch(name, names->entry, names->count,
-		                                sizeof(struct dirent *), compare_with_name);
-		if (!found)
-			break;
-
-		struct ca_file **member = &anchors->members[found - names->entry];
-		if (!*member) {
-			*member = ca_file_new(anchors->directory, name, anchors->kind);
-			if (!*member)
-				return fail_memory(error);
-			ca_file_look(anchors->caller, *member);
-		}
-		/* Removing a certificate leaves its hashed link dangling until the next rehash. */
-		if (!(*member)->watched.is_read && access((*member)->path, F_OK) < 0 &&
-		    errno == ENOENT)
-			continue;
-		if (!ca_file_find(*member, hash, answer, error))
+	if (!anchors->has_hashed_names ||
+	    stamp_outdated(&anchors->stamp, anchors->directory_path)) {
+		anchors->stamp = stamp_of(anchors->directory_path);
+		anchors->names = (struct digest){ { 0 } };
+		anchors->has_hashed_names =
+			anchors->stamp.is_directory && digest_names(anchors, error);
+		/* The system's bundle can do without the directory. */
+		if (anchors->stamp.is_directory && !anchors->has_hashed_names &&
+		    (anchors->kind != FILE_SYSTEM || error->status == TLSSEP_STATUS_LIMIT))
 			return false;
 	}
-	return true;
+	/* Counting the changes to a directory's files spares us reading all of them. */
+	for (struct ca_file *member = anchors->members; member; member = member->next)
+		if (ca_file_look(anchors->caller, member))
+			anchors->member_changes++;
+	*ret = anchors->names;
+	if (!digest_add(ret, &anchors->member_changes, sizeof anchors->member_changes, error))
+		return false;
+	if (!uses_file(anchors))
+		return true;
+
+	if (!anchors->file)
+		anchors->file = ca_file_new(anchors->file_path, anchors->kind);
+	if (!anchors->file)
+		return fail_memory(error);
+	ca_file_look(anchors->caller, anchors->file);
+	return digest_add(ret, &anchors->file->watched.digest, sizeof(struct digest), error);
+}
+
+static struct ca_file *member_at(struct anchors *anchors, const char *path)
+{
+	for (struct ca_file *member = anchors->members; member; member = member->next)
+		if (strcmp(member->path, path) == 0)
+			return member;
+
+	struct ca_file *added = ca_file_new(path, anchors->kind);
+	if (!added)
+		return NULL;
+	ca_file_look(anchors->caller, added);
+	added->next = anchors->members;
+	anchors->members = added;
+	return added;
 }
 
 bool anchors_find(struct anchors *anchors, uint32_t hash, struct message *answer,
                   struct error *error)
 {
-	bool has_members = anchors->names.count > 0;
 	size_t before = answer->at;
 
-	if (anchors->fault.status == TLSSEP_STATUS_LIMIT || (!has_members && !uses_file(anchors))) {
-		*error = anchors->fault;
-		return false;
+	for (unsigned suffix = 0; anchors->has_hashed_names; suffix++) {
+		char path[PATH_MAX];
+		struct stat node;
+
+		(void)snprintf(path, sizeof path, "%s/%08x.%u", anchors->directory_path, hash,
+		               suffix);
+		if (file_absent(path))
+			break;
+		/* Peers choose the hash, so only a name that exists may become a member. */
+		if (lstat(path, &node) < 0)
+			return fail(error, TLSSEP_STATUS_CONFIG, "cannot read %s: %m", path);
+		struct ca_file *member = member_at(anchors, path);
+		if (!member)
+			return fail_memory(error);
+		/* Removing a certificate leaves its hashed link dangling until the next rehash. */
+		bool dangles = access(path, F_OK) < 0 && errno == ENOENT;
+		if (!dangles && !ca_file_find(member, hash, answer, error))
+			return false;
 	}
-	if (!find_in_directory(anchors, hash, answer, error))
-		return false;
-	if (answer->at > before || !uses_file(anchors))
-		return true;
-	if (ca_file_find(anchors->file, hash, answer, error))
+	if (answer->at > before || !uses_file(anchors) ||
+	    ca_file_find(anchors->file, hash, answer, error))
 		return true;
 	/* A system that has a hashed directory needs no bundle beside it. */
-	return has_members && error->status != TLSSEP_STATUS_LIMIT;
+	return anchors->has_hashed_names && error->status != TLSSEP_STATUS_LIMIT;
 }
 
 bool check_dnssec_anchors(const struct caller *caller, const char *path, struct error *error)

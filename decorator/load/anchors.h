@@ -9,21 +9,31 @@
 #include "decorator/policy/config.h"
 
 /* Only one thread at a time may use it. */
-struct anchors;
+struct anchors {
+	const struct caller *caller;
+	enum file_kind kind;
+	const char *directory_path, *file_path; /* the same, unless these are the system's */
+	struct ca_file *file;
 
-/* path must last as long as the result. NULL if memory has run out. */
-struct anchors *anchors_new(const struct caller *caller, const char *path);
-void anchors_free(struct anchors *anchors);
-typedef struct anchors anchors_s;
-DEFINE_AUTO(anchors_s, anchors_free)
+	/* If there is a directory: */
+	struct stamp stamp;
+	bool has_hashed_names;
+	struct digest names;
+	struct ca_file *members; /* those that have been asked for; nothing rests on the others */
+	uint64_t member_changes;
+};
+
+/* Reads nothing yet. path must last as long as the result. */
+struct anchors anchors_at(const struct caller *caller, const char *path);
 
 /*
  * Takes up any change, and gives a digest that differs if any answer of anchors_find() would. A
- * file that is unusable counts as a change here, and is a failure there.
+ * directory that is unusable fails here. A file that is counts as a change here, and fails there.
  */
 MUST_CHECK bool anchors_look(struct anchors *anchors, struct digest *ret, struct error *error);
 
-/* Adds the certificates whose subject has this hash, as put_certificate() does. Needs a look first.
+/* Adds the certificates whose subject has this hash, as put_certificate() does. Needs a look that
+ * succeeded.
  */
 MUST_CHECK bool anchors_find(struct anchors *anchors, uint32_t hash, struct message *answer,
                              struct error *error);

@@ -1,6 +1,7 @@
 #include "decorator/load/hardware.h"
 
 #include "decorator/load/files.h"
+#include "decorator/process/lock.h"
 
 #include <openssl/conf.h>
 #include <openssl/err.h>
@@ -95,10 +96,11 @@ static bool fail_in_device(struct hardware *hardware, const struct pin_version *
 }
 
 /* Some devices check the PIN as a key is opened, and some as it signs. */
-static EVP_PKEY *open_locked(struct hardware *hardware, const struct key_address *address,
-                             struct error *error)
+EVP_PKEY *hardware_open(struct hardware *hardware, const struct key_address *address,
+                        struct error *error)
 {
 	struct prompt prompt = { address->pin_text->data, false };
+	HOLD(&hardware->lock);
 	AUTO_CLOSE int state = -1;
 
 	if (!load_providers(hardware, address->provider_config, error))
@@ -117,18 +119,10 @@ static EVP_PKEY *open_locked(struct hardware *hardware, const struct key_address
 	return NULL;
 }
 
-EVP_PKEY *hardware_open(struct hardware *hardware, const struct key_address *address,
-                        struct error *error)
+bool hardware_sign(struct hardware *hardware, EVP_PKEY *key, struct pin_version *pin,
+                   const struct signing *signing, struct signature *ret, struct error *error)
 {
-	pthread_mutex_lock(&hardware->lock);
-	EVP_PKEY *key = open_locked(hardware, address, error);
-	pthread_mutex_unlock(&hardware->lock);
-	return key;
-}
-
-static bool sign_locked(struct hardware *hardware, EVP_PKEY *key, struct pin_version *pin,
-                        const struct signing *signing, struct signature *ret, struct error *error)
-{
+	HOLD(&hardware->lock);
 	AUTO_CLOSE int state = -1;
 
 	if (pin && !pin_begin_try(hardware->store, hardware->refusals, pin, &state, error))
@@ -141,18 +135,8 @@ static bool sign_locked(struct hardware *hardware, EVP_PKEY *key, struct pin_ver
 	return true;
 }
 
-bool hardware_sign(struct hardware *hardware, EVP_PKEY *key, struct pin_version *pin,
-                   const struct signing *signing, struct signature *ret, struct error *error)
-{
-	pthread_mutex_lock(&hardware->lock);
-	bool done = sign_locked(hardware, key, pin, signing, ret, error);
-	pthread_mutex_unlock(&hardware->lock);
-	return done;
-}
-
 void hardware_close(struct hardware *hardware, EVP_PKEY *key)
 {
-	pthread_mutex_lock(&hardware->lock);
+	HOLD(&hardware->lock);
 	EVP_PKEY_free(key);
-	pthread_mutex_unlock(&hardware->lock);
 }

@@ -87,23 +87,6 @@ static bool add_texts(struct attempt *attempt, struct error *error)
 	return true;
 }
 
-struct config *policy_read(const struct caller *caller, const struct file *main_file,
-                           const struct file *drop_in, struct error *error)
-{
-	__attribute__((cleanup(texts_clear))) struct texts texts = { .caller = caller };
-	AUTO(config_s) config = config_new();
-	bool changed;
-
-	if (main_file && !texts_substitute(&texts, main_file, false, error))
-		return NULL;
-	if (drop_in && !texts_substitute(&texts, drop_in, true, error))
-		return NULL;
-	if (!texts_look(&texts, &changed, error) ||
-	    !add_texts(&(struct attempt){ .texts = &texts, .config = config }, error))
-		return NULL;
-	return TAKE(config);
-}
-
 static bool keep_own_stanzas(struct attempt *attempt, struct program *program, struct error *error)
 {
 	struct config *config = attempt->config;
@@ -158,7 +141,7 @@ struct config *policy_build(struct texts *texts, struct program *program, bool *
 
 		if (!add_texts(&attempt, error))
 			return NULL;
-		if (!attempt.must_repeat && !keep_own_stanzas(&attempt, program, error))
+		if (program && !attempt.must_repeat && !keep_own_stanzas(&attempt, program, error))
 			return NULL;
 		if (attempt.must_repeat)
 			continue;

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-static struct text *text_new(const char *path)
+struct text *text_new(const char *path)
 {
 	struct text *text = calloc(1, sizeof *text + strlen(path) + 1);
 
@@ -14,7 +14,7 @@ static struct text *text_new(const char *path)
 	return text;
 }
 
-static void text_free(struct text *text)
+void text_free(struct text *text)
 {
 	if (!text)
 		return;
@@ -63,38 +63,6 @@ struct text *texts_find_drop_in(const struct texts *texts, const char *path)
 	return found ? *found : NULL;
 }
 
-static bool make_room(struct texts *texts, size_t more, struct error *error)
-{
-	struct text **grown =
-		reallocarray(texts->drop_ins, texts->drop_in_count + more, sizeof(struct text *));
-
-	if (!grown)
-		return fail_memory(error);
-	texts->drop_ins = grown;
-	return true;
-}
-
-bool texts_substitute(struct texts *texts, const struct file *candidate, bool drop_in,
-                      struct error *error)
-{
-	if (drop_in && !make_room(texts, 1, error))
-		return false;
-	struct text *text = text_new(candidate->path);
-	if (!text)
-		return fail_memory(error);
-	if (drop_in)
-		texts->drop_ins[texts->drop_in_count++] = text;
-	else
-		texts->main = text;
-
-	text->is_candidate = true;
-	text->in_force = (struct file){ text->path, malloc(candidate->size + 1), candidate->size };
-	if (!text->in_force.data)
-		return fail_memory(error);
-	memcpy(text->in_force.data, candidate->data, candidate->size + 1);
-	return true;
-}
-
 /* Leaves out what editors and package managers put beside a file. */
 static int is_drop_in(const struct dirent *entry)
 {
@@ -112,9 +80,13 @@ static bool add_new_drop_ins(struct texts *texts, struct error *error)
 
 	if (file_absent(DROP_INS))
 		return true;
-	if (!list_directory(texts->caller, DROP_INS, FILE_POLICY, is_drop_in, &listing, error) ||
-	    !make_room(texts, listing.count + 1, error))
+	if (!list_directory(texts->caller, DROP_INS, FILE_POLICY, is_drop_in, &listing, error))
 		return false;
+	struct text **grown =
+		reallocarray(texts->drop_ins, count + listing.count + 1, sizeof(struct text *));
+	if (!grown)
+		return fail_memory(error);
+	texts->drop_ins = grown;
 	for (size_t i = 0; added && i < listing.count; i++) {
 		char path[sizeof DROP_INS + sizeof listing.entry[i]->d_name];
 
@@ -218,14 +190,4 @@ bool texts_look(struct texts *texts, bool *changed, struct error *error)
 	forget_gone_drop_ins(texts);
 	texts->has_looked = true;
 	return true;
-}
-
-void texts_clear(struct texts *texts)
-{
-	text_free(texts->main);
-	for (size_t i = 0; i < texts->drop_in_count; i++)
-		text_free(texts->drop_ins[i]);
-	free(texts->drop_ins);
-	free(texts->last_fault);
-	*texts = (struct texts){ .caller = texts->caller, .report = texts->report };
 }

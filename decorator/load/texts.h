@@ -11,7 +11,7 @@
 struct text {
 	struct watched latest;  /* its text has data while it is newer than the one in force */
 	struct file in_force;   /* has no data if the file is absent, or has never been accepted */
-	bool is_candidate;      /* given by a tool, and so never read */
+	bool is_candidate;      /* put in by a tool before the first look, and never read */
 	bool has_faulty_stanza; /* The text in force is not a good one to fall back on. */
 	bool held_back;         /* The latest text is faulty. */
 	char *last_fault;
@@ -31,10 +31,9 @@ struct texts {
 	char *last_fault; /* of the directory */
 };
 
-/* Before the first look, gives a file to stand in for the main one, or for a drop-in of its name.
- */
-MUST_CHECK bool texts_substitute(struct texts *texts, const struct file *candidate, bool drop_in,
-                                 struct error *error);
+/* NULL if memory has run out. */
+struct text *text_new(const char *path);
+void text_free(struct text *text);
 
 /*
  * Reads whatever has changed, or failed before, and sets *changed if there is a new text or one is
@@ -51,7 +50,5 @@ void text_accept(struct text *text);
 
 /* The drop-in with the same file name as path, or NULL. */
 struct text *texts_find_drop_in(const struct texts *texts, const char *path);
-
-void texts_clear(struct texts *texts);
 
 #endif

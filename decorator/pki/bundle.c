@@ -5,8 +5,7 @@
 DEFINE_AUTO(X509_NAME, X509_NAME_free)
 
 /* Takes the DER, even if it fails. */
-static bool add(struct bundle *bundle, const X509_NAME *subject, uint8_t *der, size_t size,
-                struct error *error)
+static bool add(struct bundle *bundle, const X509_NAME *subject, uint8_t *der, size_t size)
 {
 	int hashed = 0;
 	uint32_t hash = (uint32_t)X509_NAME_hash_ex(subject, NULL, NULL, &hashed);
@@ -20,7 +19,7 @@ static bool add(struct bundle *bundle, const X509_NAME *subject, uint8_t *der, s
 	}
 	if (!der || !hashed || bundle->count == bundle->capacity) {
 		OPENSSL_free(der);
-		return fail_memory(error);
+		return false;
 	}
 	bundle->item[bundle->count++] = (struct anchor){ hash, size, der };
 	return true;
@@ -37,8 +36,8 @@ bool bundle_decode(struct bundle *bundle, const struct file *file, struct error 
 		uint8_t *der = NULL;
 		int size = i2d_X509_AUX(certificate, &der);
 
-		if (!add(bundle, X509_get_subject_name(certificate), der, (size_t)size, error))
-			return false;
+		if (!add(bundle, X509_get_subject_name(certificate), der, (size_t)size))
+			return fail_memory(error);
 	}
 	return true;
 }
@@ -62,23 +61,23 @@ static X509_NAME *subject_of(const uint8_t *at, const uint8_t *end)
 	return d2i_X509_NAME(NULL, &at, end - at);
 }
 
-static bool skim_block(void *bundle, const struct file *der, struct error *error)
+static bool skim_block(void *bundle, const char *label, const struct file *der)
 {
 	const uint8_t *start = (const uint8_t *)der->data;
 	AUTO(X509_NAME) subject = subject_of(start, start + der->size);
 
-	if (!subject)
-		return true;
-	return add(bundle, subject, OPENSSL_memdup(start, der->size), der->size, error);
+	(void)label;
+	return subject && add(bundle, subject, OPENSSL_memdup(start, der->size), der->size);
 }
 
 bool bundle_skim(struct bundle *bundle, const struct file *file, struct error *error)
 {
-	if (!each_certificate_block(file, skim_block, bundle, error))
-		return false;
-	if (bundle->count == 0)
-		return bundle_decode(bundle, file, error);
-	return true;
+	struct error ignored;
+
+	if (each_certificate_block(file, skim_block, bundle, &ignored) && bundle->count > 0)
+		return true;
+	bundle_clear(bundle);
+	return bundle_decode(bundle, file, error);
 }
 
 void bundle_put(const struct bundle *bundle, uint32_t hash, struct message *message)

@@ -20,8 +20,8 @@ struct bundle {
 MUST_CHECK bool bundle_decode(struct bundle *bundle, const struct file *file, struct error *error);
 
 /*
- * Reads only the subjects of a PEM file's certificates, and passes over those that have none. For a
- * system's bundle this is many times faster, because no public key is decoded.
+ * Reads only the subjects, if the file is plain PEM certificates. For a system's bundle this is
+ * many times faster, because no public key is decoded.
  */
 MUST_CHECK bool bundle_skim(struct bundle *bundle, const struct file *file, struct error *error);
 

@@ -131,14 +131,14 @@ static bool fail_unknown(const struct file *file, const char *wanted, struct err
 }
 
 /* Takes certificates end to end, or a PKCS#7 bundle of them. */
-static bool add_der(certificates *stack, const struct file *der, bool with_trust)
+static bool add_der(void *stack, const char *label, const struct file *der)
 {
 	const uint8_t *at = (const uint8_t *)der->data, *end = at + der->size;
 
 	for (;;) {
 		AUTO(X509) certificate = NULL;
 
-		if (with_trust)
+		if (strcmp(label, "TRUSTED CERTIFICATE") == 0)
 			certificate = d2i_X509_AUX(NULL, &at, end - at);
 		else
 			certificate = d2i_X509(NULL, &at, end - at);
@@ -161,20 +161,22 @@ static bool ends_with(const char *label, const char *end)
 	       strcmp(label + strlen(label) - strlen(end), end) == 0;
 }
 
-static bool add_blocks(certificates *stack, const struct file *file, struct error *error)
+/* Calls handle for each block whose label ends in one of these two, until it fails. */
+static bool each_block(const struct file *file, const char *label, const char *other_label,
+                       block_handler *handle, void *argument, struct error *error)
 {
 	for (struct block block = { 0 }; next_block(file, &block, error);) {
 		AUTO_FILE der = { 0 };
 
 		if (!block.start)
 			return true;
-		if (!ends_with(block.label, "CERTIFICATE") && strcmp(block.label, "PKCS7") != 0)
+		if (!ends_with(block.label, label) && !ends_with(block.label, other_label))
 			continue;
 		if (!unwrap(file, &block, &der, error))
 			return false;
-		if (!add_der(stack, &der, strcmp(block.label, "TRUSTED CERTIFICATE") == 0))
-			return fail_line(error, file, block.start,
-			                 "the block is not a valid certificate");
+		if (!handle(argument, block.label, &der))
+			return fail_line(error, file, block.start, "the block is not a valid %s",
+			                 strcmp(label, "CRL") == 0 ? label : "certificate");
 	}
 	return false;
 }
@@ -182,17 +184,7 @@ static bool add_blocks(certificates *stack, const struct file *file, struct erro
 bool each_certificate_block(const struct file *file, block_handler *handle, void *argument,
                             struct error *error)
 {
-	for (struct block block = { 0 }; next_block(file, &block, error);) {
-		AUTO_FILE der = { 0 };
-
-		if (!block.start)
-			return true;
-		if (!ends_with(block.label, "CERTIFICATE"))
-			continue;
-		if (!unwrap(file, &block, &der, error) || !handle(argument, &der, error))
-			return false;
-	}
-	return false;
+	return each_block(file, "CERTIFICATE", "PKCS7", handle, argument, error);
 }
 
 certificates *decode_certificates(const struct file *file, struct error *error)
@@ -203,9 +195,9 @@ certificates *decode_certificates(const struct file *file, struct error *error)
 		fail_memory(error);
 		return NULL;
 	}
-	if (!add_blocks(stack, file, error))
+	if (!each_certificate_block(file, add_der, stack, error))
 		return NULL;
-	if (sk_X509_num(stack) > 0 || (add_der(stack, file, false) && sk_X509_num(stack) > 0))
+	if (sk_X509_num(stack) > 0 || (add_der(stack, "", file) && sk_X509_num(stack) > 0))
 		return TAKE(stack);
 	if (sk_X509_num(stack) > 0)
 		fail_file(error, file, " has something else after its DER certificates");
@@ -214,8 +206,9 @@ certificates *decode_certificates(const struct file *file, struct error *error)
 	return NULL;
 }
 
-static bool add_crl(crls *stack, const struct file *der)
+static bool add_crl(void *stack, const char *label, const struct file *der)
 {
+	(void)label;
 	const uint8_t *at = (const uint8_t *)der->data, *end = at + der->size;
 
 	do {
@@ -228,23 +221,6 @@ static bool add_crl(crls *stack, const struct file *der)
 	return true;
 }
 
-static bool add_crls(crls *stack, const struct file *file, struct error *error)
-{
-	for (struct block block = { 0 }; next_block(file, &block, error);) {
-		AUTO_FILE der = { 0 };
-
-		if (!block.start)
-			return true;
-		if (!ends_with(block.label, "CRL"))
-			continue;
-		if (!unwrap(file, &block, &der, error))
-			return false;
-		if (!add_crl(stack, &der))
-			return fail_line(error, file, block.start, "the block is not a valid CRL");
-	}
-	return false;
-}
-
 crls *decode_crls(const struct file *file, struct error *error)
 {
 	AUTO(crls) stack = sk_X509_CRL_new_null();
@@ -253,9 +229,9 @@ crls *decode_crls(const struct file *file, struct error *error)
 		fail_memory(error);
 		return NULL;
 	}
-	if (!add_crls(stack, file, error))
+	if (!each_block(file, "CRL", "CRL", add_crl, stack, error))
 		return NULL;
-	if (sk_X509_CRL_num(stack) == 0 && !add_crl(stack, file)) {
+	if (sk_X509_CRL_num(stack) == 0 && !add_crl(stack, "", file)) {
 		fail_unknown(file, "CRL", error);
 		return NULL;
 	}

@@ -21,8 +21,8 @@ certificates *decode_certificates(const struct file *file, struct error *error);
 crls *decode_crls(const struct file *file, struct error *error);
 EVP_PKEY *decode_key(const struct file *file, struct error *error);
 
-/* Calls handle with the DER of each PEM block that is labelled as a certificate, until it fails. */
-typedef bool block_handler(void *argument, const struct file *der, struct error *error);
+/* Calls handle with the DER of each PEM block that is labelled as certificates, until it fails. */
+typedef bool block_handler(void *argument, const char *label, const struct file *der);
 MUST_CHECK bool each_certificate_block(const struct file *file, block_handler *handle,
                                        void *argument, struct error *error);
 

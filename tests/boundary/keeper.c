@@ -317,14 +317,14 @@ static void a_source_gives_only_what_it_is_for(void **state)
 	assert_int_equal(own_identity(ROLE_SERVER).staple.size, 0);
 	assert_int_equal(ask_rule("a.test"), TLSSEP_STATUS_OK);
 
-	/* They are numbered as they were named: the staple, the CAs and the CRLs. */
+	/* Each kind has numbers of its own, and the policy names one source of each. */
 	for (uint32_t source = 0; source < 3; source++) {
 		question = WORDS(ASK_ANCHORS, 0, source, 0);
-		assert_int_equal(ask(), source == 1 ? TLSSEP_STATUS_OK : TLSSEP_STATUS_DENIED);
+		assert_int_equal(ask(), source == 0 ? TLSSEP_STATUS_OK : TLSSEP_STATUS_DENIED);
 		question = WORDS(ASK_CRLS, 0, source);
-		assert_int_equal(ask(), source == 2 ? TLSSEP_STATUS_CONFIG : TLSSEP_STATUS_DENIED);
+		assert_int_equal(ask(), source == 0 ? TLSSEP_STATUS_CONFIG : TLSSEP_STATUS_DENIED);
+		assert_has(refusal.text, source == 0 ? "no CRL" : "no rule");
 	}
-	assert_has(refusal.text, "no CRL");
 }
 
 static struct notice next_notice(void)

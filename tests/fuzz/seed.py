@@ -200,7 +200,7 @@ def keeper_inputs(home):
     yield "good-log", ask("LOG", 6, "a line") + rule
     yield "good-rule", ask("RULE", None) + ask("RULE", "pin.a.test")
     yield "good-anchors", rule + ask("ANCHORS", 0, 0)
-    yield "good-crls", rule + ask("CRLS", 1)
+    yield "good-crls", rule + ask("CRLS", 0)
     yield "good-chain", rule + ask("IDENTITIES", 1, "www.shop.test", "shop", 0)
     yield "good-staple", rule + identities
     yield "good-verify", ask("SIGN", server, "SHA256", 0, verify)

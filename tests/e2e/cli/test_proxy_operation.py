@@ -68,7 +68,8 @@ def test_idle_timeout_cuts_only_what_is_idle(serve, listen, link, accept, client
     else:
         near = far = serve(*limit, "--", "cat").tls(client)
     with far:
-        for _ in range(15):
+        # Being busy for longer than the limit is the slow half, so one kind shows it.
+        for _ in range(15 if kind == "socket" else 1):
             check_both_ways(near, far)
             time.sleep(0.1)
         check_cut(near)
@@ -179,7 +180,7 @@ def unless_cut(attempt):
 def test_silent_clients_lock_nobody_out_beside_live_ones(
     many_descriptors, serve, link, accept, client, kind, limit, live, silent, greeting
 ):
-    if limit > 256 and not LONG:
+    if not LONG and (limit > 256 or kind == "command"):
         pytest.skip("set TLSSEP_TEST_LONG=1")
     target = [link.port] if kind == "socket" else ["--max-commands", 1000, "--", "cat"]
     proxy = serve("--timeout", 1000, *target, before=["prlimit", f"--nofile={limit // 4}:{limit}"])

@@ -13,11 +13,12 @@ from test_command import TIMEOUT, check_failure
 
 import peers
 from proxy import check_both_ways, check_cut, has_client
-from support import PATIENCE, run, wait_until
+from support import LONG, PATIENCE, run, wait_until
 
 FRESH_FOR = 1.1  # seconds, a little more than the proxy keeps an answer
 NO_ERROR, SERVER_FAILURE, NO_SUCH_NAME = 0, 2, 3
 TYPE_A = 1
+long = pytest.mark.skipif(not LONG, reason="waits out a limit: set TLSSEP_TEST_LONG=1")
 
 PRIVATE_RESOLVER = """
     mount --bind "$0/resolv.conf" /etc/resolv.conf
@@ -126,7 +127,9 @@ def test_the_server_of_a_listener_may_come_later(listen, dns, link, accept, leaf
         check_both_ways(plain, tls)
 
 
-@pytest.mark.parametrize("fault", [SERVER_FAILURE, None], ids=["failing", "silent"])
+@pytest.mark.parametrize(
+    "fault", [SERVER_FAILURE, pytest.param(None, marks=long)], ids=["failing", "silent"]
+)
 def test_the_last_addresses_outlast_a_broken_resolver(serve, dns, link, accept, client, fault):
     dns.answer = ["127.0.0.1"]
     proxy = serve("--grace", 0.1, f"back.test:{link.port}", before=dns.before)
@@ -149,6 +152,7 @@ def test_a_crowd_of_clients_is_few_questions(serve, dns, link, accept, client):
     assert dns.questions <= 2 * (1 + time.monotonic() - began)
 
 
+@long
 def test_a_silent_resolver_holds_up_only_its_own_clients(serve, dns, link, accept, client):
     dns.answer = None
     route = f"slow.test=back.test:{link.port}"
@@ -160,6 +164,7 @@ def test_a_silent_resolver_holds_up_only_its_own_clients(serve, dns, link, accep
     assert "timed out resolving back.test" in proxy.log
 
 
+@long
 def test_the_timeout_of_connect_covers_a_silent_resolver(build, config, dns, link):
     dns.answer = None
     command = [*dns.before, build.command, "connect", "--timeout", 0.1, f"a.test:{link.port}"]

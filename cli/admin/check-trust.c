@@ -155,7 +155,8 @@ static void check_selectors(const struct stanza *stanza)
 void check_trust(const struct survey *survey, const struct stanza *stanza)
 {
 	const struct stanza *top = &survey->policy->top;
-	bool own_suites = IS_OWN(survey, stanza, ciphers) || IS_OWN(survey, stanza, key_exchange) ||
+	bool own_suites = stanza == top || stanza->ciphers.item != top->ciphers.item ||
+	                  stanza->key_exchange.item != top->key_exchange.item ||
 	                  stanza->min_version != top->min_version;
 	struct error error;
 

@@ -204,9 +204,12 @@ enum exit_code run_check(int argc, char **argv)
 	struct error error;
 
 	order.caller = usual_caller();
-	for (int option; (option = next_option(argc, argv, known)) != -1;) {
-		struct file *file = option == 'c' ? &order.main_file : &order.drop_in;
+	for (;;) {
+		int option = next_option(argc, argv, known);
 
+		if (option == -1)
+			break;
+		struct file *file = option == 'c' ? &order.main_file : &order.drop_in;
 		if (option == 'd' && (!parse_id(optarg, &days) || days > MAX_DAYS))
 			return refuse(EXIT_USAGE, "--days takes a number from 0 to %d, not \"%s\"",
 			              MAX_DAYS, optarg);

@@ -175,7 +175,11 @@ enum exit_code run_explain(int argc, char **argv)
 	bool json = false;
 
 	inquiry.profile = profile && *profile && is_plain_text(profile) ? profile : NULL;
-	for (int option; (option = next_option(argc, argv, known)) != -1;) {
+	for (;;) {
+		int option = next_option(argc, argv, known);
+
+		if (option == -1)
+			break;
 		if (option == 'j')
 			json = true;
 		else if (option == 'n')

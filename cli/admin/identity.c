@@ -54,7 +54,11 @@ static void read_options(int argc, char **argv, struct order *order)
 		{ 0 },
 	};
 
-	for (int option; (option = next_option(argc, argv, known)) != -1;) {
+	for (;;) {
+		int option = next_option(argc, argv, known);
+
+		if (option == -1)
+			break;
 		if (option != 'c' && option != 'k' && option != 'r')
 			order->describes_stanza = true;
 		switch (option) {

@@ -145,7 +145,11 @@ enum exit_code run_pins(int argc, char **argv)
 	const char *user = NULL;
 	struct error error;
 
-	for (int option; (option = next_option(argc, argv, known)) != -1;) {
+	for (;;) {
+		int option = next_option(argc, argv, known);
+
+		if (option == -1)
+			break;
 		if (option == 'u')
 			user = text_argument();
 		else

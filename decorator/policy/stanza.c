@@ -18,7 +18,7 @@ struct level {
 	struct globals globals;
 };
 
-/* Where a setting may stand, and what it is for. */
+/* Where a setting may stand, what it is for, and its shape. */
 enum where {
 	IN_TOP = 1,
 	IN_STANZA = 2,
@@ -26,6 +26,8 @@ enum where {
 	IN_IDENTITY = 8,
 	FOR_SERVERS = 16,
 	SELECTOR = 32,
+	LIST = 64,          /* Its reader is for one item, and its field is a struct strings. */
+	LIST_OR_NONE = 128, /* The same, and it may be empty. */
 };
 
 #define AT(field) offsetof(struct level, field)
@@ -45,18 +47,19 @@ static const struct setting {
 	{ "verification", IN_BOTH, read_methods, AT(quorum.methods) },
 	{ "enough", IN_BOTH, read_count, AT(quorum.enough) },
 	{ "required", IN_BOTH, read_methods, AT(quorum.required) },
-	{ "pins", IN_BOTH, read_pins, AT(pins) },
-	{ "crlpath", IN_BOTH, read_paths, AT(stanza.crlpath) },
-	{ "client_crlpath", IN_BOTH | FOR_SERVERS, read_paths, AT(stanza.client_crlpath) },
+	{ "pins", IN_BOTH | LIST, read_pin, AT(pins) },
+	{ "crlpath", IN_BOTH | LIST_OR_NONE, read_path, AT(stanza.crlpath) },
+	{ "client_crlpath", IN_BOTH | FOR_SERVERS | LIST_OR_NONE, read_path,
+	  AT(stanza.client_crlpath) },
 	{ "debug", IN_BOTH, read_bool, AT(stanza.debug) },
 	{ "stall_timeout", IN_BOTH, read_count, AT(stanza.stall_timeout) },
 	{ "exempt_from_run", IN_STANZA, read_bool, AT(stanza.exempt_from_run) },
-	{ "capath", IN_BOTH, read_anchors, AT(stanza.capath) },
-	{ "client_capath", IN_BOTH | FOR_SERVERS, read_anchors, AT(stanza.client_capath) },
+	{ "capath", IN_BOTH | LIST, read_anchor, AT(stanza.capath) },
+	{ "client_capath", IN_BOTH | FOR_SERVERS | LIST, read_anchor, AT(stanza.client_capath) },
 	{ "require_client_cert", IN_BOTH | FOR_SERVERS, read_bool, AT(stanza.require_client_cert) },
 	{ "min_version", IN_BOTH, read_version, AT(stanza.min_version) },
-	{ "ciphers", IN_BOTH, read_strings, AT(stanza.ciphers) },
-	{ "key_exchange", IN_BOTH, read_strings, AT(stanza.key_exchange) },
+	{ "ciphers", IN_BOTH | LIST, read_string, AT(stanza.ciphers) },
+	{ "key_exchange", IN_BOTH | LIST, read_string, AT(stanza.key_exchange) },
 	{ "certpath", IN_BOTH | IN_IDENTITY | FOR_SERVERS, read_path,
 	  AT(plain[ROLE_SERVER].certpath) },
 	{ "privkeypath", IN_BOTH | IN_IDENTITY | FOR_SERVERS, read_key_path,
@@ -66,22 +69,22 @@ static const struct setting {
 	{ "pinpath", IN_BOTH | IN_IDENTITY | FOR_SERVERS, read_path,
 	  AT(plain[ROLE_SERVER].pinpath) },
 	{ "name", IN_IDENTITY, read_string, AT(plain[ROLE_SERVER].name) },
-	{ "hosts", IN_IDENTITY, read_hosts, AT(plain[ROLE_SERVER].hosts) },
+	{ "hosts", IN_IDENTITY | LIST, read_host, AT(plain[ROLE_SERVER].hosts) },
 	{ "client_certpath", IN_BOTH, read_path, AT(plain[ROLE_CLIENT].certpath) },
 	{ "client_privkeypath", IN_BOTH, read_key_path, AT(plain[ROLE_CLIENT].privkeypath) },
 	{ "client_pinpath", IN_BOTH, read_path, AT(plain[ROLE_CLIENT].pinpath) },
 	{ "identities", IN_BOTH | FOR_SERVERS, read_groups, AT(identities[ROLE_SERVER]) },
 	{ "client_identities", IN_BOTH, read_groups, AT(identities[ROLE_CLIENT]) },
-	{ "users", IN_BOTH, read_accounts, AT(users) },
-	{ "groups", IN_BOTH, read_accounts, AT(groups) },
+	{ "users", IN_BOTH | LIST_OR_NONE, read_string, AT(users) },
+	{ "groups", IN_BOTH | LIST_OR_NONE, read_string, AT(groups) },
 	{ "programs", IN_TOP | IN_DROP_IN, read_groups, AT(programs) },
 	{ "require_isolation", IN_TOP, read_bool, AT(globals.require_isolation) },
 	{ "log_socket", IN_TOP, read_path, AT(globals.log_socket) },
 	{ "state_directory", IN_TOP, read_path, AT(globals.state_directory) },
-	{ "dane_resolvers", IN_TOP, read_resolvers, AT(globals.dane_resolvers) },
+	{ "dane_resolvers", IN_TOP | LIST, read_resolver, AT(globals.dane_resolvers) },
 	{ "dane_anchors", IN_TOP, read_path, AT(globals.dane_anchors) },
 	{ "provider_config", IN_TOP, read_path, AT(globals.provider_config) },
-	{ "devices", IN_TOP, read_paths, AT(globals.devices) },
+	{ "devices", IN_TOP | LIST_OR_NONE, read_path, AT(globals.devices) },
 };
 
 static const char *describe(enum where where)
@@ -103,6 +106,16 @@ static const struct setting *find_setting(const char *name)
 	return NULL;
 }
 
+static bool read_value(struct parser *parser, const config_setting_t *member,
+                       const struct setting *known, struct level *level)
+{
+	void *field = (char *)level + known->offset;
+
+	if (known->where & (LIST | LIST_OR_NONE))
+		return read_list(parser, member, known->read, known->where & LIST_OR_NONE, field);
+	return known->read(parser, member, field);
+}
+
 static bool read_values(struct parser *parser, const config_setting_t *group, enum where where,
                         struct level *level)
 {
@@ -121,7 +134,7 @@ static bool read_values(struct parser *parser, const config_setting_t *group, en
 				parser, member,
 				"%s is for servers, and host selects only outgoing connections",
 				known->name);
-		if (!known->read(parser, member, (char *)level + known->offset))
+		if (!read_value(parser, member, known, level))
 			return false;
 	}
 	return true;
@@ -309,8 +322,7 @@ bool read_selectors(struct parser *parser, const config_setting_t *group, struct
 		const struct setting *known = &settings[i];
 		const config_setting_t *member = config_setting_get_member(group, known->name);
 
-		if (member && known->where & SELECTOR &&
-		    !known->read(parser, member, (char *)&level + known->offset))
+		if (member && known->where & SELECTOR && !read_value(parser, member, known, &level))
 			return false;
 	}
 	*ret = level.stanza;

@@ -75,7 +75,7 @@ bool read_key_path(struct parser *parser, const config_setting_t *setting, void 
 	return read_path(parser, setting, ret);
 }
 
-static bool read_pin(struct parser *parser, const config_setting_t *setting, void *ret)
+bool read_pin(struct parser *parser, const config_setting_t *setting, void *ret)
 {
 	const char **pin = ret;
 
@@ -86,7 +86,7 @@ static bool read_pin(struct parser *parser, const config_setting_t *setting, voi
 	return true;
 }
 
-static bool read_resolver(struct parser *parser, const config_setting_t *setting, void *ret)
+bool read_resolver(struct parser *parser, const config_setting_t *setting, void *ret)
 {
 	char address[INET6_ADDRSTRLEN] = "", *end = "";
 	struct in6_addr ignored;
@@ -103,7 +103,7 @@ static bool read_resolver(struct parser *parser, const config_setting_t *setting
 	return true;
 }
 
-static bool read_anchor(struct parser *parser, const config_setting_t *setting, void *ret)
+bool read_anchor(struct parser *parser, const config_setting_t *setting, void *ret)
 {
 	const char *value = config_setting_get_string(setting);
 
@@ -195,9 +195,8 @@ bool check_length(struct parser *parser, const config_setting_t *setting, size_t
 	return true;
 }
 
-/* Takes a list, an array, or one value that stands for a list of one. */
-static bool read_list(struct parser *parser, const config_setting_t *setting, reader *read_item,
-                      bool may_be_empty, struct strings *ret)
+bool read_list(struct parser *parser, const config_setting_t *setting, reader *read_item,
+               bool may_be_empty, struct strings *ret)
 {
 	bool several = config_setting_is_list(setting) || config_setting_is_array(setting);
 	size_t count = several ? (size_t)config_setting_length(setting) : 1;
@@ -217,46 +216,11 @@ static bool read_list(struct parser *parser, const config_setting_t *setting, re
 	return check_distinct(parser, setting, ret);
 }
 
-bool read_strings(struct parser *parser, const config_setting_t *setting, void *ret)
-{
-	return read_list(parser, setting, read_string, false, ret);
-}
-
-bool read_accounts(struct parser *parser, const config_setting_t *setting, void *ret)
-{
-	return read_list(parser, setting, read_string, true, ret);
-}
-
-bool read_paths(struct parser *parser, const config_setting_t *setting, void *ret)
-{
-	return read_list(parser, setting, read_path, true, ret);
-}
-
-bool read_pins(struct parser *parser, const config_setting_t *setting, void *ret)
-{
-	return read_list(parser, setting, read_pin, false, ret);
-}
-
-bool read_resolvers(struct parser *parser, const config_setting_t *setting, void *ret)
-{
-	return read_list(parser, setting, read_resolver, false, ret);
-}
-
-bool read_anchors(struct parser *parser, const config_setting_t *setting, void *ret)
-{
-	return read_list(parser, setting, read_anchor, false, ret);
-}
-
-bool read_hosts(struct parser *parser, const config_setting_t *setting, void *ret)
-{
-	return read_list(parser, setting, read_host, false, ret);
-}
-
 bool read_methods(struct parser *parser, const config_setting_t *setting, void *ret)
 {
 	struct strings names;
 
-	if (!read_strings(parser, setting, &names))
+	if (!read_list(parser, setting, read_string, false, &names))
 		return false;
 	for (size_t i = 0; i < names.count; i++) {
 		enum method method = method_named(names.item[i]);

@@ -36,14 +36,16 @@ MUST_CHECK bool check_length(struct parser *parser, const config_setting_t *sett
 typedef bool reader(struct parser *parser, const config_setting_t *setting, void *ret);
 
 /* const char * */
-reader read_string, read_path, read_key_path, read_host;
-/* struct strings */
-reader read_strings, read_accounts, read_paths, read_pins, read_resolvers, read_anchors, read_hosts;
+reader read_string, read_path, read_key_path, read_host, read_pin, read_resolver, read_anchor;
 /* unsigned */
 reader read_count, read_version, read_methods;
 /* bool */
 reader read_bool;
 /* const config_setting_t * */
 reader read_groups;
+
+/* Takes a list, an array, or one value that stands for a list of one. */
+MUST_CHECK bool read_list(struct parser *parser, const config_setting_t *setting, reader *read_item,
+                          bool may_be_empty, struct strings *ret);
 
 #endif

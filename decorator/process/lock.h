@@ -4,8 +4,10 @@
 
 #include <pthread.h>
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): it is a declaration */
 #define HOLD(mutex) \
 	__attribute__((cleanup(release_mutex), unused)) pthread_mutex_t *held = acquire_mutex(mutex)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline pthread_mutex_t *acquire_mutex(pthread_mutex_t *mutex)
 {

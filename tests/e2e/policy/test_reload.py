@@ -1,5 +1,6 @@
 """A change affects only what rests on it, and a fault in one file only that file."""
 
+import ctypes
 import os
 import time
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import memory_scan
+import service
 from config import render
 from conversation import fails, ours, serving
 from installs import CONFIG, DROP_INS
@@ -190,8 +192,18 @@ def test_an_idle_server_wipes_a_withdrawn_key(link, init, ca):
 
 
 def nanoseconds_on_cpu(pid):
-    tasks = Path(f"/proc/{pid}/task").iterdir()
-    return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks)
+    """Of the whole process, with the threads that have ended."""
+    clock = ctypes.c_int()
+    assert ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)) == 0
+    return time.clock_gettime_ns(clock.value)
+
+
+def assert_idle(pid):
+    before = nanoseconds_on_cpu(pid)
+    time.sleep(10)
+    share = (nanoseconds_on_cpu(pid) - before) / 10e9
+    print(f"the idle keeper used {share:.4%} of a core")
+    assert 0 < share < 0.002
 
 
 @pytest.mark.parametrize(("count", "brief"), [(200, True), *([(10000, False)] if LONG else [])])
@@ -215,10 +227,19 @@ def test_more_keys_than_the_secure_heap_holds(link, init, configure, ca, tmp_pat
     pair(tmp_path / "i0", renewed)
     wait_until(lambda: shown("i0") == renewed.der, "a renewal while the heap is full")
 
-    if LONG:
-        before = nanoseconds_on_cpu(keeper)
-        time.sleep(5)
-        assert nanoseconds_on_cpu(keeper) - before < 5_000_000
+    if not brief:
+        assert_idle(keeper)
+
+
+@pytest.mark.skipif(not LONG, reason="measuring takes ten seconds")
+def test_thousands_of_drop_ins_keep_no_idle_keeper_busy(install, leaf):
+    www = install.identity(leaf)
+    service.await_none(install)
+    for number in range(2000):
+        install.put(DROP_INS / f"{number}.cfg", stanzas({"profile": f"p{number}", **www}))
+    time.sleep(PAST_CLOCK_TICK)
+    install.app("root", profile="p0").check_identity()
+    assert_idle(*service.processes(install, "keeper"))
 
 
 def test_a_hashed_file_does_not_hide_the_systems_bundle(link, install, cleanup, ca):

@@ -4,7 +4,7 @@
 
 #include "decorator/pki/pem.h"
 
-/* Decodes the file, and gives a sealed memfd that holds the CRLs in DER, end to end; or -1. */
+/* Gives a sealed memfd that holds the index of the file (see pki/crl.h), or -1. */
 int crls_seal(const struct file *file, struct error *error);
 
 #endif

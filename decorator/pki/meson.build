@@ -1,6 +1,7 @@
 decorator_sources += files(
   'bundle.c',
   'chain.c',
+  'crl.c',
   'digest.c',
   'memory.c',
   'pem.c',

@@ -5,7 +5,7 @@
 #include "decorator/worker/tls/identity.h"
 #include "decorator/worker/tls/narrow.h"
 #include "decorator/worker/tls/session.h"
-#include "decorator/worker/verify/revocation.h"
+#include "decorator/worker/verify/staple.h"
 #include "decorator/worker/verify/verify.h"
 
 #include <string.h>

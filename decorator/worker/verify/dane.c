@@ -1,5 +1,6 @@
 #include "decorator/worker/verify/dane.h"
 
+#include "decorator/worker/verify/anchors.h"
 #include "decorator/worker/verify/path.h"
 #include "decorator/worker/verify/tlsa.h"
 
@@ -25,12 +26,10 @@ enum vote vote_dane(const struct trial *trial, struct error *reason)
 	}
 
 	AUTO(certificates) anchors = tlsa->needs_anchors ? find_anchors(trial, reason) : NULL;
-	AUTO(X509_STORE_CTX)
-	path = anchors || !tlsa->needs_anchors ? path_new(trial, anchors, reason) : NULL;
-	if (!path)
+	if (tlsa->needs_anchors && !anchors)
 		return VOTE_VETO;
-	X509_STORE_CTX_set0_dane(path, SSL_get0_dane(tlsa->records));
-	if (path_check(trial, path, reason) &&
+	struct path_goal goal = { .anchors = anchors, .dane = SSL_get0_dane(tlsa->records) };
+	if (path_find(trial, goal, reason) &&
 	    SSL_get0_dane_tlsa(tlsa->records, &usage, NULL, NULL, NULL, NULL) >= 0)
 		return usage == USAGE_DANE_EE ? VOTE_PASS_ANY_NAME : VOTE_PASS;
 	fail_untrusted(reason, "the TLSA records of %s do not match: %s",

@@ -1,12 +1,18 @@
 decorator_sources += files(
+  'anchors.c',
+  'crl_index.c',
+  'crl_set.c',
   'dane.c',
   'methods.c',
   'names.c',
   'path.c',
   'revocation.c',
+  'routes.c',
+  'staple.c',
   'strict.c',
   'supplied.c',
   'tlsa.c',
   'verification.c',
+  'verifier.c',
   'verify.c',
 )

@@ -2,9 +2,9 @@
 
 #include "decorator/worker/base/ask.h"
 #include "decorator/worker/base/certificates.h"
+#include "decorator/worker/verify/anchors.h"
 #include "decorator/worker/verify/dane.h"
 #include "decorator/worker/verify/path.h"
-#include "decorator/worker/verify/strict.h"
 #include "decorator/worker/verify/supplied.h"
 
 #include <string.h>
@@ -12,10 +12,7 @@
 static bool leads_to(const struct trial *trial, certificates *anchors, bool strict,
                      struct error *reason)
 {
-	AUTO(X509_STORE_CTX) path = path_new(trial, anchors, reason);
-
-	return path && path_check(trial, path, reason) &&
-	       (!strict || chain_strict(X509_STORE_CTX_get0_chain(path), reason));
+	return path_find(trial, (struct path_goal){ .anchors = anchors, .strict = strict }, reason);
 }
 
 /* The dates and purpose of a leaf whose key is trusted. Any earlier path has checked them. */

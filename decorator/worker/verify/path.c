@@ -1,170 +1,256 @@
+/*
+ * OpenSSL builds one path, with one issuer at each step. If it refuses that, we hand it the other
+ * routes one at a time, and skip those that share a fault that it has found.
+ */
 #include "decorator/worker/verify/path.h"
 
-#include "decorator/worker/base/ask.h"
-#include "decorator/worker/base/cache.h"
-#include "decorator/worker/base/certificates.h"
-#include "decorator/worker/verify/names.h"
+#include "decorator/worker/verify/revocation.h"
+#include "decorator/worker/verify/routes.h"
+#include "decorator/worker/verify/strict.h"
+#include "decorator/worker/verify/verifier.h"
 
-#include <stdio.h>
+#include <openssl/x509v3.h>
 
-static void anchors_release(void *anchors)
-{
-	certificates_free(anchors);
-}
+/* How many signatures the other routes may hold between them. */
+#define SIGNATURES_MAX 256
 
-DEFINE_CACHE(anchor_cache, MEGABYTES(16), anchors_release);
+DEFINE_AUTO(NAME_CONSTRAINTS, NAME_CONSTRAINTS_free)
 
-struct anchors_key {
-	struct source_id source;
-	uint32_t subject_hash;
+/* How far an attempt got. The refusal that got furthest tells the most. */
+enum progress {
+	NOT_TRIED,
+	NO_ANCHOR,
+	BAD_SIGNATURE, /* The issuer only looks like the right one. */
+	FAULTY,
+	REFUSED_BY_CRLS,
+	VALID,
 };
 
-/* The result belongs to the cache. */
-static certificates *anchors_in(struct verification *verification, struct anchors_key key,
-                                struct error *error)
+struct attempt {
+	enum progress progress;
+	certificates *chain; /* as far as OpenSSL built it */
+	int fault, depth;    /* as OpenSSL gave them */
+	X509 *culprit;       /* a member of the chain that no path can use, or NULL */
+	bool lacks_intermediate;
+	struct error reason;
+};
+
+#define AUTO_ATTEMPT __attribute__((cleanup(attempt_clear))) struct attempt
+
+static void attempt_clear(struct attempt *attempt)
 {
-	certificates *found = cache_get(&anchor_cache, KEY_OF(key));
-	struct anchors_question question = { key.source.number, key.subject_hash };
-	struct anchors_answer anchors;
-
-	if (found)
-		return found;
-	AUTO(answer_t) answer = ask_anchors(question, &anchors, error);
-	if (!answer)
-		return NULL;
-	note_source_digest(verification, &key.source, &anchors.digest);
-	key.source.digest = anchors.digest;
-
-	/* Another handshake may have decoded them while we waited. */
-	found = cache_get(&anchor_cache, KEY_OF(key));
-	if (found)
-		return found;
-	found = get_certificates(&anchors.certificates);
-	if (!found) {
-		fail_memory(error);
-		return NULL;
-	}
-	if (!cache_put(&anchor_cache, KEY_OF(key), found, 4 * answer->size, NEVER, error))
-		return NULL;
-	return found;
+	certificates_free(TAKE(attempt->chain));
 }
 
-static bool add_anchors(const struct trial *trial, certificates *anchors, const X509_NAME *subject,
-                        struct error *error)
+/* Whether a certificate has this fault whatever the rest of the path is. */
+static bool is_own_fault(int fault)
 {
-	struct message sources = trial->verification->trust.ca_sources;
-	struct anchors_key key = {
-		.subject_hash = (uint32_t)X509_NAME_hash_ex(subject, NULL, NULL, NULL),
-	};
-
-	while (!sources.bad && sources.at < sources.size) {
-		code_source_id(DECODER(&sources), &key.source);
-		certificates *found = anchors_in(trial->verification, key, error);
-		if (!found)
-			return false;
-		if (!X509_add_certs(anchors, found, X509_ADD_FLAG_UP_REF | X509_ADD_FLAG_NO_DUP))
-			return fail_memory(error);
+	switch (fault) {
+	case X509_V_ERR_CA_KEY_TOO_SMALL:
+	case X509_V_ERR_CA_MD_TOO_WEAK:
+	case X509_V_ERR_CERT_HAS_EXPIRED:
+	case X509_V_ERR_CERT_NOT_YET_VALID:
+	case X509_V_ERR_CERT_REJECTED:
+	case X509_V_ERR_EE_KEY_TOO_SMALL:
+	case X509_V_ERR_INVALID_CA:
+	case X509_V_ERR_INVALID_PURPOSE:
+	case X509_V_ERR_UNHANDLED_CRITICAL_EXTENSION:
+		return true;
+	default:
+		return false;
 	}
+}
+
+static void note_refusal(const struct trial *trial, X509_STORE_CTX *verifier, struct attempt *ret)
+{
+	ret->fault = X509_STORE_CTX_get_error(verifier);
+	ret->depth = X509_STORE_CTX_get_error_depth(verifier);
+	ret->lacks_intermediate = verifier_lacks_intermediate(trial, verifier);
+	verifier_describe(trial, verifier, &ret->reason);
+	if (is_own_fault(ret->fault))
+		ret->culprit = sk_X509_value(ret->chain, ret->depth);
+
+	if (verifier_found_no_anchor(verifier))
+		ret->progress = NO_ANCHOR;
+	else if (ret->fault == X509_V_ERR_CERT_SIGNATURE_FAILURE)
+		ret->progress = BAD_SIGNATURE;
+	else
+		ret->progress = FAULTY;
+}
+
+/* Judges the path that OpenSSL builds from these. Fails only for lack of memory. */
+static bool attempt_path(const struct trial *trial, struct path_goal goal, certificates *issuers,
+                         struct attempt *ret, struct error *error)
+{
+	AUTO(X509_STORE_CTX) verifier = verifier_new(trial, issuers, goal.anchors, error);
+
+	if (!verifier)
+		return false;
+	X509_STORE_CTX_set0_dane(verifier, goal.dane);
+	bool verified = X509_verify_cert(verifier) > 0;
+	ret->chain = X509_STORE_CTX_get1_chain(verifier);
+	if (!ret->chain)
+		return fail_memory(error);
+
+	if (!verified) {
+		note_refusal(trial, verifier, ret);
+		return true;
+	}
+	if (goal.strict && !chain_strict(ret->chain, &ret->culprit, &ret->reason)) {
+		ret->progress = FAULTY;
+		return true;
+	}
+	ret->progress = VALID;
+	if (sk_X509_num(ret->chain) < 2 ||
+	    crls_admit(trial, ret->chain, &ret->culprit, &ret->reason))
+		return true;
+	/* No other route helps with a file that cannot be read, and check_crls() will report it. */
+	if (ret->reason.status == TLSSEP_STATUS_UNTRUSTED)
+		ret->progress = REFUSED_BY_CRLS;
 	return true;
 }
 
-certificates *find_anchors(const struct trial *trial, struct error *reason)
+/* Gives OpenSSL the certificates of the current route, and no others. */
+static bool attempt_route(const struct trial *trial, struct path_goal goal,
+                          const struct routes *routes, struct attempt *ret, struct error *error)
 {
-	AUTO(certificates) anchors = sk_X509_new_null();
+	AUTO(certificates) issuers = sk_X509_new_null();
+	AUTO(certificates) anchor = sk_X509_new_null();
 
-	if (!anchors) {
-		fail_memory(reason);
-		return NULL;
-	}
-	if (!add_anchors(trial, anchors, X509_get_subject_name(trial->leaf), reason))
-		return NULL;
-	for (int i = 0; i < sk_X509_num(trial->sent); i++) {
-		const X509_NAME *issuer = X509_get_issuer_name(sk_X509_value(trial->sent, i));
+	if (!issuers || !anchor)
+		return fail_memory(error);
+	for (int i = 1; i < routes->length; i++) {
+		int node = routes->route[i];
+		certificates *stack = node < routes->first_anchor ? issuers : anchor;
 
-		if (!add_anchors(trial, anchors, issuer, reason))
-			return NULL;
+		if (!X509_add_cert(stack, routes->node[node], X509_ADD_FLAG_UP_REF))
+			return fail_memory(error);
 	}
-	return TAKE(anchors);
+	goal.anchors = anchor;
+	return attempt_path(trial, goal, issuers, ret, error);
 }
 
-static void describe_fault(const struct trial *trial, X509_STORE_CTX *path, struct error *ret)
+/* OpenSSL names the certificate that breaks a constraint, and not the issuer that has set it. */
+static void drop_constraining_issuers(struct routes *routes, const certificates *chain)
 {
-	X509 *at = X509_STORE_CTX_get_current_cert(path) ?: trial->leaf;
-	int fault = X509_STORE_CTX_get_error(path);
-	char who[sizeof ret->text];
+	for (int i = 1; i < sk_X509_num(chain); i++) {
+		X509 *issuer = sk_X509_value(chain, i);
+		AUTO(NAME_CONSTRAINTS)
+		constraints = X509_get_ext_d2i(issuer, NID_name_constraints, NULL, NULL);
 
-	if (X509_STORE_CTX_get_error_depth(path) == 0)
-		(void)snprintf(who, sizeof who, "certificate for %s", trial->subject);
-	else
-		(void)snprintf(who, sizeof who, "issuer \"%s\" of the certificate for %s",
-		               label_of(X509_get_subject_name(at)).text, trial->subject);
-
-	ret->status = TLSSEP_STATUS_UNTRUSTED;
-	switch (fault) {
-	case X509_V_ERR_CERT_HAS_EXPIRED:
-		error_set(ret, ret->status, "%s expired on %s", who,
-		          date_of(certificate_time(X509_get0_notAfter(at))).text);
-		break;
-	case X509_V_ERR_CERT_NOT_YET_VALID:
-		error_set(ret, ret->status, "%s is not valid until %s", who,
-		          date_of(certificate_time(X509_get0_notBefore(at))).text);
-		break;
-	case X509_V_ERR_DEPTH_ZERO_SELF_SIGNED_CERT:
-		error_set(ret, ret->status, "%s is self-signed, and not a trusted anchor", who);
-		break;
-	case X509_V_ERR_SELF_SIGNED_CERT_IN_CHAIN:
-	case X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT:
-	case X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT_LOCALLY:
-	case X509_V_ERR_UNABLE_TO_VERIFY_LEAF_SIGNATURE:
-		error_set(ret, ret->status, "certificate for %s comes from an unknown CA, \"%s\"",
-		          trial->subject, label_of(X509_get_issuer_name(at)).text);
-		break;
-	case X509_V_ERR_INVALID_CA:
-	case X509_V_ERR_KEYUSAGE_NO_CERTSIGN:
-		error_set(ret, ret->status, "%s is not a CA", who);
-		break;
-	case X509_V_ERR_INVALID_PURPOSE:
-		error_set(ret, ret->status, "%s has the wrong purpose: it is not for a TLS %s", who,
-		          trial->verification->role == ROLE_CLIENT ? "server" : "client");
-		break;
-	default:
-		error_set(ret, ret->status, "%s is refused: %s", who,
-		          X509_verify_cert_error_string(fault));
+		if (constraints &&
+		    NAME_CONSTRAINTS_check(sk_X509_value(chain, 0), constraints) != X509_V_OK)
+			routes_drop(routes, issuer);
 	}
 }
 
-X509_STORE_CTX *path_new(const struct trial *trial, certificates *anchors, struct error *reason)
+/* The trust store distrusts this CA. Another certificate for its key must not get round that. */
+static void drop_same_key(struct routes *routes, const X509 *rejected)
 {
-	AUTO(X509_STORE_CTX) path = X509_STORE_CTX_new();
-
-	if (!path || !X509_STORE_CTX_init(path, NULL, trial->leaf, trial->sent) ||
-	    !X509_VERIFY_PARAM_set1(X509_STORE_CTX_get0_param(path),
-	                            X509_STORE_CTX_get0_param(trial->presented))) {
-		fail_memory(reason);
-		return NULL;
-	}
-	X509_STORE_CTX_set0_trusted_stack(path, anchors);
-	X509_STORE_CTX_set_flags(path, X509_V_FLAG_PARTIAL_CHAIN);
-	return TAKE(path);
+	for (int node = 0; node < routes->first_anchor; node++)
+		if (X509_PUBKEY_eq(X509_get_X509_PUBKEY(routes->node[node]),
+		                   X509_get_X509_PUBKEY(rejected)) == 1)
+			routes_drop(routes, routes->node[node]);
 }
 
-bool path_check(const struct trial *trial, X509_STORE_CTX *path, struct error *reason)
+/* Rules out the routes that would fail as this attempt has. */
+static void learn_from(struct routes *routes, const struct attempt *attempt)
+{
+	const certificates *chain = attempt->chain;
+
+	if (attempt->culprit)
+		routes_drop(routes, attempt->culprit);
+	if (attempt->culprit && attempt->fault == X509_V_ERR_CERT_REJECTED)
+		drop_same_key(routes, attempt->culprit);
+	if (attempt->fault == X509_V_ERR_CERT_SIGNATURE_FAILURE &&
+	    attempt->depth + 1 < sk_X509_num(chain))
+		routes_drop_step(routes, sk_X509_value(chain, attempt->depth),
+		                 sk_X509_value(chain, attempt->depth + 1));
+	if (attempt->fault == X509_V_ERR_PERMITTED_VIOLATION ||
+	    attempt->fault == X509_V_ERR_EXCLUDED_VIOLATION)
+		drop_constraining_issuers(routes, chain);
+}
+
+/* Replaces *best, which has been refused, with any attempt that gets further. */
+static bool try_other_routes(const struct trial *trial, struct path_goal goal, struct attempt *best,
+                             struct error *error)
+{
+	struct routes routes;
+	int signatures = 0;
+
+	/* A TLSA record can make an anchor of any certificate that the peer sends. */
+	routes_begin(&routes, trial->leaf, trial->sent, goal.anchors, goal.dane != NULL);
+	learn_from(&routes, best);
+	while (routes_next(&routes)) {
+		AUTO_ATTEMPT attempt = { .progress = NOT_TRIED };
+
+		signatures += routes.length - 1;
+		if (signatures > SIGNATURES_MAX)
+			break;
+		if (!attempt_route(trial, goal, &routes, &attempt, error))
+			return false;
+		learn_from(&routes, &attempt);
+		if (attempt.progress > best->progress) {
+			attempt_clear(best);
+			*best = attempt;
+			attempt.chain = NULL;
+		}
+		if (best->progress == VALID)
+			return true;
+	}
+	if (signatures > SIGNATURES_MAX || routes.steps_left == 0)
+		fail_untrusted(&best->reason, "%s, and its chain has too many other routes to try",
+		               best->reason.text);
+	return true;
+}
+
+/*
+ * check_crls() sees one chain, though several methods may each find one. A chain with a revoked
+ * certificate must get there, and otherwise the longest does.
+ */
+static bool should_keep(const struct trial *trial, const struct attempt *found)
+{
+	certificates *kept = trial->verification->chain;
+	X509 *revoked = NULL;
+	struct error ignored;
+
+	if (found->culprit)
+		return true;
+	if (sk_X509_num(found->chain) <= sk_X509_num(kept))
+		return false;
+	if (sk_X509_num(kept) < 2 || crls_admit(trial, kept, &revoked, &ignored))
+		return true;
+	return revoked == NULL;
+}
+
+bool path_find(const struct trial *trial, struct path_goal goal, struct error *reason)
 {
 	struct verification *verification = trial->verification;
+	AUTO_ATTEMPT best = { .progress = NOT_TRIED };
 
-	if (X509_verify_cert(path) <= 0) {
-		describe_fault(trial, path, reason);
-		X509_STORE_CTX_set_error(trial->presented, X509_STORE_CTX_get_error(path));
+	if (!attempt_path(trial, goal, trial->sent, &best, reason))
+		return false;
+	if (best.progress != VALID && !try_other_routes(trial, goal, &best, reason))
+		return false;
+
+	if (best.progress != VALID)
+		*reason = best.reason;
+	if (best.progress < REFUSED_BY_CRLS) {
+		if (best.fault != X509_V_OK)
+			X509_STORE_CTX_set_error(trial->presented, best.fault);
+		if (best.lacks_intermediate)
+			explain(verification, "chain\tincomplete");
 		return false;
 	}
-	const certificates *chain = X509_STORE_CTX_get0_chain(path);
-	for (int i = 0; i < sk_X509_num(chain); i++)
-		verification->expires =
-			MIN(verification->expires,
-		            certificate_time(X509_get0_notAfter(sk_X509_value(chain, i))));
-	if (sk_X509_num(chain) <= sk_X509_num(verification->chain))
-		return true;
-	certificates_free(verification->chain);
-	verification->chain = X509_STORE_CTX_get1_chain(path);
-	return verification->chain || fail_memory(reason);
+
+	for (int i = 0; i < sk_X509_num(best.chain); i++) {
+		int64_t end = certificate_time(X509_get0_notAfter(sk_X509_value(best.chain, i)));
+
+		verification->expires = MIN(verification->expires, end);
+	}
+	if (should_keep(trial, &best)) {
+		certificates_free(verification->chain);
+		verification->chain = TAKE(best.chain);
+	}
+	return true;
 }

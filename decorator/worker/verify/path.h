@@ -1,16 +1,21 @@
-/* Paths from a peer's certificate to an anchor. */
+/* The search for a valid path from a peer's certificate to an anchor. docs/chains.md explains it.
+ */
 #ifndef WORKER_VERIFY_PATH_H
 #define WORKER_VERIFY_PATH_H
 
 #include "decorator/worker/verify/trial.h"
 
-/* Those of the policy's anchors that could end this peer's chain. */
-certificates *find_anchors(const struct trial *trial, struct error *reason);
+struct path_goal {
+	certificates *anchors; /* may be NULL if there are TLSA records */
+	SSL_DANE *dane;        /* the TLSA records that the path must match, or NULL */
+	bool strict;           /* The rules of strict.h apply. */
+};
 
-/* A search for a path from the leaf to any of the anchors. Each method has its own. */
-X509_STORE_CTX *path_new(const struct trial *trial, certificates *anchors, struct error *reason);
-
-/* Checks signatures, dates and purpose. The verification keeps the longest chain that passes. */
-MUST_CHECK bool path_check(const struct trial *trial, X509_STORE_CTX *path, struct error *reason);
+/*
+ * Succeeds if any path is valid, and leaves it in the verification unless that has a longer one.
+ * A path that the CRLs refuse is taken only if there is no other, and check_crls() then vetoes it.
+ * May wait for the keeper.
+ */
+MUST_CHECK bool path_find(const struct trial *trial, struct path_goal goal, struct error *reason);
 
 #endif

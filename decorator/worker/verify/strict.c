@@ -29,18 +29,22 @@ static struct text dns_name(const GENERAL_NAME *name)
 		              (size_t)ASN1_STRING_length(name->d.dNSName) };
 }
 
+/* Whether the first is a wildcard that matches the second. */
 static bool stands_for(struct text wildcard, struct text name)
 {
-	const char *parent = name.size ? memchr(name.data, '.', name.size) : NULL;
-
-	return parent && wildcard.size == 1 + (size_t)(name.data + name.size - parent) &&
-	       wildcard.data[0] == '*' &&
-	       strncasecmp(wildcard.data + 1, parent, wildcard.size - 1) == 0;
+	if (wildcard.size == 0 || wildcard.data[0] != '*' || name.size == 0)
+		return false;
+	const char *parent = memchr(name.data, '.', name.size);
+	if (!parent)
+		return false;
+	size_t parent_size = name.size - (size_t)(parent - name.data);
+	return wildcard.size - 1 == parent_size &&
+	       strncasecmp(wildcard.data + 1, parent, parent_size) == 0;
 }
 
 /* These return what is wrong with a certificate, or NULL. */
 
-/* OpenSSL compares names with constraints as text, so to it *.a.test is clear of x.a.test. */
+/* OpenSSL compares names as text, so it lets *.a.test pass where x.a.test is excluded. */
 static const char *check_constraints(const NAME_CONSTRAINTS *constraints, const X509 *leaf)
 {
 	const STACK_OF(GENERAL_SUBTREE) *excluded = constraints->excludedSubtrees;
@@ -72,7 +76,7 @@ static const char *check_issuer(X509 *issuer, const X509 *leaf)
 
 	if (!(flags & (EXFLAG_CA | EXFLAG_V1)))
 		return "signs certificates, but has no basic constraints that make it a CA";
-	/* OpenSSL refuses these two only while it looks for a root, and any anchor does for us. */
+	/* OpenSSL checks the next two only if the anchor must be a root, and ours need not be. */
 	if (X509_NAME_entry_count(X509_get_subject_name(issuer)) == 0)
 		return "has no name";
 	if (flags & EXFLAG_SI && X509_check_akid(issuer, authority) != X509_V_OK &&
@@ -82,7 +86,9 @@ static const char *check_issuer(X509 *issuer, const X509 *leaf)
 		return "signs with DSA, which is withdrawn";
 	if (EVP_PKEY_get_base_id(key) == EVP_PKEY_RSA && EVP_PKEY_get_bits(key) % 8 != 0)
 		return "signs with an RSA key whose size is not a multiple of 8 bits";
-	return constraints ? check_constraints(constraints, leaf) : NULL;
+	if (constraints)
+		return check_constraints(constraints, leaf);
+	return NULL;
 }
 
 static const char *check_leaf(X509 *leaf)
@@ -98,18 +104,25 @@ static const char *check_leaf(X509 *leaf)
 	return NULL;
 }
 
-bool chain_strict(const certificates *verified, struct error *error)
+bool chain_strict(const certificates *verified, X509 **ret_culprit, struct error *error)
 {
 	X509 *leaf = sk_X509_value(verified, 0);
+	const char *fault = check_leaf(leaf);
 
-	for (int i = 0; i < sk_X509_num(verified); i++) {
-		X509 *certificate = sk_X509_value(verified, i);
-		const char *fault = i == 0 ? check_leaf(leaf) : check_issuer(certificate, leaf);
+	if (fault) {
+		*ret_culprit = leaf;
+		return fail(error, TLSSEP_STATUS_UNTRUSTED, "certificate \"%s\" %s",
+		            label_of(X509_get_subject_name(leaf)).text, fault);
+	}
+	for (int i = 1; i < sk_X509_num(verified); i++) {
+		X509 *issuer = sk_X509_value(verified, i);
 
-		if (fault)
-			return fail(error, TLSSEP_STATUS_UNTRUSTED, "%s \"%s\" %s",
-			            i == 0 ? "certificate" : "issuer",
-			            label_of(X509_get_subject_name(certificate)).text, fault);
+		fault = check_issuer(issuer, leaf);
+		if (fault) {
+			*ret_culprit = issuer;
+			return fail(error, TLSSEP_STATUS_UNTRUSTED, "issuer \"%s\" %s",
+			            label_of(X509_get_subject_name(issuer)).text, fault);
+		}
 	}
 	return true;
 }

@@ -4,7 +4,10 @@
 
 #include "decorator/pki/x509.h"
 
-/* Takes a chain that OpenSSL has verified: the leaf first, the anchor last. */
-MUST_CHECK bool chain_strict(const certificates *verified, struct error *error);
+/*
+ * Takes a chain that OpenSSL has verified: the leaf first, the anchor last. A failure gives the
+ * certificate that breaks a rule, which it would do in any other chain for this leaf too.
+ */
+MUST_CHECK bool chain_strict(const certificates *verified, X509 **ret_culprit, struct error *error);
 
 #endif

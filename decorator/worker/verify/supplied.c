@@ -3,6 +3,7 @@
 #include "decorator/pki/pem.h"
 #include "decorator/policy/vote.h"
 #include "decorator/worker/base/cache.h"
+#include "decorator/worker/verify/crl_index.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -30,7 +31,7 @@ void supplied_release(struct supplied *supplied)
 	if (!supplied || --supplied->references > 0)
 		return;
 	certificates_free(supplied->anchors);
-	crls_free(supplied->crls);
+	crl_index_release(supplied->crls);
 	EVP_PKEY_free(supplied->key);
 	certificates_free(supplied->chain);
 	free(supplied);
@@ -117,7 +118,7 @@ static bool decode(const struct file *part, const char *pins, struct supplied *r
 {
 	if ((part[SUPPLY_CA].size &&
 	     !(ret->anchors = decode_certificates(&part[SUPPLY_CA], error))) ||
-	    (part[SUPPLY_CRL].size && !(ret->crls = decode_crls(&part[SUPPLY_CRL], error))))
+	    (part[SUPPLY_CRL].size && !(ret->crls = crl_index_decode(&part[SUPPLY_CRL], error))))
 		return fail(error, TLSSEP_STATUS_INVALID, "%s", error->text);
 	return decode_pins(pins, ret, error) && decode_identity(part, ret, error);
 }

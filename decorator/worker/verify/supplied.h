@@ -13,7 +13,7 @@ struct supplied {
 	unsigned references;
 	uint8_t hash[SHA256_DIGEST_LENGTH];
 	certificates *anchors;
-	crls *crls;
+	struct crl_index *crls;
 	uint8_t pin_bytes[2 * REQUEST_MAX];
 	struct message pins;
 	EVP_PKEY *key;

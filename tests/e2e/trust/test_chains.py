@@ -95,15 +95,8 @@ def test_every_system_root_may_be_an_issuer(build, tmp_path):
     if len(roots) < 50:
         pytest.skip("no public roots in /etc/ssl/certs")
     (tmp_path / "main.c").write_text(r"""
-        #include "decorator/worker/verify/strict.c"
+        #include "decorator/worker/verify/strict.h"
         #include <openssl/pem.h>
-
-        struct label label_of(const X509_NAME *name)
-        {
-            struct label label;
-            X509_NAME_oneline(name, label.text, sizeof label.text);
-            return label;
-        }
 
         int main(void)
         {
@@ -111,14 +104,18 @@ def test_every_system_root_may_be_an_issuer(build, tmp_path):
             while ((root = PEM_read_X509(stdin, NULL, NULL, NULL))) {
                 certificates *chain = sk_X509_new_null();
                 struct error error;
+                X509 *culprit;
                 sk_X509_push(chain, leaf);
                 sk_X509_push(chain, root);
                 if (X509_check_ca(root))
-                    puts(chain_strict(chain, &error) ? "ok" : error.text);
+                    puts(chain_strict(chain, &culprit, &error) ? "ok" : error.text);
             }
         }""")
     flags = ["-D_GNU_SOURCE", f"-I{SOURCE}", f"-I{SOURCE}/include", f"-I{build.directory}"]
-    run("cc", *flags, "main.c", SOURCE / "channel/error.c", "-lcrypto", cwd=tmp_path)
+    sources = [SOURCE / "decorator/worker/verify" / name for name in ("strict.c", "names.c")]
+    sources += [SOURCE / "channel/error.c"]
+    flags += ["-ffunction-sections", "-Wl,--gc-sections"]  # so that only label_of() is linked
+    run("cc", *flags, "main.c", *sources, "-lcrypto", cwd=tmp_path)
     bad = Certificate(tmp_path, ca=None)
     pems = [Certificate(tmp_path, "a.test").pem, *(root.read_bytes() for root in roots), bad.pem]
     *verdicts, last = run(tmp_path / "a.out", input=b"\n".join(pems)).stdout.splitlines()

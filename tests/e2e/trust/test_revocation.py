@@ -183,7 +183,7 @@ def test_no_url_is_fetched(link, init, ca, saved):
         link.succeeds(client, Server(leaf))
         strict = ours(init(capath=ca.certpath, crlpath=saved(ca.crl())), "a.test")
         link.client_refuses(strict, Server(leaf), Status.UNTRUSTED, "CRL")
-        link.client_refuses(client, Server(leaf.sending()), Status.UNTRUSTED, "unknown CA")
+        link.client_refuses(client, Server(leaf.sending()), Status.UNTRUSTED, "incomplete chain")
         assert not select.select([web], [], [], 0)[0]
 
 
@@ -212,35 +212,38 @@ class TestStaple:
         return stapler
 
     @pytest.mark.parametrize("depth", ["root", "intermediate"])
-    def test_each_kind(self, stapler, ca, other_ca, version, depth):
+    def test_signed_answers(self, stapler, ca, version, depth):
         issuer = ca if depth == "root" else ca.intermediate()
-        leaf, sibling = issuer.issue("a.test"), issuer.issue("a.test")
+        leaf = issuer.issue("a.test", extensions=MUST_STAPLE)
         dial = stapler(leaf, version)
-        signing = {"purposes": [pki.OCSP_SIGNING]}
 
         dial(leaf.staple())
         dial(leaf.staple(digest=hashes.SHA256))
-        dial(leaf.staple(responder=issuer.issue(**signing)))
+        dial(leaf.staple(responder=issuer.issue(purposes=[pki.OCSP_SIGNING])))
         dial(leaf.staple(start=-6 * DAY, end=None))
         dial(leaf.staple(start=-20 * DAY))
-        failure = ocsp.OCSPResponseBuilder.build_unsuccessful(ocsp.OCSPResponseStatus.TRY_LATER)
-        dates, signature = "not current", "not signed by"
+
+        leaf = issuer.issue("a.test")
+        dial = stapler(leaf, version)
         for staple, message in [
             (leaf.staple("REVOKED"), "is revoked$"),
-            (leaf.staple("UNKNOWN"), "is unknown"),
-            (leaf.staple(start=-2 * DAY, end=-3600), dates),
-            (leaf.staple(start=3600), dates),
-            (leaf.staple(start=-8 * DAY, end=None), dates),
-            (sibling.staple(), "another certificate"),
-            (leaf.staple(responder=sibling), signature),
-            (leaf.staple(responder=leaf), signature),
-            (leaf.staple(responder=other_ca.issue(**signing)), signature),
-            (leaf.staple(responder=issuer.issue(end=-60, **signing)), signature),
-            (leaf.staple(responder=issuer.intermediate().issue(**signing)), signature),
-            (flip_last(leaf.staple()), signature),
-            (failure.public_bytes(Encoding.DER), "not a successful"),
+            (leaf.staple("REVOKED", start=-90 * DAY, end=-80 * DAY), "is revoked$"),
+            (leaf.staple("UNKNOWN"), "is unknown$"),
         ]:
             with fails(Status.UNTRUSTED, message):
+                dial(staple)
+
+    @pytest.mark.parametrize("depth", ["root", "intermediate"])
+    def test_useless_staple_counts_as_none(self, stapler, ca, other_ca, version, depth):
+        issuer = ca if depth == "root" else ca.intermediate()
+        ordinary, strict = issuer.issue("a.test"), issuer.issue("a.test", extensions=MUST_STAPLE)
+
+        dial = stapler(ordinary, version)
+        for staple, _ in useless_staples(ordinary, other_ca):
+            dial(staple)
+        dial = stapler(strict, version)
+        for staple, message in useless_staples(strict, other_ca):
+            with fails(Status.UNTRUSTED, f"{message}.*must-staple"):
                 dial(staple)
 
     def test_revocation_is_not_outvoted(self, stapler, leaf):
@@ -276,6 +279,29 @@ class TestStaple:
         outlive(prepare)
         with fails(Status.UNTRUSTED, "is revoked$"):
             dial(leaf.staple("REVOKED"))
+
+
+def useless_staples(leaf, other_ca):
+    """Responses that prove nothing about this leaf, each with its fault."""
+    issuer = leaf.issuer
+    sibling = issuer.issue("a.test")
+    signing = {"purposes": [pki.OCSP_SIGNING]}
+    failure = ocsp.OCSPResponseBuilder.build_unsuccessful(ocsp.OCSPResponseStatus.TRY_LATER)
+    dates, signature = "not current", "not signed by"
+    return [
+        (leaf.staple(start=-2 * DAY, end=-3600), dates),
+        (leaf.staple("UNKNOWN", start=-2 * DAY, end=-3600), dates),
+        (leaf.staple(start=3600), dates),
+        (leaf.staple(start=-8 * DAY, end=None), dates),
+        (sibling.staple("REVOKED"), "another certificate"),
+        (leaf.staple("REVOKED", responder=sibling), signature),
+        (leaf.staple(responder=leaf), signature),
+        (leaf.staple(responder=other_ca.issue(**signing)), signature),
+        (leaf.staple(responder=issuer.issue(end=-60, **signing)), signature),
+        (leaf.staple(responder=issuer.intermediate().issue(**signing)), signature),
+        (flip_last(leaf.staple()), signature),
+        (failure.public_bytes(Encoding.DER), "not a successful"),
+    ]
 
 
 def flip_last(data):

@@ -1,0 +1,10 @@
+/* The policy's anchors, which a worker fetches from the keeper by subject. */
+#ifndef WORKER_VERIFY_ANCHORS_H
+#define WORKER_VERIFY_ANCHORS_H
+
+#include "decorator/worker/verify/trial.h"
+
+/* Those of the policy's anchors that could end this peer's chain. May wait for the keeper. */
+certificates *find_anchors(const struct trial *trial, struct error *reason);
+
+#endif

@@ -80,6 +80,7 @@ if not with_decorator
   subdir_done()
 endif
 
+subdir('standin')
 subdir('decorator')
 subdir('preload')
 subdir('cli')

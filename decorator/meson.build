@@ -8,7 +8,9 @@ policy_dep = declare_dependency(
   dependencies: [channel_dep, libconfig],
 )
 
-decorator_deps = [policy_dep, libssl, libcrypto, libseccomp, threads, dependency('dl', required: false)]
+decorator_deps = [
+  policy_dep, standin_dep, libssl, libcrypto, libseccomp, threads, dependency('dl', required: false),
+]
 
 # All but main.c and the files with limits that tests shorten.
 decorator_sources = []

@@ -5,6 +5,7 @@
  *	-> u32 version, string program, string profile
  *	<- status; u32 mode, u32 exempt from tlssep run
  *	-> u32 version; fds: the lane's socket
+ * It also carries the requests for signing sockets that signing.h describes.
  *
  * A lane socket carries its set-up, and then the requests of requests.h:
  *	-> u32 slots; fds: the memory, the doorbell, and a pidfd where the kernel has them

@@ -439,6 +439,52 @@ typedef enum {
 tlssep_status_t tlssep_info(tlssep_desc_t *desc, tlssep_info_t fact, void *buf, size_t buf_size,
                             size_t *length);
 
+/* Signing for another TLS stack */
+
+#define TLSSEP_MAX_SIGNATURE_SIZE 2048
+
+typedef struct {
+	void *opaque;
+} tlssep_key_t;
+
+enum {
+	TLSSEP_KEY_CLIENT = 1 << 0, /* tlssep_key_open(): a client's identity, not a server's */
+	TLSSEP_KEY_PSS = 1 << 1 /* tlssep_key_sign(): RSA-PSS, with a salt as long as the hash */
+};
+
+/*
+ * Opens an identity that the policy grants with "signing = true". identity is its name, or NULL
+ * for the default one. The key stays in the decorator, and works in any thread, and after fork,
+ * chroot and setuid. Use it only while its context is open.
+ *
+ * public_key is NULL for the identity's current key. A program that already has a certificate
+ * gives its SubjectPublicKeyInfo in DER, and gets the key that belongs to it: the current one, or
+ * one that a renewal has replaced within the last day. Otherwise it gets TLSSEP_STATUS_IDENTITY.
+ * An open key never changes, so after a renewal it signs for one more day at most.
+ *
+ * This call and tlssep_key_sign() wait 30 seconds at most. If the decorator is gone, they start
+ * another for the same program and profile, with the rights and the environment that the process
+ * has by then. If that fails, they give TLSSEP_STATUS_LOST, and try again a second later.
+ */
+tlssep_status_t tlssep_key_open(tlssep_context_t *context, const char *identity, unsigned int flags,
+                                const tlssep_bytes_t *public_key, tlssep_key_t *key);
+
+/* Gives the key's DER certificates end to end, the leaf first. They last until it is closed. */
+tlssep_status_t tlssep_key_chain(const tlssep_key_t *key, tlssep_bytes_t *chain);
+
+/*
+ * Signs a whole message, not its hash. That must be what a TLS 1.3 handshake, or a TLS 1.2 one
+ * with ECDHE, has the key's role sign; anything else gives TLSSEP_STATUS_DENIED. digest is
+ * "SHA224", "SHA256", "SHA384" or "SHA512", or NULL for EdDSA. length receives the signature's
+ * size, also when capacity is too small (TLSSEP_STATUS_LIMIT).
+ */
+tlssep_status_t tlssep_key_sign(const tlssep_key_t *key, const char *digest, unsigned int flags,
+                                const void *message, size_t message_size, void *signature,
+                                size_t capacity, size_t *length);
+
+/* Frees the key. Harmless after a failed open, and after its context has been terminated. */
+tlssep_status_t tlssep_key_close(tlssep_key_t *key);
+
 #ifdef __cplusplus
 }
 #endif

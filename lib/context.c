@@ -1,6 +1,8 @@
 /* Contexts: one decorator, and this process's lanes to it. */
 #include "lib/internal.h"
 
+#include "lib/signing_link.h"
+
 #include <poll.h>
 #include <sys/socket.h>
 
@@ -159,6 +161,7 @@ tlssep_status_t tlssep_terminate(tlssep_context_t *context)
 			poll_until(open->lanes[i]->socket, POLLRDHUP, NEVER);
 		lane_release(open->lanes[i]);
 	}
+	signing_link_free(open->signing);
 	leave_decorator(open);
 	return TLSSEP_STATUS_OK;
 }

@@ -10,6 +10,7 @@
 #include "channel/protocol.h"
 #include "channel/requests.h"
 
+#include <limits.h>
 #include <pthread.h>
 
 #define HANDSHAKE_TIMEOUT 30000
@@ -38,7 +39,9 @@ struct context {
 	int socket;
 	pid_t decorator; /* as in reap.h, or 0 if we did not start it */
 	tlssep_mode_t mode;
-	bool exempt; /* from the guard of tlssep run */
+	bool exempt;                                           /* from the guard of tlssep run */
+	char program[PATH_MAX], profile[TLSSEP_MAX_NAME_SIZE]; /* as greeted; empty for none */
+	struct signing_link *signing; /* made on first use; under the process lock */
 	unsigned lane_count, turn;
 	struct lane *lanes[]; /* each made on first use; under the process lock */
 };
@@ -94,6 +97,9 @@ MUST_CHECK bool socket_pair(int type, int *ret_ours, int *ret_theirs);
 
 /* Like poll(2) on one descriptor, but carries on after signals. Returns revents, 0 or -1. */
 int poll_until(int fd, short events, int64_t deadline);
+
+/* Takes a mutex, unless that needs more than a second past the deadline. */
+MUST_CHECK bool lock_until(pthread_mutex_t *mutex, int64_t deadline);
 
 /* launch.c */
 

@@ -265,6 +265,9 @@ bool launch(tlssep_context_options_t options, struct context *context)
 	if (greeting.profile && strlen(greeting.profile) >= TLSSEP_MAX_NAME_SIZE)
 		return fail(&last_error, TLSSEP_STATUS_INVALID, "the profile's name is too long");
 
+	(void)snprintf(context->program, sizeof context->program, "%s", greeting.program ?: "");
+	(void)snprintf(context->profile, sizeof context->profile, "%s", greeting.profile ?: "");
+
 	reap_lingering();
 	if (find_decorator(&greeting, context))
 		return true;

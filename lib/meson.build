@@ -1,6 +1,7 @@
 library_sources = files(
   'close.c', 'connection.c', 'context.c', 'dial.c', 'feed.c', 'lane.c', 'launch.c', 'notify.c', 'process.c',
-  'read.c', 'reap.c', 'relay.c', 'request.c', 'set.c', 'status.c', 'write.c',
+  'read.c', 'reap.c', 'relay.c', 'request.c', 'set.c', 'signing.c', 'signing_link.c',
+  'status.c', 'write.c',
 )
 libtlssep = shared_library(
   'tlssep', library_sources,

@@ -81,3 +81,14 @@ int poll_until(int fd, short events, int64_t deadline)
 		return -1;
 	return watch.revents;
 }
+
+bool lock_until(pthread_mutex_t *mutex, int64_t deadline)
+{
+	struct timespec limit;
+
+	if (pthread_mutex_trylock(mutex) == 0)
+		return true;
+	clock_gettime(CLOCK_REALTIME, &limit);
+	limit.tv_sec += ms_until(deadline) / 1000 + 1;
+	return pthread_mutex_timedlock(mutex, &limit) == 0;
+}

@@ -77,20 +77,9 @@ static bool await_reply(struct lane *lane, struct message *reply, int64_t deadli
 	return false;
 }
 
-static bool lock_calls(struct lane *lane, int64_t deadline)
-{
-	struct timespec limit;
-
-	if (pthread_mutex_trylock(&lane->call_lock) == 0)
-		return true;
-	clock_gettime(CLOCK_REALTIME, &limit);
-	limit.tv_sec += ms_until(deadline) / 1000 + 1;
-	return pthread_mutex_timedlock(&lane->call_lock, &limit) == 0;
-}
-
 bool lane_call(struct lane *lane, struct outgoing *request, struct message *reply, int64_t deadline)
 {
-	if (!lock_calls(lane, deadline))
+	if (!lock_until(&lane->call_lock, deadline))
 		return fail_unanswered();
 	set_serial(request, ++lane->serial);
 	bool succeeded =

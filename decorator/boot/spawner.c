@@ -4,6 +4,7 @@
  */
 #include "decorator/boot/spawner.h"
 
+#include "channel/signing.h"
 #include "channel/socket.h"
 #include "channel/start.h"
 #include "decorator/boot/listener.h"
@@ -126,35 +127,52 @@ static bool serve_resolver_request(void)
 	return true;
 }
 
-static bool is_lane_request(struct message *untrusted, const struct fds *fds)
+static bool is_packet_socket(int fd)
 {
-	if (get_u32(untrusted) != PROTOCOL_VERSION || !message_done(untrusted) || fds->count != 1)
-		return false;
-	return socket_option(fds->fd[0], SO_DOMAIN) == AF_UNIX &&
-	       socket_option(fds->fd[0], SO_TYPE) == SOCK_SEQPACKET;
+	return socket_option(fd, SO_DOMAIN) == AF_UNIX &&
+	       socket_option(fd, SO_TYPE) == SOCK_SEQPACKET;
+}
+
+/* If the keeper is gone, the caller sees its socket close, and starts another decorator. */
+static bool pass_to_keeper(int signing_socket, struct error *error)
+{
+	uint32_t word;
+	struct message introduction = MESSAGE(&word, sizeof word);
+
+	put_u32(&introduction, SIGNING_SOCKET);
+	if (message_send(KEEPER_FD, &introduction, &signing_socket, 1))
+		return true;
+	if (errno == EPIPE || errno == ECONNRESET)
+		return true;
+	return fail_errno(error, "cannot pass a signing socket to the keeper");
 }
 
 /*
- * A hostile caller gains workers of its own, up to the limits. Returns false when every copy of
- * the context socket has been closed.
+ * A hostile caller gains workers of its own, up to the limits, and signing sockets. Returns false
+ * when every copy of the context socket has been closed.
  */
-static bool serve_lane_request(void)
+static bool serve_caller(void)
 {
-	uint32_t version;
-	struct message untrusted = MESSAGE(&version, sizeof version);
+	uint32_t words[2];
+	struct message untrusted = MESSAGE(words, sizeof words);
 	AUTO_FDS fds = { .count = 0 };
 	struct error error;
 
 	if (!message_receive(CONTEXT_FD, &untrusted, &fds, MSG_DONTWAIT))
 		return errno == EAGAIN;
-	if (!is_lane_request(&untrusted, &fds))
+	if (get_u32(&untrusted) != PROTOCOL_VERSION || fds.count != 1)
+		return true;
+	int socket = fds.fd[0];
+	if (!is_packet_socket(socket) || fcntl(socket, F_SETFL, O_NONBLOCK) < 0)
 		return true;
 
-	int lane = fds.fd[0];
-	if (fcntl(lane, F_SETFL, O_NONBLOCK) < 0)
-		return true;
-	if (!start_worker(lane, &error))
-		error_send(lane, &error);
+	if (message_done(&untrusted)) {
+		if (!start_worker(socket, &error))
+			error_send(socket, &error);
+	} else if (get_u32(&untrusted) == SIGNING_SOCKET && message_done(&untrusted)) {
+		if (!pass_to_keeper(socket, &error))
+			error_send(socket, &error);
+	}
 	return true;
 }
 
@@ -196,7 +214,7 @@ static void serve(int children)
 			reap(WNOHANG);
 		if (watch[KEEPER].revents && !serve_resolver_request())
 			return;
-		if (watch[CALLERS].revents && !serve_lane_request())
+		if (watch[CALLERS].revents && !serve_caller())
 			return;
 	}
 }

@@ -191,8 +191,11 @@ static bool offer_all(struct exchange *exchange, const struct identities_questio
 
 	for (size_t i = 0; i < choice->count; i++) {
 		const struct wanted_key wanted = { exchange->policy->config,
-			                           exchange->policy->version, keyring,
-			                           choice->item[i], question->role };
+			                           exchange->policy->version,
+			                           keyring,
+			                           choice->item[i],
+			                           question->role,
+			                           .afresh = false };
 
 		if (!offer(exchange, &wanted, question->check_dates, &answer, &types[i]))
 			return false;

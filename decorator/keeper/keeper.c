@@ -2,8 +2,10 @@
 #include "decorator/keeper/keeper.h"
 
 #include "decorator/keeper/answers.h"
+#include "decorator/keeper/becoming.h"
 #include "decorator/keeper/greeting.h"
 #include "decorator/keeper/keys.h"
+#include "decorator/keeper/loans.h"
 #include "decorator/keeper/log.h"
 #include "decorator/keeper/pool.h"
 #include "decorator/keeper/sources.h"
@@ -24,18 +26,35 @@ void keeper_hook_free(void)
 		                          "keys could not be wiped");
 }
 
-const struct store *keeper_load(const struct caller *caller, struct program *program,
+/* If the policy has a root caller served as another user, that user's policy is loaded instead. */
+static bool load_policy(struct caller *caller, struct program *program, struct error *error)
+{
+	uid_t first_uid = caller->uid;
+
+	if (!state_load(caller, program, error))
+		return false;
+	AUTO(snapshot_s) policy = state_last();
+	if (!apply_root_becomes(policy->config, caller, error))
+		return false;
+	return caller->uid == first_uid || state_load(caller, program, error);
+}
+
+const struct store *keeper_load(const struct caller *original, struct program *program,
                                 struct error *error)
 {
+	static struct caller served;
 	static struct store store;
 	static struct hardware hardware = HARDWARE_FOR(&store);
+	struct caller *caller = &served;
 
+	served = *original;
 	store.caller = caller;
 	log_prepare(caller, program);
 	keys_prepare(&hardware);
+	loans_prepare(caller);
 	sources_prepare(caller);
 	answers_prepare(&store);
-	if (!vault_prepare(error) || !state_load(caller, program, error))
+	if (!vault_prepare(error) || !load_policy(caller, program, error))
 		return NULL;
 
 	AUTO(snapshot_s) policy = state_last();
@@ -53,6 +72,7 @@ static void on_tick(struct pool_source *timer, void *unused)
 	pool_resume(timer);
 	state_look_when_idle();
 	workers_notify();
+	loans_expire();
 	keys_expire();
 	forbidden_log_new();
 }

@@ -162,7 +162,7 @@ static void refresh(struct slot *slot, const struct wanted_key *wanted)
 	bool has_failed = last->status != TLSSEP_STATUS_OK;
 	AUTO(key_s) old = current_key(slot);
 
-	if (!item_is_due(&slot->item) && (old || has_failed))
+	if (!item_is_due(&slot->item) && !wanted->afresh && (old || has_failed))
 		return;
 	bool outdated = !old || (has_failed && now_ms() >= slot->next_retry);
 	for (size_t i = 0; i < FILES && !outdated; i++)

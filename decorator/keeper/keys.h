@@ -14,6 +14,7 @@ struct wanted_key {
 	const struct keyring *keyring;
 	const struct identity *identity;
 	enum role role;
+	bool afresh; /* look at its files now, however recent the last look was */
 };
 
 /*

@@ -97,7 +97,9 @@ bool sign_handshake(struct key *key, const struct signing *untrusted, struct sig
                     struct error *error)
 {
 	if (!is_handshake_message(key->role, untrusted->message.data, untrusted->message.size))
-		return fail(error, TLSSEP_STATUS_DENIED, "the keeper signs only TLS handshakes");
+		return fail(error, TLSSEP_STATUS_DENIED,
+		            "the keeper signs only TLS handshakes, in the key's own role: TLS 1.3, "
+		            "or TLS 1.2 with ECDHE");
 	if (!digest_suits(X509_get0_pubkey(leaf_of(&key->credential)), untrusted->digest))
 		return fail(error, TLSSEP_STATUS_DENIED,
 		            "the keeper does not sign with that digest");

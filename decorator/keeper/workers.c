@@ -1,8 +1,10 @@
 #include "decorator/keeper/workers.h"
 
+#include "channel/signing.h"
 #include "decorator/keeper/answers.h"
 #include "decorator/keeper/notice.h"
 #include "decorator/keeper/pool.h"
+#include "decorator/keeper/signers.h"
 #include "decorator/process/forbidden.h"
 #include "decorator/process/lock.h"
 #include "decorator/process/process.h"
@@ -157,18 +159,29 @@ static void take_reserve(void)
 		reserve = fcntl(KEEPER_FD, F_DUPFD_CLOEXEC, 0);
 }
 
-static void on_spawner(struct pool_source *source, void *unused)
+static void take_socket(struct message introduction, int socket)
 {
 	struct error error;
-	int socket;
+
+	if (get_u32(&introduction) == SIGNING_SOCKET)
+		signers_adopt(socket, reserve >= 0);
+	else if (!adopt(socket, &error))
+		turn_away(socket, &error);
+}
+
+static void on_spawner(struct pool_source *source, void *unused)
+{
+	uint32_t word;
+	struct message introduction = MESSAGE(&word, sizeof word);
+	AUTO_FDS fds = { .count = 0 };
 
 	(void)unused;
 	HOLD(&lock);
 	close_fd(&reserve);
-	if (descriptor_receive(KEEPER_FD, &socket)) {
+	if (message_receive(KEEPER_FD, &introduction, &fds, 0)) {
 		take_reserve();
-		if (socket >= 0 && !adopt(socket, &error))
-			turn_away(socket, &error);
+		if (fds.count == 1)
+			take_socket(introduction, take_fd(&fds.fd[0]));
 		take_reserve();
 		pool_resume(source);
 	} else {

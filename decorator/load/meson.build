@@ -9,6 +9,7 @@ decorator_sources += files(
   'match.c',
   'pin.c',
   'policy.c',
+  'replaced.c',
   'store.c',
   'texts.c',
   'watch.c',

@@ -19,13 +19,18 @@ bool digests_equal(const struct digest *a, const struct digest *b)
 	return memcmp(a->bytes, b->bytes, sizeof a->bytes) == 0;
 }
 
-struct digest_text digest_in_hex(const char *text)
+struct digest_text digest_bytes_in_hex(const void *data, size_t size)
 {
 	struct digest digest;
 	struct digest_text hex = { "" };
 
-	if (SHA256((const uint8_t *)text, strlen(text), digest.bytes))
+	if (SHA256(data, size, digest.bytes))
 		for (size_t i = 0; i < sizeof digest.bytes; i++)
 			(void)snprintf(hex.text + 2 * i, 3, "%02x", digest.bytes[i]);
 	return hex;
+}
+
+struct digest_text digest_in_hex(const char *text)
+{
+	return digest_bytes_in_hex(text, strlen(text));
 }

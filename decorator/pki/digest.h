@@ -20,5 +20,6 @@ bool digests_equal(const struct digest *a, const struct digest *b);
 
 /* The plain SHA-256 of a string, in lower-case hex. Empty if memory has run out. */
 struct digest_text digest_in_hex(const char *text);
+struct digest_text digest_bytes_in_hex(const void *data, size_t size);
 
 #endif

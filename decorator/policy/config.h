@@ -30,6 +30,7 @@ struct identity {
 	const char *certpath, *privkeypath;
 	const char *ocsppath, *pinpath; /* may be NULL */
 	const char *policy_file;        /* the one that names it */
+	bool signing;                   /* whether it signs for the caller's own TLS */
 };
 
 /* The privkeypath of such a key is a URI. */
@@ -73,6 +74,7 @@ struct stanza {
 	const struct error *fault; /* If this is set, nothing below is. */
 	struct quorum quorum;
 	struct strings pins, capath, client_capath, crlpath, client_crlpath;
+	const char *root_becomes; /* may be NULL */
 	bool require_client_cert, debug, exempt_from_run;
 	unsigned stall_timeout; /* in seconds */
 	unsigned min_version;   /* as on the wire */

@@ -13,6 +13,7 @@ struct level {
 	struct identity plain[ROLE_COUNT];
 	const config_setting_t *identities[ROLE_COUNT], *programs;
 	struct strings users, groups;
+	bool signing;
 	struct quorum quorum;
 	struct strings pins;
 	struct globals globals;
@@ -77,6 +78,8 @@ static const struct setting {
 	{ "client_identities", IN_BOTH, read_groups, AT(identities[ROLE_CLIENT]) },
 	{ "users", IN_BOTH | LIST_OR_NONE, read_string, AT(users) },
 	{ "groups", IN_BOTH | LIST_OR_NONE, read_string, AT(groups) },
+	{ "signing", IN_BOTH | IN_IDENTITY, read_bool, AT(signing) },
+	{ "root_becomes", IN_STANZA | FOR_SERVERS, read_string, AT(stanza.root_becomes) },
 	{ "programs", IN_TOP | IN_DROP_IN, read_groups, AT(programs) },
 	{ "require_isolation", IN_TOP, read_bool, AT(globals.require_isolation) },
 	{ "log_socket", IN_TOP, read_path, AT(globals.log_socket) },
@@ -145,7 +148,7 @@ static bool read_values(struct parser *parser, const config_setting_t *group, en
 	fault(parser, config_setting_get_member(group, name) ?: (group), format, ##__VA_ARGS__)
 
 static bool add_identity(struct parser *parser, const config_setting_t *group, const char *prefix,
-                         const struct identity *identity, struct keyring *keyring)
+                         const struct identity *identity, bool signing, struct keyring *keyring)
 {
 	if (!identity->certpath || !identity->privkeypath) {
 		char name[sizeof "client_privkeypath"];
@@ -161,6 +164,7 @@ static bool add_identity(struct parser *parser, const config_setting_t *group, c
 		             prefix);
 	keyring->item[keyring->count] = *identity;
 	keyring->item[keyring->count].policy_file = parser->file;
+	keyring->item[keyring->count].signing = signing;
 	keyring->count++;
 	return true;
 }
@@ -197,14 +201,15 @@ static bool settle_keyring(struct parser *parser, const config_setting_t *group,
 	if (!keyring->item)
 		return false;
 	if (has_plain_identity(level, role) &&
-	    !add_identity(parser, group, prefix, &level->plain[role], keyring))
+	    !add_identity(parser, group, prefix, &level->plain[role], level->signing, keyring))
 		return false;
 	for (unsigned i = 0; i < listed; i++) {
 		const config_setting_t *entry = config_setting_get_elem(list, i);
-		struct level inner = { .programs = NULL };
+		struct level inner = { .signing = level->signing };
 
 		if (!read_values(parser, entry, IN_IDENTITY, &inner) ||
-		    !add_identity(parser, entry, "", &inner.plain[ROLE_SERVER], keyring))
+		    !add_identity(parser, entry, "", &inner.plain[ROLE_SERVER], inner.signing,
+		                  keyring))
 			return false;
 	}
 
@@ -305,8 +310,13 @@ bool read_stanza(struct parser *parser, const config_setting_t *group, struct st
 			"exempt_from_run needs a stanza that selects by path, and not by host");
 
 	const struct strings *grant = level.users.count ? &level.users : &level.groups;
-	if (grant->count && !names_identities(&level, ROLE_SERVER) &&
-	    !names_identities(&level, ROLE_CLIENT))
+	bool names_keys =
+		names_identities(&level, ROLE_SERVER) || names_identities(&level, ROLE_CLIENT);
+	if (level.signing && (!names_keys || stanza->host))
+		return fault_in(
+			parser, group, "signing",
+			"signing needs a stanza that names keys, and does not select by host");
+	if (grant->count && !names_keys)
 		return fail_at(parser->error, grant->place,
 		               "users and groups grant the keys named beside them, and this stanza "
 		               "names none");

@@ -20,7 +20,7 @@ void fuzz_prepare(void)
 	for (enum role role = 0; role < ROLE_COUNT; role++) {
 		const struct keyring *keyring = &policy->config->top.keyring[role];
 		struct wanted_key wanted = { policy->config, policy->version, keyring,
-			                     keyring->item, role };
+			                     keyring->item, role, .afresh = false };
 		AUTO(key_s) key = keys_load(&wanted, &error);
 
 		require(key && EVP_PKEY_get_bn_param(key->credential.private,

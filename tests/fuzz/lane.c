@@ -85,7 +85,7 @@ static bool request_lane(struct message *input)
 
 	processes = 2;
 	forked = false;
-	serve_lane_request();
+	serve_caller();
 	close_fd(&resolver_end);
 	require(open_descriptors() == before);
 	require(!forked || (kinds.size == 1 && kinds.data[0] % DESCRIPTORS == PACKETS));

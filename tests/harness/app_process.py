@@ -66,6 +66,16 @@ class App:
         """Drops root, as a daemon does after init."""
         self._ask("become", {"uid": uid})
 
+    def confine(self, directory):
+        self._ask("confine", {"directory": directory})
+
+    def open_key(self, identity=None, **arguments):
+        """Gives the chain. sign() uses this key from now on."""
+        return self._ask("open_key", {"identity": identity, **arguments})
+
+    def sign(self, message):
+        return self._ask("sign", {"message": message})
+
     def client(self, expected_name=None, fork=False, **options):
         """A side for conversation.Link. With fork, a new child has the conversation."""
         arguments = {"expected_name": expected_name, **options}
@@ -78,7 +88,7 @@ class App:
 def main():
     tlssep.load(sys.argv[1])
     channel = socket.socket(fileno=0)
-    context = None
+    context = key = None
     while True:
         request, fds, _, _ = socket.recv_fds(channel, MESSAGE_SIZE, 1)
         if not request:
@@ -95,6 +105,13 @@ def main():
                 context = tlssep.Context(**arguments)
             elif verb == "become":
                 os.setuid(arguments["uid"])
+            elif verb == "confine":
+                os.chroot(arguments["directory"])
+            elif verb == "open_key":
+                key = context.open_key(**arguments)
+                answer = key.chain()
+            elif verb == "sign":
+                answer = key.sign(**arguments)
             elif socks:
                 answer = ours(context, **arguments)(socks[0])
             else:

@@ -14,6 +14,8 @@ READ, WRITE, CLOSE = (1 << bit for bit in range(3))
 NO_IDENTITY = 1 << 7
 NAMELESS = 1 << 8
 FEED_END = -1
+KEY_CLIENT, KEY_PSS = 1 << 0, 1 << 1
+MAX_SIGNATURE_SIZE = 2048
 
 Status = enum.IntEnum(
     "Status",
@@ -147,6 +149,12 @@ class Context:
     def check_exempt(self):
         _call("check_exempt", self._handle)
 
+    def open_key(self, identity=None, flags=0, public_key=None):
+        key = Key()
+        wanted = None if public_key is None else byref(_Bytes(public_key, len(public_key)))
+        _call("key_open", self._handle, identity, flags, wanted, key.handle)
+        return key
+
     def terminate(self):
         if self._handle:
             handle, self._handle = self._handle, None
@@ -177,6 +185,28 @@ class Context:
         fd = -1 if sock is None else sock.detach()
         _call("start", self._handle, fd, _options(options), byref(connection.desc))
         return connection
+
+
+class Key:
+    def __init__(self):
+        self.handle = byref(c_void_p())
+
+    def __del__(self):
+        self.close()
+
+    def chain(self):
+        chain = (c_void_p * 2)()
+        _call("key_chain", self.handle, chain)
+        return ctypes.string_at(chain[0], chain[1])
+
+    def sign(self, message, digest="SHA256", flags=0, room=MAX_SIGNATURE_SIZE):
+        signature, length = ctypes.create_string_buffer(room), c_size_t()
+        sized = (message, c_size_t(len(message)), signature, c_size_t(room))
+        _call("key_sign", self.handle, digest, flags, *sized, byref(length))
+        return signature[: length.value]
+
+    def close(self):
+        _call("key_close", self.handle)
 
 
 class Connection:

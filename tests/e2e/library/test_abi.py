@@ -15,6 +15,7 @@ LAYOUT = {
     "sizeof(tlssep_context_t)": POINTER,
     "sizeof(tlssep_desc_t)": f"2 * {POINTER}",
     "offsetof(tlssep_desc_t, notificationfd)": "0",
+    "sizeof(tlssep_key_t)": POINTER,
     "sizeof(tlssep_bytes_t)": f"2 * {POINTER}",
     "sizeof(tlssep_context_options_t)": f"8 * {POINTER}",
     "offsetof(tlssep_context_options_t, program)": f"2 * {POINTER}",

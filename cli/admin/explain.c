@@ -2,6 +2,7 @@
 #include "cli/admin/account.h"
 #include "cli/admin/suggest.h"
 #include "cli/admin/text.h"
+#include "cli/json.h"
 #include "decorator/worker/base/certificates.h"
 
 #include <openssl/x509v3.h>
@@ -94,25 +95,6 @@ static void print_text(const struct inquiry *inquiry, const char *stanza, const 
 		printf("\n# The narrowest stanza that admits this server.\n%s", stanza);
 	else if (why_none)
 		printf("\nNo stanza is suggested: %s\n", why_none);
-}
-
-static void print_json_string(const char *before, const char *text)
-{
-	fputs(before, stdout);
-	if (!text) {
-		fputs("null", stdout);
-		return;
-	}
-	putchar('"');
-	for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
-		if (*c < ' ')
-			printf("\\u%04x", *c);
-		else if (*c == '"' || *c == '\\')
-			printf("\\%c", *c);
-		else
-			putchar(*c);
-	}
-	putchar('"');
 }
 
 static void print_json_lines(const struct inquiry *inquiry, const char *kind, bool votes)

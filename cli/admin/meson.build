@@ -4,7 +4,7 @@ command_args += '-DADMIN_PATH="@0@"'.format(admin_path)
 
 tlssep_admin = executable(
   'tlssep-admin',
-  '../main.c', 'account.c', 'check.c', 'check-grants.c', 'check-keys.c', 'check-trust.c',
+  '../json.c', '../main.c', 'account.c', 'check.c', 'check-grants.c', 'check-keys.c', 'check-trust.c',
   'commands.c', 'dev.c', 'drop-in.c', 'explain.c', 'findings.c', 'identity.c',
   'known-anchors.c', 'pins.c', 'read-policy.c', 'rehearsal.c', 'renewal.c', 'suggest.c', 'text.c',
   link_with: decorator_parts,

@@ -2,6 +2,7 @@
 
 #include "cli/admin/known-anchors.h"
 #include "cli/admin/rehearsal.h"
+#include "decorator/pki/crl.h"
 #include "decorator/policy/select.h"
 
 #include <string.h>
@@ -62,11 +63,13 @@ static void check_crls(const struct survey *survey, const char *path, struct pla
 	if (!lists)
 		finding(ERROR, place, "%s", error.text);
 	for (int i = 0; i < sk_X509_CRL_num(lists); i++) {
-		const X509_CRL *list = sk_X509_CRL_value(lists, i);
+		X509_CRL *list = sk_X509_CRL_value(lists, i);
 		int64_t start = certificate_time(X509_CRL_get0_lastUpdate(list));
 		int64_t end = certificate_time(X509_CRL_get0_nextUpdate(list));
 
-		if (end && end < time(NULL))
+		if (!crl_check_kind(list, path, &error))
+			finding(ERROR, place, "%s", error.text);
+		else if (end && end < time(NULL))
 			finding(ERROR, place, "a CRL in %s has been stale since %s", path,
 			        date_of(end).text);
 		else if (start > time(NULL))

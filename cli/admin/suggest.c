@@ -172,6 +172,11 @@ char *suggest(const struct inquiry *refused, struct error *error)
 		error_set(error, refused->status, "%s", refused->detail);
 		return NULL;
 	}
+	if (find_line(refused, "chain", "incomplete", NULL)) {
+		error_set(error, refused->status,
+		          "the server should send its intermediate certificates after its own");
+		return NULL;
+	}
 	if (!host_parse(refused->name ?: refused->target, &host, error))
 		return NULL;
 

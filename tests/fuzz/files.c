@@ -4,12 +4,25 @@
 #include "decorator/load/anchors.h"
 #include "decorator/load/identity.h"
 #include "decorator/pki/bundle.h"
+#include "decorator/worker/verify/crl_index.h"
 
 #include <fcntl.h>
 #include <openssl/err.h>
 #include <string.h>
+#include <sys/mman.h>
 
-enum kind { CERTIFICATES, CHAIN, KEY, CRLS, STAPLE, PIN_ENTRY, DNS_ANCHORS, BUNDLE, KINDS };
+enum kind {
+	CERTIFICATES,
+	CHAIN,
+	KEY,
+	CRLS,
+	STAPLE,
+	PIN_ENTRY,
+	DNS_ANCHORS,
+	BUNDLE,
+	CRL_INDEX,
+	KINDS
+};
 
 static const struct store *store;
 static struct credential own;
@@ -60,6 +73,32 @@ static bool skim_bundle(const struct file *file, struct error *error)
 	return skimmed;
 }
 
+/* Looks in each CRL as a handshake would, and releases the index, which may be NULL. */
+static bool use_index(struct crl_index *index)
+{
+	struct digest serial;
+
+	if (!index)
+		return false;
+	require(index->count > 0);
+	require(serial_digest(X509_get0_serialNumber(leaf_of(&own)), &serial));
+	for (size_t i = 0; i < index->count; i++) {
+		(void)crl_lists(&index->lists[i], &serial);
+		/* Our own key is a leaf's, and has signed no CRL. */
+		require(!crl_signed_by(&index->lists[i], X509_get0_pubkey(leaf_of(&own))));
+	}
+	crl_index_release(index);
+	return true;
+}
+
+static bool map_index(const struct file *file, struct error *error)
+{
+	AUTO_CLOSE int fd = memfd_create("index", MFD_CLOEXEC);
+
+	require(write(fd, file->data, file->size) == (ssize_t)file->size);
+	return use_index(crl_index_map(fd, error));
+}
+
 static bool decode(enum kind kind, const struct file *file, struct error *error)
 {
 	if (kind == STAPLE)
@@ -76,11 +115,10 @@ static bool decode(enum kind kind, const struct file *file, struct error *error)
 		AUTO(EVP_PKEY) key = decode_key(file, error);
 		return key;
 	}
-	if (kind == CRLS) {
-		AUTO(crls) lists = decode_crls(file, error);
-		require(!lists || sk_X509_CRL_num(lists) > 0);
-		return lists;
-	}
+	if (kind == CRLS)
+		return use_index(crl_index_decode(file, error));
+	if (kind == CRL_INDEX)
+		return map_index(file, error);
 	AUTO(certificates)
 	stack = kind == CHAIN ? decode_chain(file, own.private, "key", error)
 	                      : decode_certificates(file, error);

@@ -161,6 +161,11 @@ def names_inputs(home):
 def files_inputs(home):
     leaf, ca = home.leaf, home.ca
     entry = f"tlssep-pin 1 a.test 443 {home.pin} 1700000000\n".encode()
+    crl = home.crl.public_bytes(Encoding.DER)
+
+    def index(header=crl, body=home.crl.tbs_certlist_bytes, serials=bytes(64)):
+        return b"".join(struct.pack("=I", len(field)) + field for field in (header, body, serials))
+
     for name, kind, data in [
         ("good-pem", "CERTIFICATES", b"# a\n" + leaf.pem + b"  " + ca.pem.replace(b"\n", b"\r\n")),
         ("good-der", "CERTIFICATES", leaf.der + ca.der),
@@ -169,7 +174,13 @@ def files_inputs(home):
         ("good-key", "KEY", leaf.key_pem),
         ("good-key-der", "KEY", leaf.key_bytes(Encoding.DER, PrivateFormat.TraditionalOpenSSL)),
         ("good-crls", "CRLS", 2 * home.crl.public_bytes(Encoding.PEM)),
-        ("good-crl-der", "CRLS", home.crl.public_bytes(Encoding.DER)),
+        ("good-crl-der", "CRLS", crl),
+        ("good-index", "CRL_INDEX", index() + index(serials=b"")),
+        ("good-index-no-body", "CRL_INDEX", index(body=b"")),
+        ("cut-index", "CRL_INDEX", index()[:-1]),
+        ("cut-index-header", "CRL_INDEX", index(header=crl[:-1])),
+        ("cut-index-serial", "CRL_INDEX", index(serials=bytes(33))),
+        ("empty-index", "CRL_INDEX", b""),
         ("good-staple", "STAPLE", home.staple),
         ("good-entry", "PIN_ENTRY", entry),
         ("good-anchors", "DNS_ANCHORS", b"; a\n. 60 IN DS 1 13 2 00\n"),

@@ -214,4 +214,4 @@ def test_x509_limbo(build, link, init, tmp_path):
             "rfc5280::nc::permitted-self-issued",
         }
     assert right_by_default - right == set()
-    assert len(right) >= 90
+    assert len(right) >= 92

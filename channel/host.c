@@ -5,6 +5,7 @@
 #include <string.h>
 
 #define DIGITS "0123456789"
+#define LETTERS "abcdefghijklmnopqrstuvwxyz"
 #define SPACE " \t\r\n"
 
 /* These return what is wrong, or NULL. The locale is the application's, so no <ctype.h>. */
@@ -66,7 +67,7 @@ static const char *parse_name(char *text, struct host *host)
 
 	const char *label = host->name;
 	for (;;) {
-		size_t size = strspn(label, DIGITS "abcdefghijklmnopqrstuvwxyz-_");
+		size_t size = strspn(label, DIGITS LETTERS "-_");
 
 		if (label[size] == '*')
 			return "it holds a wildcard";
@@ -100,14 +101,18 @@ static const char *parse_authority(char *text, struct host *host)
 			return "its brackets do not enclose an IPv6 address";
 		*end = '\0';
 		const char *fault = parse_ipv6(text + 1, true, host);
-		return fault || !end[1] ? fault : parse_port(end + 2, host);
+		if (fault || !end[1])
+			return fault;
+		return parse_port(end + 2, host);
 	}
 	if (colon && strchr(colon + 1, ':'))
 		return parse_ipv6(text, false, host);
 	if (colon)
 		*colon = '\0';
 	const char *fault = parse_name(text, host);
-	return fault || !colon ? fault : parse_port(colon + 1, host);
+	if (fault || !colon)
+		return fault;
+	return parse_port(colon + 1, host);
 }
 
 bool host_parse(const char *untrusted, struct host *ret, struct error *error)
@@ -137,11 +142,46 @@ bool host_parse(const char *untrusted, struct host *ret, struct error *error)
 	return true;
 }
 
+bool is_uri(const char *untrusted)
+{
+	if (!untrusted || strncmp(untrusted, "http:", 5) == 0 ||
+	    strncmp(untrusted, "https:", 6) == 0)
+		return false;
+	size_t scheme = strspn(untrusted, LETTERS DIGITS "+-.");
+
+	return scheme > 0 && strncmp(untrusted + scheme, "://", 3) == 0;
+}
+
+bool host_parse_uri(const char *untrusted, struct host *ret, struct error *error)
+{
+	char authority[TLSSEP_MAX_NAME_SIZE];
+
+	if (strlen(untrusted) >= TLSSEP_MAX_NAME_SIZE)
+		return fail(error, TLSSEP_STATUS_NAME, "the expected URI is longer than 255 bytes");
+	for (const char *at = untrusted; *at; at++)
+		if ((unsigned char)*at <= ' ' || (unsigned char)*at > '~')
+			return fail(error, TLSSEP_STATUS_NAME,
+			            "the expected URI holds a space, or is not printable ASCII");
+
+	const char *start = strstr(untrusted, "://") + 3;
+	const char *end = start + strcspn(start, "/?#");
+	const char *at_sign = memrchr(start, '@', (size_t)(end - start));
+
+	if (at_sign)
+		start = at_sign + 1;
+	(void)snprintf(authority, sizeof authority, "%.*s", (int)(end - start), start);
+	if (!host_parse(authority, ret, error))
+		return fail(error, TLSSEP_STATUS_NAME, "in the expected URI, %s", error->text);
+	return true;
+}
+
 enum match host_match(const char *pattern, const char *name)
 {
 	const char *parent = strchr(name, '.');
 
-	if (pattern[0] == '*')
-		return parent && strcmp(pattern + 1, parent) == 0 ? MATCH_WILDCARD : MATCH_NONE;
-	return strcmp(pattern, name) == 0 ? MATCH_EXACT : MATCH_NONE;
+	if (pattern[0] != '*')
+		return strcmp(pattern, name) == 0 ? MATCH_EXACT : MATCH_NONE;
+	if (parent && strcmp(pattern + 1, parent) == 0)
+		return MATCH_WILDCARD;
+	return MATCH_NONE;
 }

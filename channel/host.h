@@ -17,6 +17,13 @@ struct host {
 
 MUST_CHECK bool host_parse(const char *untrusted, struct host *ret, struct error *error);
 
+/* Whether the text begins with a scheme and "://". A web address is a mistake, and does not count.
+ */
+bool is_uri(const char *untrusted);
+
+/* Checks such a URI, and finds the host in it. */
+MUST_CHECK bool host_parse_uri(const char *untrusted, struct host *ret, struct error *error);
+
 enum match { MATCH_NONE, MATCH_WILDCARD, MATCH_EXACT };
 
 /* Compares two names in plain form. The pattern may begin with "*.", which stands for one label. */

@@ -6,21 +6,25 @@
 
 #define FLIGHTS_MAX 64 /* A long chain takes several turns through the pair's buffers. */
 
-static SSL_CTX *context_for(const struct stanza *stanza, struct error *error)
+static SSL_CTX *context_for(const struct stanza *stanza, enum role role, struct error *error)
 {
 	static uint8_t buffer[64 * 1024];
 	struct message room = MESSAGE(buffer, sizeof buffer);
 	struct narrowing narrowing = narrowing_of(stanza, &room);
 	AUTO(SSL_CTX) tls = suites_context(error);
 
-	if (!tls || !suites_narrow(tls, &narrowing, error))
+	if (!tls)
+		return NULL;
+	if (role == ROLE_SERVER && !suites_narrow_for_server(tls, &narrowing, error))
+		return NULL;
+	if (role == ROLE_CLIENT && !suites_narrow(tls, &narrowing, error))
 		return NULL;
 	return TAKE(tls);
 }
 
 bool rehearse_suites(const struct stanza *stanza, struct error *error)
 {
-	AUTO(SSL_CTX) tls = context_for(stanza, error);
+	AUTO(SSL_CTX) tls = context_for(stanza, ROLE_CLIENT, error);
 
 	return tls;
 }
@@ -56,11 +60,11 @@ bool rehearse_identity(const struct stanza *stanza, struct credential *credentia
 {
 	/* A client's key does not depend on the suites, which the server's key must fit. */
 	const struct stanza floor = { .min_version = stanza->min_version };
-	AUTO(SSL_CTX) tls = context_for(role == ROLE_SERVER ? stanza : &floor, error);
+	AUTO(SSL_CTX) tls = context_for(role == ROLE_SERVER ? stanza : &floor, role, error);
 
-	/* rehearse_suites() reports this. */
+	/* rehearse_suites() reports this, unless it is only a server that has no suite left. */
 	if (!tls)
-		return true;
+		return !rehearse_suites(stanza, &(struct error){ 0 });
 	ERR_clear_error();
 	bool usable = SSL_CTX_use_certificate(tls, leaf_of(credential)) == 1;
 	for (int i = 1; usable && i < sk_X509_num(credential->chain); i++)

@@ -131,6 +131,12 @@ static void print_stanza(FILE *out, const struct config *config, const struct in
 	fputs("});\n", out);
 }
 
+static bool is_factory_made(X509 *leaf)
+{
+	return X509_self_signed(leaf, 1) == 1 &&
+	       X509_get_ext_by_NID(leaf, NID_subject_alt_name, -1) < 0;
+}
+
 /* Only the decorator knows all that a certificate must satisfy, so it gets the last word. */
 static bool try_out(const char *stanza, const struct config *config, const struct inquiry *refused,
                     struct error *error)
@@ -159,6 +165,12 @@ static bool try_out(const char *stanza, const struct config *config, const struc
 	/* A server that wants a client certificate refuses us after we have admitted it. */
 	if (trial.status == TLSSEP_STATUS_UNTRUSTED || !find_line(&trial, "vote", "pin", "pass"))
 		return fail(error, trial.status, "even with its key pinned: %s", trial.detail);
+
+	/* A wrong name or date is a fault to mend, unless a device has made its own certificate. */
+	const struct line *waived = find_line(&trial, "waived", NULL, NULL);
+	if (waived && !is_factory_made(sk_X509_value(refused->chain, 0)))
+		return fail(error, TLSSEP_STATUS_UNTRUSTED, "a pin would hide a fault: %s",
+		            waived->what);
 	return true;
 }
 
@@ -175,6 +187,10 @@ char *suggest(const struct inquiry *refused, struct error *error)
 	if (find_line(refused, "chain", "incomplete", NULL)) {
 		error_set(error, refused->status,
 		          "the server should send its intermediate certificates after its own");
+		return NULL;
+	}
+	if (is_uri(refused->name)) {
+		error_set(error, refused->status, "a pin is for a host, and not for one URI");
 		return NULL;
 	}
 	if (!host_parse(refused->name ?: refused->target, &host, error))

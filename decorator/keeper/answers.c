@@ -8,6 +8,7 @@
 #include "decorator/keeper/state.h"
 #include "decorator/load/anchors.h"
 #include "decorator/process/process.h"
+#include "decorator/rpc/lookups.h"
 
 #include <openssl/err.h>
 #include <string.h>
@@ -50,6 +51,16 @@ static bool check_named(struct exchange *exchange, const char *host)
 static const struct stanza *stanza_for(struct exchange *exchange, const char *host)
 {
 	return select_stanza(exchange->policy->config, host, &exchange->error);
+}
+
+/* Pins that come from the top level are shared by many hosts, so they do not name any one. */
+static bool is_for_one_host(const struct config *config, const struct stanza *stanza)
+{
+	if (!stanza->host || stanza->host[0] == '*')
+		return false;
+	if (!(stanza->quorum.methods & METHOD(METHOD_PIN)) || stanza->pins.count == 0)
+		return true;
+	return stanza->pins.item != config->top.pins.item;
 }
 
 static bool list_sources(struct exchange *exchange, enum source_kind kind,
@@ -101,6 +112,7 @@ static bool answer_rule(struct exchange *exchange)
 		.stall_timeout = stanza->stall_timeout,
 		.trust.quorum = stanza->quorum,
 		.trust.require_client_cert = stanza->require_client_cert,
+		.trust.for_one_host = is_for_one_host(exchange->policy->config, stanza),
 	};
 	struct trust *trust = &rule.trust;
 	trust->pins = run_of_strings(&exchange->parts, stanza->pins.item, stanza->pins.count);
@@ -313,7 +325,8 @@ static bool answer_pin(struct exchange *exchange)
 static bool answer_resolver(struct exchange *exchange)
 {
 	struct codec decoder = DECODER(&exchange->untrusted);
-	struct message settings = MESSAGE(exchange->parts.data, REQUEST_MAX);
+	uint8_t buffer[REQUEST_MAX];
+	struct message message = MESSAGE(buffer, sizeof buffer);
 	struct error *error = &exchange->error;
 	struct host_question question;
 	int pair[2];
@@ -325,14 +338,19 @@ static bool answer_resolver(struct exchange *exchange)
 	const struct globals *globals = &exchange->policy->config->globals;
 	if (!check_dnssec_anchors(store->caller, globals->dane_anchors, error))
 		return false;
-	put_string(&settings, globals->dane_anchors);
-	put_strings(&settings, globals->dane_resolvers.item, globals->dane_resolvers.count);
+	const struct strings *servers = &globals->dane_resolvers;
+	struct resolver_settings settings = {
+		.anchors = globals->dane_anchors,
+		.servers = run_of_strings(&exchange->parts, servers->item, servers->count),
+	};
+	code_require(ENCODER(&message), !exchange->parts.bad);
+	code_resolver_settings(ENCODER(&message), &settings);
 
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
 		return fail_errno(error, "cannot start a resolver");
 	AUTO_CLOSE int resolvers_end = pair[1];
 	exchange->fd = pair[0];
-	if (!message_send(exchange->fd, &settings, NULL, 0) ||
+	if (!message_send(exchange->fd, &message, NULL, 0) ||
 	    !descriptor_send(KEEPER_FD, resolvers_end))
 		return fail_errno(error, "cannot start a resolver");
 	return true;

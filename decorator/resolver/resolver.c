@@ -4,9 +4,10 @@
  */
 #include "decorator/resolver/resolver.h"
 
+#include "channel/host.h"
 #include "decorator/process/process.h"
 #include "decorator/process/sandbox.h"
-#include "decorator/rpc/questions.h"
+#include "decorator/rpc/lookups.h"
 #include "paths.h"
 
 #if WITH_DANE
@@ -23,6 +24,17 @@
 #define CALL(function) ((__typeof__(function) *)find_or_die(#function))
 
 #define THREAD_STACK ((size_t)2 * 1024 * 1024) /* the least that libunbound takes */
+
+/*
+ * One look-up, which takes up to three questions (RFC 7671, 7). The one for the host's address
+ * shows whether the host is a signed alias. If so, the target's records come before the host's own.
+ */
+struct search {
+	struct ub_ctx *dns;
+	struct host host, base;
+	uint32_t port;
+	uint32_t ttl; /* the least of all its answers so far */
+};
 
 static void *library;
 static uint8_t buffer[LOOKUP_MAX];
@@ -77,26 +89,27 @@ static void keep_thread_small(void)
 
 static struct ub_ctx *configure_or_die(void)
 {
-	struct message settings = MESSAGE(buffer, sizeof buffer);
+	struct message message = MESSAGE(buffer, sizeof buffer);
 	struct ub_ctx *dns = CALL(ub_ctx_create)();
+	struct resolver_settings settings;
 
-	if (!dns || !message_receive(CONTEXT_FD, &settings, NULL, 0))
+	if (!dns || !message_receive(CONTEXT_FD, &message, NULL, 0))
 		die_errno("cannot start the resolver");
-	const char *anchors = get_string(&settings);
-	struct message servers = get_bytes(&settings);
+	code_resolver_settings(DECODER(&message), &settings);
+	if (!message_done(&message))
+		die(TLSSEP_STATUS_LOST, "the resolver's settings are malformed");
 
 	check_or_die(CALL(ub_ctx_async)(dns, true), "a thread");
-	if (servers.size == 0)
+	if (settings.servers.size == 0)
 		check_or_die(CALL(ub_ctx_resolvconf)(dns, NULL), "/etc/resolv.conf");
-	while (servers.at < servers.size) {
-		const char *server = get_string(&servers);
+	while (!message_done(&settings.servers)) {
+		const char *server = get_string(&settings.servers);
 
 		if (!server)
-			break;
+			die(TLSSEP_STATUS_LOST, "the resolver's settings are malformed");
 		check_or_die(CALL(ub_ctx_set_fwd)(dns, server), server);
 	}
-	if (!anchors || !message_done(&servers) || !message_done(&settings))
-		die(TLSSEP_STATUS_LOST, "the resolver's settings are malformed");
+	const char *anchors = settings.anchors;
 	check_or_die(CALL(ub_ctx_add_ta_file)(dns, anchors), anchors);
 
 	/*
@@ -120,45 +133,126 @@ static const char *distrust(int failure, const struct ub_result *result)
 	return NULL;
 }
 
-static void answer(void *name, int failure, struct ub_result *result)
+/* Sends the answer, and frees the search. proved is NULL if there are no records. */
+static void finish(struct search *search, const char *fault, const struct ub_result *proved)
 {
+	static uint8_t record_bytes[LOOKUP_MAX];
+	struct message records = MESSAGE(record_bytes, sizeof record_bytes);
 	struct message reply = MESSAGE(buffer, sizeof buffer);
-	const char *fault = distrust(failure, result);
 
+	for (size_t i = 0; proved && proved->data[i]; i++)
+		put_bytes(&records, proved->data[i], (size_t)proved->len[i]);
+	if (records.bad)
+		fault = "there are too many records";
 	if (fault)
 		die_if_memory_is_short("the resolver");
+
+	struct lookup_answer answer = {
+		.asked = { search->host.name, search->port },
+		.base = search->base.name,
+		.ttl = fault ? 0 : search->ttl,
+		.fault = fault,
+		.records = message_since(&records, 0),
+	};
 	put_u32(&reply, TLSSEP_STATUS_OK);
-	put_string(&reply, name);
-	put_u32(&reply, fault ? 0 : (uint32_t)result->ttl);
-	put_string(&reply, fault);
-	if (!fault && result->secure && result->havedata)
-		for (size_t i = 0; result->data[i]; i++)
-			put_bytes(&reply, result->data[i], (size_t)result->len[i]);
+	code_lookup_answer(ENCODER(&reply), &answer);
 	if (!message_send(CONTEXT_FD, &reply, NULL, 0))
 		_exit(0);
-	CALL(ub_resolve_free)(result);
-	free(name);
+	free(search);
 }
 
-/* A hostile worker gains the TLSA records of any name. */
+static void ask(struct search *search, const char *name, int type, ub_callback_type callback)
+{
+	errno = 0;
+	int failure =
+		CALL(ub_resolve_async)(search->dns, name, type, ns_c_in, search, callback, NULL);
+	if (failure)
+		finish(search, distrust(failure, NULL), NULL);
+	else
+		check_thread_or_die();
+}
+
+/* Whether the search may go on. If not, it has been finished. */
+static bool take_result(struct search *search, int failure, const struct ub_result *result)
+{
+	const char *fault = distrust(failure, result);
+
+	if (fault) {
+		finish(search, fault, NULL);
+		return false;
+	}
+	search->ttl = MIN(search->ttl, (uint32_t)result->ttl);
+	return true;
+}
+
+typedef struct ub_result result_t;
+
+static void result_free(result_t *result)
+{
+	CALL(ub_resolve_free)(result);
+}
+
+DEFINE_AUTO(result_t, result_free)
+
+static void on_records(void *pointer, int failure, struct ub_result *given)
+{
+	AUTO(result_t) result = given;
+	struct search *search = pointer;
+
+	if (!take_result(search, failure, result))
+		return;
+	if (result->secure && result->havedata) {
+		finish(search, NULL, result);
+	} else if (strcmp(search->base.name, search->host.name) != 0) {
+		search->base = search->host;
+		ask(search, tlsa_name_of(search->base.name, search->port).text, ns_t_tlsa,
+		    on_records);
+	} else {
+		finish(search, NULL, NULL);
+	}
+}
+
+static bool read_target(const struct ub_result *result, uint32_t port, struct host *ret)
+{
+	struct error ignored;
+
+	if (!result->secure || !result->canonname || !host_parse(result->canonname, ret, &ignored))
+		return false;
+	return ret->address_size == 0 && ret->port == 0 && tlsa_name_of(ret->name, port).text[0];
+}
+
+static void on_address(void *pointer, int failure, struct ub_result *given)
+{
+	AUTO(result_t) result = given;
+	struct search *search = pointer;
+	struct host target;
+
+	if (!take_result(search, failure, result))
+		return;
+	if (read_target(result, search->port, &target))
+		search->base = target;
+	ask(search, tlsa_name_of(search->base.name, search->port).text, ns_t_tlsa, on_records);
+}
+
+/* A hostile worker gains the TLSA records of any host, and the target of its alias. */
 static void look_up_or_die(struct ub_ctx *dns)
 {
 	struct message untrusted = MESSAGE(buffer, sizeof buffer);
+	struct lookup lookup;
+	struct error ignored;
+	struct host host;
 
 	if (!message_receive(CONTEXT_FD, &untrusted, NULL, 0))
 		_exit(0);
-	const char *asked = get_string(&untrusted);
-	if (!asked || !message_done(&untrusted))
+	code_lookup(DECODER(&untrusted), &lookup);
+	if (!message_done(&untrusted) || !host_parse(lookup.host, &host, &ignored))
 		die(TLSSEP_STATUS_LOST, "the look-up is malformed");
-	char *name = strndup(asked, TLSSEP_MAX_NAME_SIZE);
-	if (!name)
+
+	struct search *search = malloc(sizeof *search);
+	if (!search)
 		die_errno("cannot look up a name");
-	errno = 0;
-	int failure = CALL(ub_resolve_async)(dns, name, ns_t_tlsa, ns_c_in, name, answer, NULL);
-	if (failure)
-		answer(name, failure, NULL);
-	else
-		check_thread_or_die();
+	*search = (struct search){ dns, host, host, lookup.port, UINT32_MAX };
+	ask(search, host.name, ns_t_a, on_address);
 }
 
 void resolver_run(void)

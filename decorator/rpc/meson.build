@@ -1,3 +1,4 @@
 decorator_sources += files(
+  'lookups.c',
   'questions.c',
 )

@@ -46,6 +46,7 @@ void code_trust(struct codec codec, struct trust *trust)
 	code_u32(codec, &trust->quorum.enough);
 	code_u32(codec, &trust->quorum.required);
 	code_bool(codec, &trust->require_client_cert);
+	code_bool(codec, &trust->for_one_host);
 	code_bytes(codec, &trust->ca_sources);
 	code_bytes(codec, &trust->crl_sources);
 	code_bytes(codec, &trust->pins);

@@ -73,6 +73,7 @@ void code_source_id(struct codec codec, struct source_id *source);
 struct trust {
 	struct quorum quorum;
 	bool require_client_cert;
+	bool for_one_host; /* The stanza names one exact host, and any pins are its own. */
 	struct message ca_sources, crl_sources; /* runs of source_id */
 	struct message pins;                    /* a run of strings */
 	struct digest dane; /* of the resolver's settings and anchors, if the quorum lists dane */
@@ -165,13 +166,5 @@ struct log_question {
 	const char *text;
 };
 void code_log_question(struct codec codec, struct log_question *question);
-
-/*
- * A resolver's socket carries the keeper's settings, and then the worker's look-ups:
- *	-> string anchors file, bytes name servers (a run of strings)
- *	-> string name
- *	<- status; string name, u32 TTL, string why it cannot be trusted, bytes for each TLSA record
- */
-#define LOOKUP_MAX ((size_t)96 * 1024)
 
 #endif

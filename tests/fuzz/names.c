@@ -47,6 +47,11 @@ bool fuzz_one(struct message input)
 	bool parsed = check_outcome(host_parse(text.data, &host, &error), &error);
 	if (parsed)
 		check_host(&host);
+	struct host in_uri;
+	bool uri = is_uri(text.data) &&
+	           check_outcome(host_parse_uri(text.data, &in_uri, &error), &error);
+	if (uri)
+		check_host(&in_uri);
 	if (length == input.size)
 		return parsed;
 
@@ -54,6 +59,8 @@ bool fuzz_one(struct message input)
 	leaf = d2i_X509(NULL, &(const uint8_t *){ input.data + length + 1 },
 	                (long)(input.size - length - 1));
 	bool named = leaf && check_names(leaf, text.data, parsed ? &host : NULL);
+	if (leaf && uri)
+		check_outcome(check_server_uri(leaf, text.data, &error), &error);
 	ERR_clear_error();
 	return named;
 }

@@ -10,7 +10,7 @@
 
 #define RECORDS_MAX 8
 
-enum { SECURE = 1, HAS_DATA = 2, BOGUS = 4, FAILS = 8 };
+enum { SECURE = 1, HAS_DATA = 2, BOGUS = 4, FAILS = 8, ALIAS = 16 };
 
 static int worker;
 static struct message outcome; /* the flags above, the rcode, and a part for each record */
@@ -65,20 +65,23 @@ void ub_resolve_free(struct ub_result *result)
 int ub_resolve_async(struct ub_ctx *dns, const char *name, int type, int class, void *argument,
                      ub_callback_type callback, int *ret_id)
 {
+	struct message said = outcome; /* DNS says the same to each question of a look-up. */
 	char *records[RECORDS_MAX + 1] = { NULL };
-	int sizes[RECORDS_MAX], flags = next_byte(&outcome);
+	int sizes[RECORDS_MAX], flags = next_byte(&said);
 	struct ub_result result = {
 		.data = records,
 		.len = sizes,
-		.rcode = next_byte(&outcome),
+		.rcode = next_byte(&said),
+		.canonname = flags & ALIAS ? "Target.test." : NULL,
 		.secure = flags & SECURE,
 		.havedata = flags & HAS_DATA,
 		.bogus = flags & BOGUS,
 	};
 
-	require(read_text(dns, name) == 0 && type == ns_t_tlsa && class == ns_c_in && !ret_id);
-	for (size_t i = 0; i < RECORDS_MAX && outcome.at < outcome.size; i++) {
-		struct message record = next_part(&outcome);
+	require(read_text(dns, name) == 0 && class == ns_c_in && !ret_id);
+	require(type == ns_t_a || type == ns_t_tlsa);
+	for (size_t i = 0; i < RECORDS_MAX && said.at < said.size; i++) {
+		struct message record = next_part(&said);
 
 		records[i] = (char *)record.data;
 		sizes[i] = (int)record.size;
@@ -117,13 +120,12 @@ static void check_answer(void)
 {
 	static uint8_t bytes[LOOKUP_MAX];
 	struct message reply = MESSAGE(bytes, sizeof bytes);
+	struct lookup_answer answer;
 
 	require(message_receive(worker, &reply, NULL, 0));
-	require(get_u32(&reply) == TLSSEP_STATUS_OK && get_string(&reply));
-	get_u32(&reply);
-	bool trusted = !get_string(&reply) && proved;
-	while (trusted && !reply.bad && reply.at < reply.size)
-		get_bytes(&reply);
+	require(get_u32(&reply) == TLSSEP_STATUS_OK);
+	code_lookup_answer(DECODER(&reply), &answer);
+	require(answer.records.size == 0 || (proved && !answer.fault));
 	require(message_done(&reply) && recv(worker, bytes, 1, 0) < 0);
 }
 

@@ -260,17 +260,20 @@ def resolver_inputs(home):
         return part(name) + part(bytes([flags, rcode]) + b"".join(map(part, records)))
 
     settings = part(message("/anchors", message("127.0.0.1@53", "::1")))
-    name, record = message("_443._tcp.a.test"), bytes([3, 1, 1]) + home.key_hash
+    name, record = message("a.test", 443), bytes([3, 1, 1]) + home.key_hash
     yield "good-secure", settings + look_up(name, record, record)
     yield "good-system", part(message("/anchors", b"")) + look_up(name, flags=1, rcode=3)
     yield "good-insecure", settings + look_up(name, record, flags=2)
     yield "good-bogus", settings + look_up(name, record, flags=7) + look_up(name, flags=8)
-    yield "good-long-name", settings + look_up(message("a" * 4000), rcode=2)
+    yield "good-alias", settings + look_up(name, record, flags=19) + look_up(name, flags=17)
+    yield "good-failing", settings + look_up(name, rcode=2)
+    yield "long-name", settings + look_up(message("a" * 4000, 443))
+    yield "wide-port", settings + look_up(message("a.test", 1 << 16))
     yield "no-anchors", part(message(None, b""))
     yield "cut-servers", part(message("/anchors", message("::1")[:-1]))
     yield "long-settings", part(message("/anchors", b"", 0))
-    yield "no-name", settings + look_up(message(None))
-    yield "unterminated-name", settings + look_up(message(b"a.test"))
+    yield "no-name", settings + look_up(message(None, 443))
+    yield "unterminated-name", settings + look_up(message(b"a.test", 443))
     yield "two-names", settings + look_up(name + name)
 
 
@@ -358,7 +361,7 @@ def worker_inputs(home, dane):
     if dane:
         for usage in (1, 3):
             record = bytes([usage, 1, 1]) + home.key_hash
-            answer = message(0, "_443._tcp.dane.a.test", 60, None, record)
+            answer = message(0, "dane.a.test", 443, "dane.a.test", 60, None, message(record))
             yield f"good-dane-{usage}", pair("dane.a.test:443") + step("RESOLVER", answer)
         yield "late-dane", pair("dane.a.test:443") + step("TIME", b"\6")
     yield "explained", opening(0, flags=SERVER) + opening(1, "b.test", EXPLAIN)

@@ -81,6 +81,46 @@ def explain(link, context, server, expected_name="a.test", **options):
     return outcome
 
 
+class Fed:
+    """Carries the ciphertext of a NO_SOCKET connection over a blocking socket."""
+
+    def __init__(self, connection, sock):
+        self.connection, self.sock = connection, sock
+        sock.settimeout(PATIENCE)
+
+    def feed(self, data=b""):
+        again = True
+        while again:
+            consumed, produced, again = self.connection.feed(data)
+            data = data[consumed:]
+            if produced:
+                self.sock.sendall(produced)
+
+    def complete(self, call):
+        """Feeds until the call no longer gives AGAIN."""
+        self.feed()
+        while True:
+            try:
+                return call()
+            except tlssep.Error as error:
+                if error.status != tlssep.Status.AGAIN:
+                    raise
+            data = self.sock.recv(65536)
+            assert data, "the peer closed its socket"
+            self.feed(data)
+
+    def read(self):
+        return self.complete(self.connection.read)
+
+    def finish(self):
+        """Sends close_notify, and waits for the peer's."""
+        try:
+            self.connection.shutdown()
+        except tlssep.Error as error:
+            assert error.status == tlssep.Status.AGAIN
+        assert self.read() == b""
+
+
 class Link:
     """A loopback port on which two sides meet."""
 

@@ -47,6 +47,27 @@ static int on_client_hello(SSL *ssl, int *alert, void *unused)
 	return SSL_CLIENT_HELLO_ERROR;
 }
 
+/* RFC 6066, 3: a server that has used the name says so. OpenSSL calls this on a client too. */
+static int on_server_name(SSL *ssl, int *alert, void *unused)
+{
+	const struct handshake *handshake = tls_of(ssl)->handshake;
+
+	(void)unused;
+	*alert = SSL_AD_UNRECOGNIZED_NAME;
+	if (SSL_is_server(ssl) && handshake && handshake->server_name[0])
+		return SSL_TLSEXT_ERR_OK;
+	return SSL_TLSEXT_ERR_NOACK;
+}
+
+/* OpenSSL declines to renegotiate with a mere warning, and the peer decides whether to go on. */
+static void on_progress(const SSL *ssl, int event, int alert)
+{
+	struct tls *tls = tls_of(ssl);
+
+	if (event == SSL_CB_WRITE_ALERT && (alert & 0xff) == SSL_AD_NO_RENEGOTIATION)
+		tls->declined_renegotiation = true;
+}
+
 static int on_protocols(SSL *ssl, const uint8_t **ret, uint8_t *ret_size, const uint8_t *offered,
                         unsigned offered_size, void *unused)
 {
@@ -94,11 +115,15 @@ static int on_staple(SSL *ssl, void *unused)
 	return 0;
 }
 
-static SSL_CTX *context_new(const struct narrowing *narrowing, struct error *error)
+static SSL_CTX *context_new(enum role role, const struct narrowing *narrowing, struct error *error)
 {
 	AUTO(SSL_CTX) context = suites_context(error);
 
-	if (!context || !suites_narrow(context, narrowing, error))
+	if (!context)
+		return NULL;
+	if (role == ROLE_SERVER && !suites_narrow_for_server(context, narrowing, error))
+		return NULL;
+	if (role == ROLE_CLIENT && !suites_narrow(context, narrowing, error))
 		return NULL;
 	/* The system's policy could turn these on. Anyone with the socket can read kTLS's keys. */
 	SSL_CTX_clear_options(context, SSL_OP_ENABLE_KTLS | SSL_OP_ALLOW_NO_DHE_KEX |
@@ -111,6 +136,8 @@ static SSL_CTX *context_new(const struct narrowing *narrowing, struct error *err
 	SSL_CTX_set_cert_verify_callback(context, on_peer_chain, NULL);
 	SSL_CTX_set_cert_cb(context, identity_present, NULL);
 	SSL_CTX_set_client_hello_cb(context, on_client_hello, NULL);
+	SSL_CTX_set_tlsext_servername_callback(context, on_server_name);
+	SSL_CTX_set_info_callback(context, on_progress);
 	SSL_CTX_set_alpn_select_cb(context, on_protocols, NULL);
 	SSL_CTX_set_tlsext_status_cb(context, on_staple);
 	session_configure(context);
@@ -124,18 +151,19 @@ static void context_release(void *context)
 
 DEFINE_CACHE(contexts, MEGABYTES(16), context_release);
 
-SSL_CTX *context_for(struct narrowing narrowing, struct error *error)
+SSL_CTX *context_for(enum role role, struct narrowing narrowing, struct error *error)
 {
 	enum { CONTEXT_COST = 32 * 1024 };
 	static uint8_t buffer[QUESTION_MAX];
 	struct message encoded = MESSAGE(buffer, sizeof buffer);
 
+	put_u32(&encoded, role);
 	code_narrowing(ENCODER(&encoded), &narrowing);
 	struct span key = { encoded.data, encoded.at };
 	SSL_CTX *context = cache_get(&contexts, key);
 	if (context)
 		return context;
-	context = context_new(&narrowing, error);
+	context = context_new(role, &narrowing, error);
 	if (!context || !cache_put(&contexts, key, context, CONTEXT_COST, NEVER, error))
 		return NULL;
 	return context;

@@ -5,6 +5,6 @@
 #include "decorator/pki/suites.h"
 
 /* The result belongs to a cache, so use it at once. */
-SSL_CTX *context_for(struct narrowing narrowing, struct error *error);
+SSL_CTX *context_for(enum role role, struct narrowing narrowing, struct error *error);
 
 #endif

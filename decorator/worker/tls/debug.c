@@ -43,7 +43,9 @@ static const char *version_name(SSL *ssl, unsigned code)
 	static const char *const names[] = { "TLSv1", "TLSv1.1", "TLSv1.2", "TLSv1.3" };
 
 	(void)ssl;
-	return code - TLS1_VERSION < COUNT(names) ? names[code - TLS1_VERSION] : NULL;
+	if (code < TLS1_VERSION || code > TLS1_3_VERSION)
+		return NULL;
+	return names[code - TLS1_VERSION];
 }
 
 static void log_list(SSL *ssl, const char *what, struct message codes,

@@ -84,7 +84,7 @@ const char *group_of(SSL *ssl)
 	return group == NID_undef ? NULL : SSL_group_to_name(ssl, group);
 }
 
-/* These are for a verified client, since a server's program may pass them on. */
+/* These facts exist only on a server, and only for a client that has been verified. */
 static void put_client_fact(struct message *value, tlssep_info_t fact, const X509 *client)
 {
 	if (fact == TLSSEP_INFO_PEER_SUBJECT)

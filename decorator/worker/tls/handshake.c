@@ -7,10 +7,11 @@
 #include "decorator/worker/tls/failure.h"
 #include "decorator/worker/tls/identity.h"
 #include "decorator/worker/tls/options.h"
-#include "decorator/worker/verify/methods.h"
+#include "decorator/worker/verify/first_use.h"
 #include "decorator/worker/verify/tlsa.h"
 
 #include <openssl/err.h>
+#include <string.h>
 
 /* A ticket carries the client's chain, and its leaf once more, in under 64 KiB. */
 #define CLIENT_CHAIN_MAX_BYTES (30L * 1024)
@@ -37,23 +38,36 @@ static void explain_rule(struct handshake *handshake)
 			explain(verification, "required\t%s", method_name(method));
 }
 
+/* RFC 7671, 7: TLSA records at the target of an alias describe what is served under that name. */
+static void follow_alias(struct handshake *handshake)
+{
+	const struct verification *verification = &handshake->verification;
+	const struct tlsa *tlsa = verification->tlsa;
+
+	if (tlsa && tlsa->records && strcmp(handshake->server_name, verification->host.name) == 0)
+		memcpy(handshake->server_name, tlsa->base.name, sizeof handshake->server_name);
+}
+
 static bool prepare_client(struct tls *tls, struct error *error)
 {
 	struct handshake *handshake = tls->handshake;
 	SSL *ssl = tls->ssl;
 
 	SSL_set_connect_state(ssl);
-	if (handshake->server_name[0] && !SSL_set_tlsext_host_name(ssl, handshake->server_name))
-		return fail_memory(error);
-	/* SSL_set_alpn_protos() alone returns 0 for success. */
-	if (SSL_set_alpn_protos(ssl, handshake->alpn, handshake->alpn_size) != 0 ||
-	    !SSL_set_tlsext_status_type(ssl, TLSEXT_STATUSTYPE_ocsp))
-		return fail_memory(error);
 	if (!identity_check_wish(tls, error))
 		return false;
 	explain_rule(handshake);
-	return first_use_look_up(&handshake->verification, error) &&
-	       tlsa_look_up(&handshake->verification, error) && session_bind(tls, error);
+	if (!first_use_look_up(&handshake->verification, error) ||
+	    !tlsa_look_up(&handshake->verification, error))
+		return false;
+	follow_alias(handshake);
+	if (handshake->server_name[0] && !SSL_set_tlsext_host_name(ssl, handshake->server_name))
+		return fail_memory(error);
+	/* Unlike its neighbours, SSL_set_alpn_protos() returns 0 for success. */
+	if (SSL_set_alpn_protos(ssl, handshake->alpn, handshake->alpn_size) != 0 ||
+	    !SSL_set_tlsext_status_type(ssl, TLSEXT_STATUSTYPE_ocsp))
+		return fail_memory(error);
+	return session_bind(tls, error);
 }
 
 /* The rule's methods are for servers. A client is judged by its CA, or by the program's own. */
@@ -86,10 +100,15 @@ static bool prepare_server(struct tls *tls, struct error *error)
 		            "a server that brings a CA, a CRL or pins must ask for a client "
 		            "certificate");
 	handshake->verification.trust = trust_for_clients(handshake);
-	if (handshake->verify_mode && !handshake->verification.trust.quorum.methods)
-		return fail(error, brings_trust ? TLSSEP_STATUS_DENIED : TLSSEP_STATUS_CONFIG,
-		            "a client certificate is wanted, but the policy has no client_capath%s",
-		            brings_trust ? ", and does not list \"application\"" : "");
+	bool cannot_judge = handshake->verify_mode && !handshake->verification.trust.quorum.methods;
+	if (cannot_judge && brings_trust)
+		return fail(
+			error, TLSSEP_STATUS_DENIED,
+			"a client certificate is wanted, but the policy has no client_capath, and "
+			"does not list \"application\"");
+	if (cannot_judge)
+		return fail(error, TLSSEP_STATUS_CONFIG,
+		            "a client certificate is wanted, but the policy has no client_capath");
 	SSL_set_max_cert_list(tls->ssl, CLIENT_CHAIN_MAX_BYTES);
 	SSL_set_accept_state(tls->ssl);
 	return true;
@@ -117,7 +136,8 @@ static bool read_supplies(struct tls *tls, struct error *error)
 static bool make_ssl(struct tls *tls, struct error *error)
 {
 	struct handshake *handshake = tls->handshake;
-	SSL_CTX *context = context_for(handshake->rule.trust.narrowing, error);
+	SSL_CTX *context =
+		context_for(handshake->verification.role, handshake->rule.trust.narrowing, error);
 
 	if (!context)
 		return false;
@@ -203,7 +223,7 @@ static enum handshake_progress take_step(struct tls *tls, struct error *error)
 	return tls->handshake->verification.explanation ? HANDSHAKE_EXPLAINED : HANDSHAKE_DONE;
 }
 
-/* The task's work. It has an error of its own, as other tasks finish while it waits. */
+/* Runs in the task. step_error is set only at the end, since other tasks use it while we wait. */
 static void run_step(void *tls)
 {
 	struct error error = { .status = TLSSEP_STATUS_OK };
@@ -234,6 +254,7 @@ static void handshake_free(struct tls *tls)
 	supplied_release(handshake->verification.supplied);
 	tlsa_release(handshake->verification.tlsa);
 	certificates_free(handshake->verification.chain);
+	free(handshake->verification.uri);
 	free(handshake->verification.expected_client);
 	free(handshake->verification.explanation);
 	free(handshake);

@@ -22,7 +22,7 @@ static void own_free(void *pointer)
 	free(own);
 }
 
-/* By the key's number, which stands for one key and chain for good. */
+/* Found by the key's number. The keeper never gives one number to two keys or chains. */
 DEFINE_CACHE(own_cache, MEGABYTES(128), own_free);
 
 /* The result belongs to the cache. */
@@ -87,10 +87,12 @@ bool identity_check_wish(struct tls *tls, struct error *error)
 	struct identities_answer identities;
 
 	/* A name that the program gave must exist, whether or not the server asks for it. */
+	if (tls->wish.name && !tls->wish.none)
+		return identities_fetch(tls, error);
 	if (!tls->wish.none)
-		return !tls->wish.name || identities_fetch(tls, error);
+		return true;
 
-	/* Where the keeper gives a refusal, there is no identity that we could present. */
+	/* If the keeper refuses the question, we could not have presented an identity anyway. */
 	AUTO(answer_t) answer = ask_for_client(&tls->wish, &identities, error);
 	if (answer && identities.count > 0)
 		return fail(error, TLSSEP_STATUS_DENIED,
@@ -121,13 +123,42 @@ static bool present(struct tls *tls, const certificates *chain, EVP_PKEY *key, s
 	return true;
 }
 
+/* How well an identity answers a server's request, from worst to best. */
+enum fit { FIT_NONE, FIT_KEY, FIT_KEY_AND_ISSUER };
+
+static enum fit fit_of(SSL *ssl, const struct own *own)
+{
+	int found = SSL_check_chain(ssl, sk_X509_value(own->chain, 0), own->key, own->chain);
+
+	if (!(found & CERT_PKEY_SIGN))
+		return FIT_NONE;
+	if (SSL_version(ssl) < TLS1_3_VERSION && !(found & CERT_PKEY_CERT_TYPE))
+		return FIT_NONE;
+	return found & CERT_PKEY_ISSUER_NAME ? FIT_KEY_AND_ISSUER : FIT_KEY;
+}
+
+/*
+ * OpenSSL chooses well among a server's identities. For a client it ignores the issuers that the
+ * server names, and in TLS 1.2 it tries only the last identity. So a client gives it only the best.
+ */
 static bool present_all(struct tls *tls, const struct identities_answer *identities,
                         struct error *error)
 {
+	bool chooses = !SSL_is_server(tls->ssl) && identities->count > 1;
+	enum fit best = FIT_NONE;
+
 	for (size_t i = 0; i < identities->count; i++) {
 		const struct own *own = decode_own(identities->item[i], error);
 
-		if (!own || !present(tls, own->chain, own->key, error))
+		if (!own)
+			return false;
+		enum fit fit = chooses ? fit_of(tls->ssl, own) : best;
+		if (fit < best)
+			continue;
+		if (fit > best)
+			SSL_certs_clear(tls->ssl);
+		best = fit;
+		if (!present(tls, own->chain, own->key, error))
 			return false;
 		if (tls->handshake)
 			tls->handshake->leaves[i] = sk_X509_value(own->chain, 0);
@@ -170,7 +201,7 @@ int identity_present(SSL *ssl, void *unused)
 	if (tls->handshake)
 		tls->handshake->certificate_requested = !SSL_is_server(ssl);
 	else
-		tls->keeps_sessions = false; /* Their proof would not tell of this identity. */
+		tls->asked_late = true;
 
 	if (present_wished(tls, &error))
 		return 1;

@@ -10,4 +10,8 @@ MUST_CHECK bool suites_prepare(struct error *error);
 /* Applies the floor and a narrowing to a context from suites_context(). */
 MUST_CHECK bool suites_narrow(SSL_CTX *tls, const struct narrowing *narrowing, struct error *error);
 
+/* The same for a context that only servers will use. */
+MUST_CHECK bool suites_narrow_for_server(SSL_CTX *tls, const struct narrowing *narrowing,
+                                         struct error *error);
+
 #endif

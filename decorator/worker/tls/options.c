@@ -85,18 +85,29 @@ static bool read_server(const struct open_request *untrusted, struct handshake *
 	return copy(expected, &handshake->verification.expected_client, error);
 }
 
+static bool read_expected_server(const char *untrusted, struct verification *verification,
+                                 struct error *error)
+{
+	if (!is_uri(untrusted))
+		return host_parse(untrusted, &verification->host, error);
+	return host_parse_uri(untrusted, &verification->host, error) &&
+	       copy(untrusted, &verification->uri, error);
+}
+
 static bool read_client(const struct open_request *untrusted, struct tls *tls, struct error *error)
 {
 	struct handshake *handshake = tls->handshake;
 	struct verification *verification = &handshake->verification;
-	const char *server_name = untrusted->server_name ?: untrusted->expected_name;
+	const char *server_name = untrusted->server_name;
 	struct host sni = { .name = "" };
 
 	if (untrusted->flags & CERT_FLAGS)
 		return fail_invalid(error, "only a server asks for a client certificate");
-	if (!host_parse(untrusted->expected_name, &verification->host, error))
+	if (!read_expected_server(untrusted->expected_name, verification, error))
 		return false;
-	if (*server_name && !host_parse(server_name, &sni, error))
+	if (!server_name && !verification->uri)
+		sni = verification->host;
+	if (server_name && *server_name && !host_parse(server_name, &sni, error))
 		return false;
 	if (sni.address_size == 0)
 		memcpy(handshake->server_name, sni.name, sizeof sni.name);

@@ -1,5 +1,6 @@
 #include "decorator/worker/tls/records.h"
 
+#include "decorator/worker/base/ask.h"
 #include "decorator/worker/tls/failure.h"
 
 #include <openssl/err.h>
@@ -15,6 +16,7 @@ enum read_outcome tls_read(struct tls *tls, struct span to, size_t *ret_size, st
 {
 	if (SSL_read_ex(tls->ssl, to.data, to.size, ret_size)) {
 		tls->may_be_refused = false;
+		tls->declined_renegotiation = false;
 		return READ_DATA;
 	}
 	switch (SSL_get_error(tls->ssl, 0)) {
@@ -23,6 +25,9 @@ enum read_outcome tls_read(struct tls *tls, struct span to, size_t *ret_size, st
 	case SSL_ERROR_WANT_X509_LOOKUP:
 		return READ_WANTS_HANDSHAKE;
 	case SSL_ERROR_ZERO_RETURN:
+		if (tls->declined_renegotiation)
+			ask_log(LOG_INFO, "%s closed the connection%s", tls_peer(tls),
+			        likely_cause_of_end(tls));
 		return READ_CLOSE_NOTIFY;
 	default:
 		describe_failure(tls->ssl, error);

@@ -1,6 +1,7 @@
 #include "decorator/worker/tls/session.h"
 
 #include "decorator/worker/tls/identity.h"
+#include "decorator/worker/verify/tlsa.h"
 
 #include <openssl/core_names.h>
 #include <openssl/rand.h>
@@ -41,7 +42,8 @@ static void put_der(struct message *message, const X509 *certificate)
 	int size = i2d_X509(certificate, NULL);
 	uint8_t *place = size > 0 ? message_claim(message, (size_t)size) : NULL;
 
-	message->bad |= !place || i2d_X509(certificate, &place) != size;
+	if (!place || i2d_X509(certificate, &place) != size)
+		message->bad = true;
 }
 
 void put_peer_chain(struct message *message, const SSL *ssl)
@@ -118,7 +120,7 @@ static bool fits(const struct tls *tls, SSL_SESSION *session, struct proof *ret)
 	       read_current_proof(session, ret);
 }
 
-/* The place of the session that the application asked for, or else of the newest that fits. */
+/* Finds where the session is held: the one that the application asked for, or else the newest. */
 static SSL_SESSION **find_session(const struct tls *tls, struct proof *ret)
 {
 	SSL_SESSION **bucket = bucket_of(tls);
@@ -185,6 +187,7 @@ static bool compute_binding(struct tls *tls)
 	put_u32(&bound, verification->role);
 	put_u32(&bound, verification->server_port);
 	put_string(&bound, verification->host.name);
+	put_string(&bound, verification->uri);
 	put_string(&bound, verification->expected_client);
 	put_u32(&bound, verification->admits_nameless);
 	put_string(&bound, verification->stored.text);
@@ -200,6 +203,17 @@ static bool compute_binding(struct tls *tls)
 	return !bound.bad && SHA256(buffer, bound.at, tls->binding);
 }
 
+static bool may_resume(const struct verification *verification)
+{
+	/* With no port, a client cannot tell one server of a name from another. */
+	if (verification->role != ROLE_CLIENT || verification->server_port == 0)
+		return false;
+	/* A resumed handshake holds no vote, so it would evade the veto on a failed look-up. */
+	if (verification->tlsa && verification->tlsa->fault.status != TLSSEP_STATUS_OK)
+		return false;
+	return !verification->explanation && !verification->first_use;
+}
+
 bool session_bind(struct tls *tls, struct error *error)
 {
 	const struct verification *verification = &tls->handshake->verification;
@@ -208,9 +222,7 @@ bool session_bind(struct tls *tls, struct error *error)
 	    !SSL_set_session_id_context(tls->ssl, tls->binding, sizeof tls->binding))
 		return fail_memory(error);
 
-	/* With no port, a client cannot tell one server of a name from another. */
-	tls->keeps_sessions = verification->role == ROLE_CLIENT && verification->server_port != 0 &&
-	                      !verification->explanation && !verification->first_use;
+	tls->keeps_sessions = may_resume(verification);
 	if (tls->keeps_sessions && !offer_session(tls))
 		return fail_memory(error);
 	return true;
@@ -224,12 +236,23 @@ bool session_rebind(struct tls *tls)
 	       SSL_SESSION_set1_id_context(session, tls->binding, sizeof tls->binding);
 }
 
+/*
+ * A ticket that comes after a late request for our certificate may stand for that identity. The
+ * proof does not tell of it, so the session would outlive the identity's withdrawal.
+ */
+static bool may_hide_identity(const struct tls *tls)
+{
+	return tls->asked_late;
+}
+
 SSL_SESSION *session_copy(const struct tls *tls)
 {
 	if (!tls || !tls->ssl || SSL_is_server(tls->ssl))
 		return NULL;
 	const SSL_SESSION *session = SSL_get_session(tls->ssl);
-	return session && SSL_SESSION_is_resumable(session) ? SSL_SESSION_dup(session) : NULL;
+	if (!session || !SSL_SESSION_is_resumable(session) || may_hide_identity(tls))
+		return NULL;
+	return SSL_SESSION_dup(session);
 }
 
 /* Returns 0, which tells OpenSSL that we hold no reference to its session. */
@@ -241,7 +264,7 @@ static int keep_session(SSL *ssl, SSL_SESSION *session)
 
 	/* A server issues tickets only once it has accepted us. */
 	tls->may_be_refused = false;
-	if (!tls->keeps_sessions || !attach_proof(tls, session))
+	if (!tls->keeps_sessions || may_hide_identity(tls) || !attach_proof(tls, session))
 		return 0;
 	while (vacant < WAYS - 1 && bucket[vacant])
 		vacant++;

@@ -1,6 +1,6 @@
 /*
  * The TLS state of one connection. The files of this directory fill it in, mostly in OpenSSL's
- * callbacks. The layer above uses only handshake.h and records.h.
+ * callbacks. The layer above uses only handshake.h, records.h and failure.h.
  */
 #ifndef WORKER_TLS_TLS_H
 #define WORKER_TLS_TLS_H
@@ -55,9 +55,11 @@ struct tls {
 
 	uint8_t binding[SHA256_DIGEST_LENGTH]; /* what a session must not cross; see session.h */
 	bool keeps_sessions;
-	bool may_be_refused;    /* A TLS 1.3 server has yet to show that it accepts us. */
-	uint64_t key_usage;     /* bytes sent since the last key update */
-	uint32_t stall_timeout; /* the rule's, in seconds; 0 until the handshake is over */
+	bool asked_late;             /* The server asked for our certificate after the handshake. */
+	bool declined_renegotiation; /* and no data has come since */
+	bool may_be_refused;         /* A TLS 1.3 server has yet to show that it accepts us. */
+	uint64_t key_usage;          /* bytes sent since the last key update */
+	uint32_t stall_timeout;      /* the rule's, in seconds; 0 until the handshake is over */
 };
 
 static inline struct tls *tls_of(const SSL *ssl)

@@ -3,6 +3,8 @@ decorator_sources += files(
   'crl_index.c',
   'crl_set.c',
   'dane.c',
+  'first_use.c',
+  'leaf.c',
   'methods.c',
   'names.c',
   'path.c',

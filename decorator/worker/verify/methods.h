@@ -6,11 +6,4 @@
 
 extern voter *const voters[METHOD_COUNT];
 
-/* Fetches the host's stored key, if the policy lists first-use. */
-MUST_CHECK bool first_use_look_up(struct verification *verification, struct error *error);
-
-/* Stores a new host's key, now that it has proved to hold it. */
-MUST_CHECK bool first_use_commit(struct verification *verification, const X509 *leaf,
-                                 struct error *error);
-
 #endif

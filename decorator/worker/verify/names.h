@@ -7,6 +7,9 @@
 
 MUST_CHECK bool check_server_name(X509 *leaf, const struct host *host, struct error *error);
 
+/* The URI must be one of the alternative names, byte for byte. */
+MUST_CHECK bool check_server_uri(const X509 *leaf, const char *uri, struct error *error);
+
 /* Whether it has no alternative name with plain text, and no common name or several. */
 bool is_nameless(const X509 *leaf);
 

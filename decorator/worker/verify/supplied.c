@@ -83,8 +83,9 @@ static bool hash_parts(const struct files *files, const char *pins,
 static bool decode_pins(const char *untrusted, struct supplied *supplied, struct error *error)
 {
 	struct message pins = MESSAGE(supplied->pin_bytes, sizeof supplied->pin_bytes);
+	const char *at = untrusted;
 
-	for (const char *at = untrusted; at; at = *at ? at + 1 : NULL) {
+	while (at) {
 		char pin[PIN_LENGTH + 2];
 		int size = (int)strcspn(at, ";");
 
@@ -93,7 +94,9 @@ static bool decode_pins(const char *untrusted, struct supplied *supplied, struct
 			return fail(error, TLSSEP_STATUS_INVALID,
 			            "pins takes one or more of %s, joined by \";\"", PIN_FORM);
 		put_string(&pins, pin);
-		at += size;
+		if (at[size] == '\0')
+			break;
+		at += size + 1;
 	}
 	supplied->pins = MESSAGE(pins.data, pins.at);
 	return true;
@@ -116,10 +119,16 @@ static bool decode_identity(const struct file *part, struct supplied *ret, struc
 static bool decode(const struct file *part, const char *pins, struct supplied *ret,
                    struct error *error)
 {
-	if ((part[SUPPLY_CA].size &&
-	     !(ret->anchors = decode_certificates(&part[SUPPLY_CA], error))) ||
-	    (part[SUPPLY_CRL].size && !(ret->crls = crl_index_decode(&part[SUPPLY_CRL], error))))
-		return fail(error, TLSSEP_STATUS_INVALID, "%s", error->text);
+	if (part[SUPPLY_CA].size > 0) {
+		ret->anchors = decode_certificates(&part[SUPPLY_CA], error);
+		if (!ret->anchors)
+			return fail(error, TLSSEP_STATUS_INVALID, "%s", error->text);
+	}
+	if (part[SUPPLY_CRL].size > 0) {
+		ret->crls = crl_index_decode(&part[SUPPLY_CRL], error);
+		if (!ret->crls)
+			return fail(error, TLSSEP_STATUS_INVALID, "%s", error->text);
+	}
 	return decode_pins(pins, ret, error) && decode_identity(part, ret, error);
 }
 

@@ -1,23 +1,22 @@
 #include "decorator/worker/verify/tlsa.h"
 
+#include "decorator/rpc/lookups.h"
 #include "decorator/worker/base/ask.h"
 #include "decorator/worker/base/cache.h"
 #include "decorator/worker/base/events.h"
 #include "decorator/worker/base/task.h"
 
-#include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
 
 #define LOOKUP_MS 5000
 #define TTL_MAX 3600
-#define DNS_NAME_MAX 253
 
 /* A handshake that is waiting for an answer. It lies on that task's stack. */
 struct waiter {
 	LIST_ENTRY(waiter) link;
 	struct task *task;
-	struct tlsa_query query;
+	struct lookup lookup;
 	bool asked;
 	struct tlsa *answer;  /* NULL until it has come */
 	struct error failure; /* OK unless the resolver has failed */
@@ -26,12 +25,12 @@ struct waiter {
 /* An answer holds only under the settings that the resolver had. */
 struct tlsa_key {
 	struct digest settings;
-	struct tlsa_query query;
+	struct tlsa_name name;
 };
 
 static LIST_HEAD(, waiter) waiters;
 static int resolver = -1;
-static struct digest resolver_settings;
+static struct digest settings_in_use;
 static bool resolver_requested; /* One waiter is asking the keeper, for all of them. */
 
 void tlsa_release(struct tlsa *tlsa)
@@ -55,68 +54,92 @@ static struct tlsa *share(struct tlsa *tlsa)
 	return tlsa;
 }
 
-struct tlsa_query tlsa_query_of(const struct verification *verification)
+/* Without a reference name, OpenSSL leaves the name to us. */
+static SSL *record_holder_new(void)
 {
-	struct tlsa_query query = { "" };
+	static SSL_CTX *context;
 
-	(void)snprintf(query.name, sizeof query.name, "_%u._tcp.%s", verification->server_port,
-	               verification->host.name);
-	return query;
+	if (!context)
+		context = SSL_CTX_new(TLS_client_method());
+	if (!context || SSL_CTX_dane_enable(context) <= 0)
+		return NULL;
+	AUTO(SSL) holder = SSL_new(context);
+	if (!holder || SSL_dane_enable(holder, NULL) <= 0)
+		return NULL;
+	return TAKE(holder);
 }
 
-/* Without a reference name, OpenSSL leaves the name to us. */
-static bool add_records(struct tlsa *tlsa, struct message *untrusted)
+static bool add_records(struct tlsa *tlsa, struct message untrusted)
 {
-	static SSL_CTX *holder;
-	bool usable = false;
+	enum { USAGE, SELECTOR, MATCHING_TYPE, DATA }; /* where each field of a record is */
+	enum { USAGE_PKIX_TA, USAGE_PKIX_EE };
+	bool any_usable = false;
 
-	if (message_done(untrusted))
+	if (untrusted.size == 0)
 		return true;
-	holder = holder ?: SSL_CTX_new(TLS_client_method());
-	AUTO(SSL) records = holder && SSL_CTX_dane_enable(holder) > 0 ? SSL_new(holder) : NULL;
-	if (!records || SSL_dane_enable(records, NULL) <= 0)
+	AUTO(SSL) holder = record_holder_new();
+	if (!holder)
 		return false;
-	while (!message_done(untrusted)) {
-		struct message record = get_bytes(untrusted);
-		int added = record.size <= 3 ? 0
-		                             : SSL_dane_tlsa_add(records, record.data[0],
-		                                                 record.data[1], record.data[2],
-		                                                 record.data + 3, record.size - 3);
+	while (!message_done(&untrusted)) {
+		struct message record = get_bytes(&untrusted);
+		const uint8_t *field = record.data;
 
-		if (record.bad || added < 0)
+		if (record.bad)
 			return false;
-		usable |= added > 0;
-		tlsa->needs_anchors |= added > 0 && record.data[0] < 2;
+		if (record.size <= DATA)
+			continue;
+		int added =
+			SSL_dane_tlsa_add(holder, field[USAGE], field[SELECTOR],
+		                          field[MATCHING_TYPE], field + DATA, record.size - DATA);
+		if (added < 0)
+			return false;
+		if (added == 0)
+			continue;
+		any_usable = true;
+		if (field[USAGE] == USAGE_PKIX_TA || field[USAGE] == USAGE_PKIX_EE)
+			tlsa->needs_anchors = true;
 	}
-	tlsa->records = usable ? TAKE(records) : NULL;
+	if (any_usable)
+		tlsa->records = TAKE(holder);
 	return true;
+}
+
+static bool is_same_lookup(struct lookup a, struct lookup b)
+{
+	return a.port == b.port && strcmp(a.host, b.host) == 0;
 }
 
 static bool take_answer(struct message *untrusted, struct error *error)
 {
-	struct tlsa_key key = { .settings = resolver_settings };
+	struct lookup_answer answer;
 	struct waiter *waiter;
+	struct host base;
 
 	if (!get_success(untrusted, error))
 		return false;
-	OPENSSL_strlcpy(key.query.name, get_string(untrusted) ?: "", sizeof key.query.name);
-	int64_t ttl = MIN(get_u32(untrusted), TTL_MAX);
-	const char *fault = get_string(untrusted);
-	struct tlsa *tlsa = calloc(1, sizeof *tlsa);
+	code_lookup_answer(DECODER(untrusted), &answer);
+	if (!message_done(untrusted) || !host_parse(answer.base, &base, error))
+		return fail(error, TLSSEP_STATUS_LOST, "the resolver sent a malformed answer");
 
+	int64_t ttl = MIN(answer.ttl, TTL_MAX);
+	struct tlsa *tlsa = calloc(1, sizeof *tlsa);
 	if (!tlsa)
 		return fail_memory(error);
-	*tlsa = (struct tlsa){ .references = 1, .expires = time(NULL) + ttl };
-	if (fault || !add_records(tlsa, untrusted))
-		fail_untrusted(&tlsa->fault, "%s", fault ?: "the records cannot be read");
+	*tlsa = (struct tlsa){ .references = 1, .expires = time(NULL) + ttl, .base = base };
+	if (answer.fault)
+		fail_untrusted(&tlsa->fault, "%s", answer.fault);
+	else if (!add_records(tlsa, answer.records))
+		fail_untrusted(&tlsa->fault, "the records cannot be read");
 
 	LIST_FOREACH(waiter, &waiters, link)
 	{
-		if (!waiter->answer && strcmp(waiter->query.name, key.query.name) == 0) {
+		if (!waiter->answer && is_same_lookup(waiter->lookup, answer.asked)) {
 			waiter->answer = share(tlsa);
 			task_wake(waiter->task);
 		}
 	}
+	struct tlsa_key key = { settings_in_use,
+		                tlsa_name_of(answer.asked.host, answer.asked.port) };
 	return cache_put(&tlsa_cache, KEY_OF(key), tlsa, 8192 + untrusted->size,
 	                 deadline_in(ttl * 1000), error);
 }
@@ -128,12 +151,12 @@ static void send_queries(void)
 
 	LIST_FOREACH(waiter, &waiters, link)
 	{
-		uint8_t buffer[2 * sizeof waiter->query];
+		uint8_t buffer[2 * TLSSEP_MAX_NAME_SIZE];
 		struct message query = MESSAGE(buffer, sizeof buffer);
 
 		if (waiter->asked)
 			continue;
-		put_string(&query, waiter->query.name);
+		code_lookup(ENCODER(&query), &waiter->lookup);
 		if (send(resolver, query.data, query.at, MSG_DONTWAIT | MSG_NOSIGNAL) < 0)
 			return;
 		waiter->asked = true;
@@ -152,7 +175,7 @@ static void close_resolver(void)
 	}
 }
 
-/* With a failure, they give up. Without one, the first of them asks for a resolver. */
+/* Given a failure, the waiters give up. Given NULL, the first of them asks for a new resolver. */
 static void wake_waiters(const struct error *failure)
 {
 	struct waiter *waiter;
@@ -198,7 +221,7 @@ static bool open_resolver(const struct verification *verification, struct error 
 	if (!events_watch(socket, EPOLLIN | EPOLLOUT | EPOLLET, &watch))
 		return fail_errno(error, "cannot watch the resolver");
 	resolver = take_fd(&socket);
-	resolver_settings = verification->trust.dane;
+	settings_in_use = verification->trust.dane;
 	return true;
 }
 
@@ -232,11 +255,14 @@ static bool await_answer(const struct verification *verification, struct waiter 
 
 bool tlsa_look_up(struct verification *verification, struct error *error)
 {
-	struct tlsa_key key = { verification->trust.dane, tlsa_query_of(verification) };
-	struct waiter waiter = { .task = task_current(), .query = key.query };
+	struct lookup lookup = { verification->host.name, verification->server_port };
+	struct tlsa_key key = { verification->trust.dane, tlsa_name_of(lookup.host, lookup.port) };
+	struct waiter waiter = { .task = task_current(), .lookup = lookup };
 
-	if (!(verification->trust.quorum.methods & METHOD(METHOD_DANE)) ||
-	    verification->host.address_size || strlen(key.query.name) > DNS_NAME_MAX)
+	if (!(verification->trust.quorum.methods & METHOD(METHOD_DANE)))
+		return true;
+	/* Only a host name can have records. */
+	if (verification->host.address_size || verification->uri || !key.name.text[0])
 		return true;
 	if (verification->server_port == 0)
 		return fail(error, TLSSEP_STATUS_NAME,
@@ -248,7 +274,7 @@ bool tlsa_look_up(struct verification *verification, struct error *error)
 		return true;
 	}
 
-	if (memcmp(&key.settings, &resolver_settings, sizeof resolver_settings) != 0)
+	if (memcmp(&key.settings, &settings_in_use, sizeof settings_in_use) != 0)
 		close_resolver();
 	LIST_INSERT_HEAD(&waiters, &waiter, link);
 	bool answered = await_answer(verification, &waiter, error);

@@ -8,19 +8,17 @@
 struct tlsa {
 	unsigned references;
 	int64_t expires;
-	SSL *records; /* NULL if none is usable. OpenSSL keeps them only in an SSL. */
+	struct host base; /* whose records they are: the host, or the target of its alias */
+	SSL *records;     /* NULL if none is usable. OpenSSL keeps them only in an SSL. */
 	bool needs_anchors;
 	struct error fault; /* OK unless the answer cannot be trusted */
 };
 
 void tlsa_release(struct tlsa *tlsa);
 
-struct tlsa_query {
-	char name[sizeof "_65535._tcp." + TLSSEP_MAX_NAME_SIZE];
-};
-struct tlsa_query tlsa_query_of(const struct verification *verification);
-
-/* In a task, fills in verification->tlsa if the policy lists dane. A late answer is a fault there.
+/*
+ * In a task, fills in verification->tlsa if the policy lists dane. If the answer is late, this
+ * still succeeds, and the tlsa has a fault.
  */
 MUST_CHECK bool tlsa_look_up(struct verification *verification, struct error *error);
 

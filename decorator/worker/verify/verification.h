@@ -15,6 +15,7 @@ struct verification {
 	struct trust trust;
 	struct supplied *supplied; /* may be NULL */
 	struct host host;          /* the server that a client expects */
+	char *uri;                 /* NULL unless it expects this URI, whose host is then above */
 	uint16_t server_port;      /* 0 if it is not known */
 	char *expected_client;     /* may be NULL */
 	bool admits_nameless;      /* TLSSEP_NAMELESS */

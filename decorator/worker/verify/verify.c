@@ -24,7 +24,7 @@ static void add_reason(struct error *reasons, const struct error *reason)
 		          reasons->text[0] ? "; " : "", reason->text);
 }
 
-static const char *praise(const struct trial *trial, enum method method)
+static const char *why_passed(const struct trial *trial, enum method method)
 {
 	static const char *const reasons[METHOD_COUNT] = {
 		[METHOD_CA] = "the chain leads to an anchor",
@@ -35,9 +35,9 @@ static const char *praise(const struct trial *trial, enum method method)
 		[METHOD_DANE] = "a TLSA record matches",
 	};
 
-	return method == METHOD_FIRST_USE && trial->verification->first_use
-	               ? "this is the first use, and a real connection would store the key"
-	               : reasons[method];
+	if (method == METHOD_FIRST_USE && trial->verification->first_use)
+		return "this is the first use, and a real connection would store the key";
+	return reasons[method];
 }
 
 /* Fails only if the method cannot vote, which is never outvoted. */
@@ -51,7 +51,11 @@ static bool take_vote(const struct trial *trial, enum method method, struct tall
 		return false;
 	if (tally->misnamed.status && (vote == VOTE_PASS || vote == VOTE_FAIL)) {
 		*reason = tally->misnamed;
-		vote = method == METHOD_APPLICATION && vote == VOTE_PASS ? VOTE_VETO : VOTE_FAIL;
+		/* The program's own trust must hold in full, whatever the other methods say. */
+		if (method == METHOD_APPLICATION && vote == VOTE_PASS)
+			vote = VOTE_VETO;
+		else
+			vote = VOTE_FAIL;
 	}
 	if (vote == VOTE_VETO) {
 		tally->vetoed |= METHOD(method);
@@ -65,7 +69,7 @@ static bool take_vote(const struct trial *trial, enum method method, struct tall
 	} else {
 		tally->passed |= METHOD(method);
 		explain(trial->verification, "vote\t%s\tpass\t%s", method_name(method),
-		        praise(trial, method));
+		        why_passed(trial, method));
 	}
 	return true;
 }
@@ -87,10 +91,23 @@ static bool hold_vote(const struct trial *trial, struct tally *tally, struct err
 	if (!tally->vetoed && tally->passed & ~quorum->methods)
 		error_set(error, TLSSEP_STATUS_DENIED,
 		          "the program's own CA or pins would admit the peer, but the policy does "
-		          "not list "
-		          "\"application\": %s",
+		          "not list \"application\": %s",
 		          error->text);
 	return false;
+}
+
+/* A wrong name ends nothing yet, since a method may tie the key itself to the name. */
+static void read_server_name(struct trial *trial, struct error *ret_misnamed)
+{
+	struct verification *verification = trial->verification;
+	const char *expected = verification->uri ? verification->uri : verification->host.name;
+
+	OPENSSL_strlcpy(trial->subject, expected, sizeof trial->subject);
+	OPENSSL_strlcpy(verification->peer_name, expected, sizeof verification->peer_name);
+	if (verification->uri)
+		(void)!check_server_uri(trial->leaf, verification->uri, ret_misnamed);
+	else
+		(void)!check_server_name(trial->leaf, &verification->host, ret_misnamed);
 }
 
 static bool judge(struct trial *trial, struct error *error)
@@ -105,10 +122,7 @@ static bool judge(struct trial *trial, struct error *error)
 		(void)snprintf(trial->subject, sizeof trial->subject, "client \"%s\"",
 		               label_of(X509_get_subject_name(trial->leaf)).text);
 	} else {
-		memcpy(trial->subject, verification->host.name, sizeof trial->subject);
-		memcpy(verification->peer_name, verification->host.name,
-		       sizeof verification->peer_name);
-		(void)!check_server_name(trial->leaf, &verification->host, &tally.misnamed);
+		read_server_name(trial, &tally.misnamed);
 	}
 	if (!hold_vote(trial, &tally, error))
 		return false;

@@ -175,6 +175,22 @@ def test_no_suggestion_that_would_not_work(
     assert re.search(f"No stanza is suggested: .*{pattern}", text)
 
 
+def test_only_a_devices_own_certificate_is_excused_its_name(
+    explain, tlssep, server, config, ca, other_ca
+):
+    for misfit in (other_ca.issue(cn="printer"), Certificate(ca.directory, "b.test")):
+        server.show(misfit)
+        assert explain()["suggestion"] is None
+    server.show(Certificate(ca.directory, cn="printer", end=-60))
+    config.write(explain()["suggestion"])
+    assert tlssep("connect", server.target).returncode == 0
+
+
+def test_no_pin_is_suggested_for_a_uri(tlssep, server):
+    text = tlssep("explain", "--name", "spiffe://a.test/db", server.target).stdout.decode()
+    assert re.search("No stanza is suggested: .*not for one URI", text)
+
+
 def test_no_suggestion_against_revocation(explain, config, ca, other_ca, leaf, tmp_path):
     (tmp_path / "crl").write_bytes(ca.crl(leaf))
     config.write(capath=ca.certpath, crlpath=tmp_path / "crl")

@@ -10,7 +10,7 @@ from cryptography import x509
 import pki
 import tlssep
 from conversation import GREETING, Outcome, converse, fails, ours, serving
-from peers import Client, Server
+from peers import Client, Server, s_server
 from pki import DAY, Certificate
 from support import PATIENCE
 from tlssep import CLIENT_CERT, OPTIONAL_CERT, Status
@@ -182,6 +182,58 @@ def test_client_presents_its_chain(link, init, ca, leaf, staff, version, key):
     assert server.certificate == identity.der
 
 
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("by", ["algorithm", "issuer"])
+def test_client_presents_the_identity_that_suits(init, ca, other_ca, leaf, version, order, by):
+    right = ca.issue("alice.test")
+    wrong = (ca if by == "algorithm" else other_ca).issue("alice.test", key="same rsa")
+    identities = [right.as_server, wrong.as_server][::order]
+    context = init(capath=ca.certpath, client_identities=identities)
+    demand = ["-Verify", "1", "-verify_return_error", "-CAfile", ca.certpath]
+    algorithms = "ECDSA+SHA256" if by == "algorithm" else "RSA-PSS+SHA256:ECDSA+SHA256"
+    demand += ["-client_sigalgs", algorithms, "-tls" + version.replace(".", "_")]
+    with s_server(leaf, *demand) as port, context.dial("localhost", port) as connection:
+        connection.write(b"ab\n")
+        assert connection.read() == b"ba\n"
+
+
+@pytest.mark.parametrize(
+    ("names", "cn", "listed"),
+    [
+        (["a.test", "::1", x509.RFC822Name("b@a.test")], "Alice", "a.test\n::1\nb@a.test\n"),
+        ([x509.UniformResourceIdentifier("admin.test"), "a.test"], None, "a.test\n"),
+        ([], "Alice", "Alice\n"),
+    ],
+    ids=["each kind", "a lookalike", "common name"],
+)
+def test_all_names(link, context, ca, staff, version, names, cn, listed):
+    client, server = Client(ca, version, staff.issue(*names, cn=cn)), serving(context, CLIENT_CERT)
+    first, full = link.succeeds(client, server)
+    _, resumed = link.succeeds(client.asking(session=first.session), server)
+    assert (full.peer_names, resumed.peer_names, resumed.resumed) == (listed, listed, "yes")
+    assert link.succeeds(Client(ca, version), serving(context, OPTIONAL_CERT))[1].peer_names is None
+
+
+OTHER_NAME = x509.OtherName(x509.ObjectIdentifier("2.999.2"), b"\x0c\x01x")
+
+
+@pytest.mark.parametrize(
+    ("names", "cn"), [([], None), ([OTHER_NAME], None), ([], ["a", "b"])], ids=["O", "other", "CNs"]
+)
+def test_device_with_no_name_is_verified_all_the_same(link, context, ca, staff, names, cn):
+    client = Client(ca, identity=staff.issue(*names, cn=cn))
+    _, seen = link.succeeds(client, serving(context, CLIENT_CERT | tlssep.NAMELESS))
+    assert (seen.methods, seen.peer_name, seen.peer_names) == ("ca", None, None)
+    link.server_refuses(client, accepting(context), Status.UNTRUSTED, "no name|more than one")
+
+
+def test_no_identity_cannot_go_with_a_key(link, context, alice):
+    options = {"flags": tlssep.NO_IDENTITY, "certificate": alice.pem, "key": alice.key_pem}
+    with fails(Status.INVALID, "not both"):
+        with context.start(link.connect(), expected_name="a.test", **options) as connection:
+            connection.handshake()
+
+
 def test_identities_keep_to_their_side(link, init, ca, leaf, version):
     client = ours(init(capath=ca.certpath, **leaf.as_server), "a.test")
     _, server = link.meet(client, Server(leaf, version, client_ca=ca))
@@ -192,7 +244,7 @@ def test_identities_keep_to_their_side(link, init, ca, leaf, version):
 
 def test_refusal_in_tls12_fails_the_handshake(link, init, ca, leaf, staff):
     link.serve(Server(leaf, "1.2", client_ca=staff))
-    with fails(Status.REFUSED, "handshake failure|certificate"):
+    with fails(Status.REFUSED, "demands a client certificate, and we have none"):
         init(capath=ca.certpath).connect(link.connect(), "a.test")
 
 

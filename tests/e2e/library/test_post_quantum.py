@@ -10,6 +10,7 @@ from peers import Client, Server, daemon, reserved_port
 from support import run
 
 HYBRID = "X25519MLKEM768"
+CLIENT_HELLO = 1
 
 
 @pytest.fixture(scope="module")
@@ -55,6 +56,20 @@ def test_peer_without_it_still_connects(link, context, ca, leaf):
     classic = {"version": "1.3", "group": "prime256v1"}
     assert link.succeeds(ours(context, "a.test"), Server(leaf, **classic))[0].group == "secp256r1"
     assert link.succeeds(Client(ca, **classic), serving(context))[1].group == "secp256r1"
+
+
+@pytest.mark.parametrize("offer", [f"X25519:{HYBRID}", f"*X25519:*{HYBRID}"])
+def test_policys_order_outranks_the_clients_keys(link, openssl, init, leaf, offer):
+    served = link.serve(serving(init(key_exchange=[HYBRID, "X25519"], **leaf.as_server)))
+    command = [openssl, "s_client", "-connect", f"127.0.0.1:{link.port}", "-ign_eof"]
+    run(*command, "-groups", offer, input=GREETING)
+    assert served.result().group == HYBRID
+
+
+def test_naming_it_costs_an_older_server_no_round_trip(link, openssl, init, ca, leaf):
+    server = Server(leaf, "1.3", group="X25519")
+    link.succeeds(ours(init(capath=ca.certpath, key_exchange=[HYBRID, "X25519"]), "a.test"), server)
+    assert [kind for kind, _ in server.messages].count(CLIENT_HELLO) == 1
 
 
 @pytest.mark.parametrize("groups", [[HYBRID, "X25519"], ["X25519", HYBRID]])

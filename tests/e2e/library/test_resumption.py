@@ -218,6 +218,36 @@ def test_no_session_crosses_a_change(link, init, ca, leaf, tmp_path):
         assert visitor.resumes() == (change == "nothing"), change
 
 
+def test_a_session_ends_with_its_crl_and_its_pins(link, init, ca, leaf, tmp_path):
+    crl, spare = tmp_path / "crl", ca.issue("a.test")
+    replace(crl, ca.crl())
+    hosts = ("revoked.test", "pinned.test", "other.test")
+    identity = ca.issue(*hosts)
+
+    def policy(*pins):
+        pinned = {"host": "pinned.test", "verification": ["ca", "pin"], "pins": pins}
+        stanzas = [{"host": "revoked.test", "crlpath": crl}, pinned]
+        clients = {"client_capath": ca.certpath, "client_crlpath": crl}
+        return {"capath": ca.certpath, "programs": stanzas, **clients, **leaf.as_server}
+
+    context = init(**policy(identity.pin, spare.pin))
+    servers = {host: Server(identity) for host in hosts}
+    for host in hosts:
+        primed(link, ours(context, host), servers[host])
+    known = Visitor(link, Client(ca, identity=identity), serving(context, CLIENT_CERT))
+    anonymous = Visitor(link, Client(ca), serving(context))
+
+    replace(crl, ca.crl(identity))
+    context.config.write(**policy(spare.pin))
+    time.sleep(RELOAD_TIME)
+
+    for host, cause in [("revoked.test", "revoked (on|by|at)|is revoked"), ("pinned.test", "pins")]:
+        link.client_refuses(ours(context, host), servers[host], Status.UNTRUSTED, cause)
+    link.server_refuses(known.side(), known.server, Status.UNTRUSTED, "revoked")
+    assert resumes(link, ours(context, "other.test"), servers["other.test"])
+    assert anonymous.resumes()
+
+
 def test_no_session_outlives_a_certificate(link, init, ca, leaf):
     contexts = [
         init(capath=ca.certpath, client_capath=ca.certpath, **leaf.as_server) for _ in range(4)

@@ -17,11 +17,11 @@ import pytest
 import dns_zone
 import installs
 import pki
-from conversation import Link, explain, fails, ours
+from conversation import GREETING, Fed, Link, explain, fails, ours
 from peers import Server
 from pki import Certificate
 from support import decorator_processes, wait_until
-from tlssep import NO_SOCKET, Status
+from tlssep import NO_SOCKET, Info, Status
 
 ANY = ("*.x.example", "*.plain.example", "127.0.0.1")
 MISMATCH = "TLSA records .* do not match"
@@ -51,6 +51,7 @@ def world(tmp_path_factory, ca):
         lapsed=private_ca.issue(*ANY, end=-60).sending(private_ca),
         for_clients=private_ca.issue(*ANY, purposes=[pki.CLIENT_AUTH]).sending(private_ca),
         unfit=Certificate(ca.directory, "b.test", end=-60, purposes=[pki.CLIENT_AUTH]),
+        target=private_ca.issue("usage2.x.example").sending(private_ca),
         link=Link(),
     )
     good = tlsa(3, 1, 1, w.public)
@@ -67,11 +68,23 @@ def world(tmp_path_factory, ca):
         "partly-usable": ["TLSA 4 1 1 " + "00" * 32, good],
         "alias": ["CNAME _443._tcp.usage3.x"],
         "no-data": ['TXT "nothing"'],
+        "orphan": [good],
+        "fed": [good],
         "brief": [f"{BRIEF_TTL} {good}"],
         **{name: [good] for name in ("cached", "slow", "altered", "stripped", "hidden")},
         **{f"form{s}{m}": [tlsa(3, s, m, w.private)] for s in (0, 1) for m in (0, 1, 2)},
     }
     records = [f"_443._tcp.{host}.x {line}" for host, lines in hosts.items() for line in lines]
+    aliases = {
+        "www": "hop.x",
+        "hop": "usage3.x",
+        "shop": "usage2.x",
+        "bare": "nowhere.x",
+        "forged": "altered.x",
+    }
+    records += [f"{alias}.x CNAME {target}" for alias, target in aliases.items()]
+    records += ["usage3.x A 127.0.0.1", "nowhere.x A 127.0.0.1"]
+    records += [f"_443._tcp.{alias}.x {tlsa(3, 1, 1, w.rival)}" for alias in ("hop", "bare")]
     records.append(f"_{w.link.port}._tcp.socket.x {good}")
 
     def tamper(text):
@@ -83,7 +96,8 @@ def world(tmp_path_factory, ca):
         return re.sub(r"(?m)^_443\._tcp\.hidden\.\S+\s+\d+\s+IN\s+(RRSIG\s+)?TLSA.*\n", "", text)
 
     directory = tmp_path_factory.mktemp("zone")
-    w.zone = dns_zone.Zone(directory, records, [f"_443._tcp.a {tlsa(3, 1, 1, w.private)}"], tamper)
+    unsigned = [f"_443._tcp.a {tlsa(3, 1, 1, w.private)}", "alias CNAME usage3.x.example."]
+    w.zone = dns_zone.Zone(directory, records, unsigned, tamper)
     with contextlib.closing(w.zone), contextlib.closing(w.link):
         yield w
 
@@ -200,6 +214,42 @@ def test_unusable_trust_anchors_are_not_outvoted(link, start, world, tmp_path, c
     )
 
 
+@pytest.mark.parametrize("alias", ["www", "hop"])
+def test_the_target_of_a_signed_alias_comes_first(link, either, world, alias):
+    ours_saw, server = link.succeeds(to(either, alias), Server(world.private))
+    assert (ours_saw.methods, ours_saw.peer_name) == ("dane", f"{alias}.x.example")
+    assert server.server_name == "usage3.x.example"
+    link.client_refuses(to(either, alias), Server(world.rival), Status.UNTRUSTED, "_tcp.usage3.x")
+
+
+def test_the_targets_name_counts_for_dane_alone(link, common, world):
+    context = common(verification="dane")
+    for identity in (world.target, world.private):
+        link.succeeds(to(context, "shop"), Server(identity))
+    link.client_refuses(to(context, "shop"), Server(world.misnamed), Status.UNTRUSTED, "not for")
+    client = ours(context, "shop.x.example:443", ca=world.target.issuer.pem)
+    link.client_refuses(client, Server(world.target), Status.UNTRUSTED, "not for shop")
+
+
+def test_an_alias_keeps_its_own_records_if_the_target_has_none(link, either, world):
+    assert link.succeeds(to(either, "bare"), Server(world.rival))[1].server_name == "bare.x.example"
+    link.client_refuses(to(either, "bare"), Server(world.public), Status.UNTRUSTED, MISMATCH)
+
+
+def test_bogus_records_at_the_target_are_a_veto(link, either, world):
+    link.client_refuses(to(either, "forged"), Server(world.rival), Status.UNTRUSTED, BOGUS)
+
+
+def test_an_unsigned_alias_is_not_followed(link, either, world):
+    client = ours(either, "alias.plain.example:443")
+    link.client_refuses(client, Server(world.private), Status.UNTRUSTED, "no usable TLSA record")
+
+
+def test_a_uri_has_no_records(link, common, world):
+    client = ours(common(verification="dane"), "spiffe://usage3.x.example:443/db")
+    assert not link.meet(client, Server(world.private))[0].ok
+
+
 def test_port_is_the_sockets_unless_the_name_has_one(link, start, world):
     context, server = start(), Server(world.public)
     world.link.succeeds(ours(context, "Socket.X.Example."), server)
@@ -290,9 +340,21 @@ def test_installed(link, install, world):
     link.client_refuses(client, Server(world.rival), Status.UNTRUSTED, MISMATCH)
 
 
-def test_feeding_waits_for_the_look_up(start):
-    """Or the program would wait for an answer to a hello that it was never given."""
-    with start().start(None, flags=NO_SOCKET, expected_name="usage3.x.example:443") as connection:
-        _, hello, work_left = connection.feed(b"")
-        assert b"usage3.x.example" in hello
-        assert not work_left
+def test_feeding_does_not_wait_for_the_look_up(link, start, world):
+    question = "_443._tcp.fed.x.example"
+    world.zone.dropped.add(question)
+    served = link.serve(Server(world.public))
+    options = {"flags": NO_SOCKET, "expected_name": "fed.x.example:443"}
+    with link.connect() as sock, start().start(None, **options) as connection:
+        # A call that waited could only end with the look-up's failure, and so with no AGAIN.
+        assert connection.feed(b"") == (0, b"", True)
+        wait_until(lambda: question in world.zone.asked, "the question")
+        assert connection.feed(b"") == (0, b"", True)
+
+        world.zone.dropped.remove(question)
+        fed = Fed(connection, sock)
+        assert fed.read() == GREETING
+        assert connection.info(Info.METHODS) == "dane"
+        connection.write(GREETING)
+        fed.finish()
+        assert served.result().ok

@@ -4,12 +4,14 @@ import contextlib
 
 import pytest
 from cryptography import x509
+from cryptography.x509 import UniformResourceIdentifier as URI
 
 from conversation import GREETING, Link, fails, ours, serving
 from peers import Client, Server
 from support import run
-from tlssep import Status
+from tlssep import CLIENT_CERT, Status
 
+ENCRYPTED_EXTENSIONS = 8
 LONGEST = ".".join(["a" * 63] * 3 + ["b" * 61])
 
 
@@ -171,3 +173,75 @@ def test_server_takes_an_address_in_sni_as_none(link, init, ca, leaf):
 def test_server_gives_the_sni_in_lower_case(link, init, ca, leaf):
     _, server = link.succeeds(Client(ca).asking(b"A.Test"), serving(init(**leaf.as_server)))
     assert server.server_name == "a.test"
+
+
+DB = "spiffe://a.test/ns/prod/db"
+LONG_URI = URI("urn:" + "x" * 300)
+
+
+def test_a_name_that_is_too_long_spoils_no_other(link, shared, context, ca, leaf):
+    identity = ca.issue(LONG_URI, "a.test")
+    link.succeeds(ours(context, "a.test"), Server(identity))
+    link.client_refuses(ours(context, "b.test"), Server(identity), Status.UNTRUSTED, "not for b")
+    servers = shared(client_capath=ca.certpath, **leaf.as_server)
+    for expected in (None, "a.test"):
+        server = serving(servers, CLIENT_CERT, expected_name=expected)
+        _, seen = link.succeeds(Client(ca, identity=identity), server)
+        assert (seen.peer_name, seen.peer_names) == ("a.test", "a.test\n")
+
+
+def test_server_acknowledges_the_sni(link, shared, ca, leaf):
+    client, server = Client(ca, "1.3"), serving(shared(**leaf.as_server))
+    empty_list, only_server_name = bytes(2), bytes([0, 4, 0, 0, 0, 0])
+    for name, extensions in [("a.test", only_server_name), (None, empty_list)]:
+        link.succeeds(client.asking(name), server)
+        assert dict(client.messages)[ENCRYPTED_EXTENSIONS] == extensions
+
+
+def test_client_expects_a_uri(link, context, ca, version):
+    server = Server(ca.issue("b.test", URI("spiffe://a.test/other"), URI(DB)), version)
+    for resumed in ("no", "yes"):
+        outcome, seen = link.succeeds(ours(context, DB), server)
+        assert (outcome.peer_name, outcome.resumed, seen.server_name) == (DB, resumed, None)
+    link.client_refuses(ours(context, DB + "2"), server, Status.UNTRUSTED, "not for spiffe")
+    assert link.succeeds(ours(context, DB, server_name="b.test"), server)[1].server_name == "b.test"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [URI(DB + "/"), URI(DB[:-1]), URI(DB.upper()), x509.DNSName(DB), "a.test", None],
+    ids=["longer", "shorter", "case", "kind", "its host", "common name"],
+)
+def test_a_uri_matches_exactly(link, context, ca, name):
+    server = Server(ca.issue(name) if name else ca.issue(cn=DB))
+    link.client_refuses(ours(context, DB), server, Status.UNTRUSTED, "not for spiffe")
+
+
+@pytest.mark.parametrize(
+    ("uri", "message"),
+    [("spiffe:///db", "empty"), (DB + " 2", "space"), (DB + "x" * 255, "255"), ("a://*/", "wild")],
+    ids=["no host", "space", "long", "wildcard"],
+)
+def test_bad_uri_is_refused(link, context, uri, message):
+    with fails(Status.NAME, message):
+        context.connect(link.connect(), uri)
+
+
+def test_a_uri_gets_the_stanza_of_its_host(link, init, ca, other_ca):
+    context = init(capath=ca.certpath, programs=[{"host": "a.test", "capath": other_ca.certpath}])
+    link.succeeds(ours(context, DB), Server(other_ca.issue(URI(DB))))
+    link.client_refuses(ours(context, DB), Server(ca.issue(URI(DB))), Status.UNTRUSTED, "unknown")
+
+
+def test_first_use_casts_no_vote_on_a_uri(link, init, ca):
+    client = ours(init(verification="first-use"), DB)
+    link.client_refuses(client, Server(ca.issue(URI(DB))), Status.UNTRUSTED, "not of URIs")
+
+
+def test_connect_takes_a_uri_for_its_name(build, link, configure, ca):
+    env = configure(capath=ca.certpath).env
+    for name, admitted in [(DB, True), (DB + "2", False)]:
+        link.serve(Server(ca.issue(URI(DB))))
+        words = ["connect", "--name", name, f"localhost:{link.port}"]
+        result = run(build.command, *words, env=env, input=GREETING, check=False)
+        assert (result.returncode == 0, result.stdout == GREETING) == (admitted, admitted)

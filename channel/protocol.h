@@ -45,7 +45,7 @@ enum {
 	ENDING_CLOSE = 1 << 1,     /* Send what is left, close the socket and free the slot. */
 };
 
-/* One connection's memory. The worker reads back nothing that it has written here. */
+/* One connection's memory. The worker trusts nothing that it reads here. */
 struct slot {
 	struct ring_shared in, out;
 
@@ -53,6 +53,7 @@ struct slot {
 	_Atomic uint32_t ending;
 	_Atomic uint32_t files;         /* how many REQUEST_FILEs come before that ending */
 	_Atomic uint32_t close_timeout; /* or 0 for no limit */
+	_Atomic uint32_t flushing; /* A flush is spinning, and the next write may come at once. */
 
 	/* The worker writes these. */
 	alignas(64) _Atomic uint64_t flushed; /* the position of out that has reached the socket */
@@ -65,6 +66,21 @@ struct slot {
 	uint8_t out_data[RING_SIZE];
 	uint8_t fed[FED_MAX]; /* ciphertext from tlssep_feed(), during one REQUEST_FEED */
 };
+
+/* Either side's first view of a slot's rings. */
+static inline struct ring incoming_ring(struct slot *slot)
+{
+	return (struct ring){ .shared = &slot->in,
+		              .data = slot->in_data,
+		              .small_size = SMALL_IN_SIZE };
+}
+
+static inline struct ring outgoing_ring(struct slot *slot)
+{
+	return (struct ring){ .shared = &slot->out,
+		              .data = slot->out_data,
+		              .small_size = SMALL_OUT_SIZE };
+}
 
 #define SLOT_WORDS (TLSSEP_MAX_CONNECTIONS / 64)
 #define BIT(index) ((uint64_t)1 << (index) % 64)

@@ -6,27 +6,49 @@ void ring_reset(struct ring_shared *shared)
 	atomic_store_explicit(&shared->tail, RING_DOZING, memory_order_relaxed);
 	atomic_store_explicit(&shared->base, 0, memory_order_relaxed);
 	atomic_store_explicit(&shared->held, false, memory_order_relaxed);
+	atomic_store_explicit(&shared->small, false, memory_order_relaxed);
+	atomic_store_explicit(&shared->granted, false, memory_order_relaxed);
 	atomic_store_explicit(&shared->head, 0, memory_order_relaxed);
 	atomic_store_explicit(&shared->stall, STALL_NONE, memory_order_relaxed);
 }
 
-size_t ring_room(struct ring *ring)
+/* The consumer has no use for the base and the size until the next publish, which orders these. */
+static void reshape(struct ring *ring, size_t used)
 {
-	/* Pairs with the store in ring_consume(). Unsigned wrap-around is intended. */
-	uint64_t used = ring->position - atomic_load(&ring->shared->head);
-
-	ring->broken |= used > RING_SIZE;
-	if (ring->broken)
-		return 0;
-	/*
-	 * An empty ring starts again at its first byte, so light traffic stays in one page. The
-	 * consumer has no use for the base until the next publish, which orders this store.
-	 */
+	/* An empty ring starts again at its first byte, so light traffic stays in one page. */
 	if (used == 0 && ring->base != ring->position) {
 		ring->base = ring->position;
 		atomic_store_explicit(&ring->shared->base, ring->base, memory_order_relaxed);
 	}
-	return RING_SIZE - (size_t)used;
+
+	/* Bytes that have not wrapped around a small ring lie in the same place in a large one. */
+	bool small = ring->small_size > 0 &&
+	             !atomic_load_explicit(&ring->shared->granted, memory_order_relaxed);
+	bool can_change = used == 0 || (!small && ring->position - ring->base <= ring->small_size);
+	if (small != ring->small && can_change) {
+		ring->small = small;
+		atomic_store_explicit(&ring->shared->small, small, memory_order_relaxed);
+	}
+}
+
+size_t ring_unconsumed(struct ring *ring)
+{
+	/* Pairs with the store in ring_consume(). Unsigned wrap-around is intended. */
+	uint64_t used = ring->position - atomic_load(&ring->shared->head);
+
+	if (used > ring_size(ring))
+		ring->broken = true;
+	return ring->broken ? ring_size(ring) : (size_t)used;
+}
+
+size_t ring_room(struct ring *ring)
+{
+	size_t used = ring_unconsumed(ring);
+
+	if (ring->broken)
+		return 0;
+	reshape(ring, used);
+	return ring_size(ring) - used;
 }
 
 bool ring_publish(struct ring *ring, unsigned flags)
@@ -49,7 +71,7 @@ bool ring_publish_watched(struct ring *ring)
 bool ring_stall(struct ring *ring)
 {
 	atomic_store(&ring->shared->stall, STALL_ROOM);
-	return ring_room(ring) < RING_SIZE / 2;
+	return ring_unconsumed(ring) > ring_size(ring) / 2 || ring->broken;
 }
 
 size_t ring_used(struct ring *ring)
@@ -59,6 +81,8 @@ size_t ring_used(struct ring *ring)
 	uint64_t used = (tail >> RING_FLAG_BITS) - ring->position;
 
 	ring->base = atomic_load_explicit(&ring->shared->base, memory_order_relaxed);
+	ring->small = ring->small_size > 0 &&
+	              atomic_load_explicit(&ring->shared->small, memory_order_relaxed);
 	ring->ended = tail & RING_ENDED;
 	ring->broken |= used > RING_SIZE;
 	return ring->broken ? 0 : (size_t)used;
@@ -74,7 +98,10 @@ bool ring_unstall(struct ring *ring)
 {
 	uint32_t stall = STALL_ROOM;
 
-	return atomic_load(&ring->shared->stall) == stall && ring_used(ring) <= RING_SIZE / 2 &&
+	if (atomic_load(&ring->shared->stall) != stall)
+		return false;
+	size_t used = ring_used(ring);
+	return used <= ring_size(ring) / 2 &&
 	       atomic_compare_exchange_strong(&ring->shared->stall, &stall, STALL_NONE);
 }
 

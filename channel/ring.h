@@ -4,6 +4,9 @@
  * Each side keeps its own position privately, checks the other's at every load, and masks every
  * offset, so a liar can garble its own stream and do no more. Positions count bytes and never wrap.
  *
+ * A ring uses only the start of its memory until the worker grants it all. The producer changes the
+ * size, and only when no byte in the ring would move by that.
+ *
  * The ring only says when a side must be woken; how is the caller's business.
  *  - The consumer dozes by setting a flag in the word that holds the tail, so each doze is ended by
  *    exactly one publish. That is what lets a signal be counted, and a descriptor be exact.
@@ -22,6 +25,10 @@
 
 #define RING_SIZE ((size_t)512 * 1024)
 
+/* The sizes without a grant. Half of the incoming ring must hold two records. */
+#define SMALL_IN_SIZE ((size_t)64 * 1024)
+#define SMALL_OUT_SIZE ((size_t)32 * 1024)
+
 /* RING_WATCHED is a number: how many bits are in the size that a watching consumer can take. */
 enum { RING_DOZING = 1, RING_ENDED = 2, RING_WATCHED = 31 << 2, RING_FLAG_BITS = 7 };
 
@@ -37,6 +44,8 @@ struct ring_shared {
 	alignas(64) _Atomic uint64_t tail; /* position << RING_FLAG_BITS | flags */
 	_Atomic uint64_t base;             /* the position that lies at offset 0 */
 	_Atomic uint32_t held;             /* see ring_hold() */
+	_Atomic uint32_t small;            /* The producer uses only the small size. */
+	_Atomic uint32_t granted;          /* The worker allows the whole size. */
 	alignas(64) _Atomic uint64_t head;
 	alignas(64) _Atomic uint32_t stall;
 };
@@ -47,6 +56,8 @@ struct ring {
 	uint8_t *data;
 	uint64_t position; /* the producer's tail, or the consumer's head */
 	uint64_t base;
+	size_t small_size; /* a power of two, or 0 for a ring that is never small */
+	bool small;
 	bool ended;  /* consumer: nothing will follow what ring_used() last counted */
 	bool broken; /* the other side lied; the ring is full, or empty, for good */
 };
@@ -59,17 +70,25 @@ struct span {
 /* Makes an empty ring with a dozing consumer, while the other side cannot be using it. */
 void ring_reset(struct ring_shared *shared);
 
+static inline size_t ring_size(const struct ring *ring)
+{
+	return ring->small ? ring->small_size : RING_SIZE;
+}
+
 /* The contiguous part of size bytes that begin skip bytes past our position. */
 static inline struct span ring_span(const struct ring *ring, size_t skip, size_t size)
 {
-	size_t offset = (size_t)(ring->position + skip - ring->base) % RING_SIZE;
+	size_t offset = (size_t)(ring->position + skip - ring->base) & (ring_size(ring) - 1);
 
-	return (struct span){ ring->data + offset, MIN(size, RING_SIZE - offset) };
+	return (struct span){ ring->data + offset, MIN(size, ring_size(ring) - offset) };
 }
 
 /* The producer: find room, fill spans, add to position, publish. */
 
 size_t ring_room(struct ring *ring);
+
+/* How many of our bytes the consumer has yet to take. */
+size_t ring_unconsumed(struct ring *ring);
 
 /* Shows the consumer our position, with RING_ENDED or 0. Returns whether it must be woken. */
 MUST_CHECK bool ring_publish(struct ring *ring, unsigned flags);

@@ -271,10 +271,10 @@ tlssep_status_t tlssep_write(tlssep_desc_t *desc, const void *buf, int buf_size,
 
 /*
  * Sends length bytes of a regular file from offset, in order with the writes around it. The
- * decorator reads them; the caller keeps the descriptor, whose position does not move. OK means
- * that the whole range is taken, AGAIN or TIMEOUT that none is. The connection is not writable
- * until the range has been read, and a blocking call waits for that. A file that turns out
- * shorter breaks the connection with TLSSEP_STATUS_FILE.
+ * decorator reads them, unless they are few; the caller keeps the descriptor, whose position does
+ * not move. OK means that the whole range is taken, AGAIN or TIMEOUT that none is. The connection
+ * is not writable until the range has been read, and a blocking call waits for that. A file that
+ * turns out shorter breaks the connection with TLSSEP_STATUS_FILE.
  */
 tlssep_status_t tlssep_sendfile(tlssep_desc_t *desc, int file_descriptor, uint64_t offset,
                                 uint64_t length);

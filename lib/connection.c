@@ -69,12 +69,13 @@ static bool attach_slot(struct connection *connection, struct context *context,
 	ring_reset(&slot->out);
 	slot->ending = 0;
 	slot->files = 0;
+	slot->flushing = false;
 	slot->flushed = 0;
 	slot->established = false;
 	slot->write_ended = false;
 	connection->slot = slot;
-	connection->in = (struct ring){ .shared = &slot->in, .data = slot->in_data };
-	connection->out = (struct ring){ .shared = &slot->out, .data = slot->out_data };
+	connection->in = incoming_ring(slot);
+	connection->out = outgoing_ring(slot);
 	return true;
 }
 

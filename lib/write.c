@@ -2,11 +2,14 @@
 #include "lib/internal.h"
 
 #include "channel/file.h"
+#include "channel/spin.h"
 
 #include <poll.h>
 #include <sched.h>
 #include <string.h>
+#include <sys/uio.h>
 
+#define SMALL_FILE_MAX ((uint64_t)128 * 1024)
 #define HOLD_YIELDS 100
 #define HOLD_PATIENCE 1000 /* of a write that does not block */
 
@@ -69,6 +72,19 @@ static tlssep_status_t hold_ring(struct connection *connection, int64_t *deadlin
 	return TLSSEP_STATUS_OK;
 }
 
+/* Publishes what has been put into the ring that we hold, and lets it go. */
+static bool publish(struct connection *connection, size_t size, size_t room)
+{
+	struct ring *ring = &connection->out;
+
+	ring->position += size;
+	bool dozed = ring_publish(ring, 0);
+	ring_let_go(ring);
+	if (dozed)
+		lane_ring(connection->lane, connection->index);
+	return size < room || notify_stall(connection, STALL_ROOM);
+}
+
 /* Puts what fits into the ring that we hold, lets it go, and adds the count to *done. */
 static bool put(struct connection *connection, const uint8_t *bytes, size_t size, size_t *done)
 {
@@ -82,13 +98,8 @@ static bool put(struct connection *connection, const uint8_t *bytes, size_t size
 		memcpy(span.data, bytes + copied, span.size);
 		copied += span.size;
 	}
-	ring->position += taken;
 	*done += taken;
-	bool dozed = ring_publish(ring, 0);
-	ring_let_go(ring);
-	if (dozed)
-		lane_ring(connection->lane, connection->index);
-	return taken < room || notify_stall(connection, STALL_ROOM);
+	return publish(connection, taken, room);
 }
 
 static tlssep_status_t write_bytes(tlssep_desc_t *desc, const void *buf, int buf_size,
@@ -132,6 +143,27 @@ tlssep_status_t tlssep_write(tlssep_desc_t *desc, const void *buf, int buf_size,
 	return keep_detail(desc, SIDE_WRITE, write_bytes(desc, buf, buf_size, bytes_written));
 }
 
+/*
+ * Reading a small file into the ring that we hold is cheaper than passing its descriptor. This lets
+ * the ring go. If the range does not fit or cannot be read whole, it leaves the file to the worker.
+ */
+static tlssep_status_t put_small_file(struct connection *connection, int fd,
+                                      struct file_request range, bool *ret_taken)
+{
+	struct ring *ring = &connection->out;
+	size_t room = ring_room(ring), size = (size_t)range.length;
+	struct span span = ring_span(ring, 0, size);
+	struct iovec parts[] = { { span.data, span.size }, { ring->data, size - span.size } };
+
+	*ret_taken = size <= room &&
+	             preadv(fd, parts, COUNT(parts), (off_t)range.offset) == (ssize_t)size;
+	if (!*ret_taken) {
+		ring_let_go(ring);
+		return TLSSEP_STATUS_OK;
+	}
+	return publish(connection, size, room) ? TLSSEP_STATUS_OK : last_error.status;
+}
+
 /* The stall keeps later writes out of the ring, so all that is in it precedes the file. */
 static bool request_file(struct connection *connection, int fd, struct file_request range,
                          int64_t *deadline)
@@ -173,8 +205,17 @@ static tlssep_status_t send_file(tlssep_desc_t *desc, int file_descriptor, uint6
 	if (status != TLSSEP_STATUS_OK || length == 0)
 		return status;
 
-	if (!request_file(connection, file_descriptor, (struct file_request){ offset, length },
-	                  &deadline))
+	struct file_request range = { offset, length };
+	if (length <= SMALL_FILE_MAX) {
+		bool taken = false;
+
+		status = hold_ring(connection, &deadline);
+		if (status == TLSSEP_STATUS_OK)
+			status = put_small_file(connection, file_descriptor, range, &taken);
+		if (status != TLSSEP_STATUS_OK || taken)
+			return status;
+	}
+	if (!request_file(connection, file_descriptor, range, &deadline))
 		return last_error.status;
 
 	/* The range has been taken, whether or not we can wait until it has been read. */
@@ -188,6 +229,26 @@ tlssep_status_t tlssep_sendfile(tlssep_desc_t *desc, int file_descriptor, uint64
                                 uint64_t length)
 {
 	return keep_detail(desc, SIDE_WRITE, send_file(desc, file_descriptor, offset, length));
+}
+
+static bool is_flushed(void *pointer)
+{
+	const struct connection *connection = pointer;
+
+	return connection->slot->flushed == connection->out.position;
+}
+
+/* The worker is usually done in less time than it takes to sleep and be woken. */
+static void watch_flush_briefly(struct connection *connection)
+{
+	static _Thread_local struct spin spin = { .limit_ns = SPIN_NS };
+
+	if (connection->write_timeout == 0 || connection->slot->out.stall != STALL_NONE ||
+	    is_flushed(connection))
+		return;
+	connection->slot->flushing = true;
+	spin_until(&spin, is_flushed, connection);
+	connection->slot->flushing = false;
 }
 
 static tlssep_status_t flush(tlssep_desc_t *desc)
@@ -204,11 +265,13 @@ static tlssep_status_t flush(tlssep_desc_t *desc)
 	if (status != TLSSEP_STATUS_OK)
 		return status;
 
+	watch_flush_briefly(connection);
+
 	/* A stall for room becomes one for the flush, and keeps its plug. */
 	uint32_t stall = STALL_ROOM;
 	bool changed =
 		atomic_compare_exchange_strong(&connection->slot->out.stall, &stall, STALL_FLUSH);
-	if (stall == STALL_NONE && connection->slot->flushed != connection->out.position) {
+	if (stall == STALL_NONE && !is_flushed(connection)) {
 		if (!notify_stall(connection, STALL_FLUSH))
 			return last_error.status;
 		changed = true;

@@ -77,7 +77,7 @@ static bool look_briefly(void)
 		return false;
 	if (handshakes_under_way())
 		return spin_until(&flight, look, NULL);
-	return traffic_is_conversation() && spin_until(&answer, look, NULL);
+	return traffic_answer_is_due() && spin_until(&answer, look, NULL);
 }
 
 /* The application marks the board and then reads asleep, so we set asleep and then read the board.

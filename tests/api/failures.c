@@ -101,14 +101,14 @@ static void the_context_socket_fails(void **state)
 static void a_request_that_cannot_be_passed_leaves_the_connection_usable(void **state)
 {
 	if (in_child()) {
-		int file = scratch_file("x", 1);
+		int file = scratch_file(payload(), MIB);
 		tlssep_desc_t desc;
 		struct pair pair;
 
 		pair_open(*state, &pair);
 		break_call(SCMP_SYS(sendmsg), ENOBUFS);
 		assert_fails(start_server(*state, &desc), LIMIT, "cannot pass a request");
-		assert_fails(tlssep_sendfile(&pair.client, file, 0, 1), LIMIT,
+		assert_fails(tlssep_sendfile(&pair.client, file, 0, MIB), LIMIT,
 		             "cannot pass a request");
 		pair_talk(&pair);
 		_exit(0);

@@ -134,13 +134,13 @@ static void the_worker_runs_out_of_descriptors(void **state)
 
 static void the_worker_has_no_descriptor_for_a_file(void **state)
 {
-	int file = scratch_file("x", 1);
+	int file = scratch_file(payload(), MIB);
 	struct pair pair, other;
 
 	pair_open(*state, &pair);
 	pair_open(*state, &other);
 	set_limit(own_process("tlssep-worker"), RLIMIT_NOFILE, 3);
-	assert_fails(tlssep_sendfile(&pair.client, file, 0, 1), LIMIT, "no descriptor left");
+	assert_fails(tlssep_sendfile(&pair.client, file, 0, MIB), LIMIT, "no descriptor left");
 	assert_fails(read_nothing(&pair.server), TRUNCATED, "");
 	tlssep_close(&pair.client);
 	tlssep_close(&pair.server);

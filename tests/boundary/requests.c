@@ -291,7 +291,7 @@ static void descriptors_of_the_wrong_kind_to_send_or_relay(void **state)
 			liar_connect(&liar);
 			struct tap tap = tap_begin(&liar);
 			assert_ok(relay ? tlssep_detach(&liar.desc, &plain)
-			                : tlssep_sendfile(&liar.desc, large_file, 0, 1));
+			                : tlssep_sendfile(&liar.desc, large_file, 0, MIB));
 			tap_end(&liar, &tap, 0, wrong);
 			assert_fails(read_nothing(&liar.peer), TRUNCATED, "");
 			assert_true(survives_or_objects(&liar));

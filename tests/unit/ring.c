@@ -54,6 +54,33 @@ static bool consume(struct ring *ring, size_t size)
 	return spans > 1;
 }
 
+static void a_ring_grows_and_shrinks_without_moving_a_byte(void **state)
+{
+	struct both *both = *state;
+	size_t used = 0, changes = 0;
+	uint64_t dice = 1;
+
+	both->producer.small_size = SMALL_OUT_SIZE;
+	both->consumer.small_size = SMALL_OUT_SIZE;
+	for (int step = 0; step < 600; step++) {
+		bool was_small = both->producer.small;
+
+		both->shared.granted = (uint32_t)random_below(&dice, 2);
+		size_t room = ring_room(&both->producer);
+		size_t size = MIN(room, (size_t)random_below(&dice, 2 * SMALL_OUT_SIZE));
+		if (used == 0)
+			assert_int_equal(room, both->shared.granted ? RING_SIZE : SMALL_OUT_SIZE);
+		changes += both->producer.small != was_small;
+		produce(&both->producer, size);
+		used += size;
+
+		size = random_below(&dice, 2) ? used : (size_t)random_below(&dice, (int)used + 1);
+		consume(&both->consumer, size);
+		used -= size;
+	}
+	assert_true(changes > 100);
+}
+
 static void random_traffic_agrees_with_a_byte_queue(void **state)
 {
 	struct both *both = *state;
@@ -238,6 +265,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test_setup(random_traffic_agrees_with_a_byte_queue, reset),
+		cmocka_unit_test_setup(a_ring_grows_and_shrinks_without_moving_a_byte, reset),
 		cmocka_unit_test_setup(an_empty_ring_starts_again_at_its_first_byte, reset),
 		cmocka_unit_test_setup(each_doze_is_ended_by_exactly_one_publish, reset),
 		cmocka_unit_test_setup(a_watcher_gets_one_publish_that_it_can_take_whole, reset),

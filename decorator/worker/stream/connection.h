@@ -85,10 +85,16 @@ struct progress {
 };
 
 /* What has lately moved through the rings; see traffic.h. */
+struct flow {
+	uint64_t position; /* the ring's, at the end of the last turn */
+	uint64_t drained;  /* how much had been taken from us when it last became small */
+	bool granted;      /* The ring may use all of its memory. */
+};
+
 struct traffic {
-	uint64_t in, out; /* the rings' positions at the end of the last turn */
-	bool sent_last;   /* Data last moved towards the peer. */
-	bool moved;       /* since TIMER_TRIM last ran out */
+	struct flow in, out;
+	bool sent_last; /* Data last moved towards the peer. */
+	uint64_t moved; /* bytes, since TIMER_TRIM was last set */
 };
 
 struct connection {

@@ -69,6 +69,7 @@ static void finish_feeding(struct connection *connection)
 	feed->feeding = false;
 	connection_set_timer(connection, TIMER_FEED_REPLY, NEVER);
 	ring_transport_publish_held();
+	traffic_expect_answer();
 	feed_transport_reply(feed->serial, reply);
 }
 

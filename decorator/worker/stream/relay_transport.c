@@ -74,7 +74,7 @@ bool relay_transport_take_over(struct connection *connection, int *plain, bool d
 	relay->idle_timeout = (int64_t)MIN(rings->idle_timeout, INT64_MAX / 2);
 
 	/* We go on from where the application stopped in each ring. */
-	size_t unread = RING_SIZE - ring_room(&connection->in);
+	size_t unread = ring_unconsumed(&connection->in);
 	size_t unsent = ring_used(&connection->out);
 	relay->in = connection->in;
 	relay->in.position -= unread;
@@ -135,7 +135,7 @@ static bool can_collect(struct connection *connection)
 	if (connection->writing == WRITING_OVER)
 		return true;
 	return connection->writing == WRITING_OPEN && !connection->wire.backlog &&
-	       connection->file.fd < 0 && ring_room(&relay->out) == RING_SIZE;
+	       connection->file.fd < 0 && ring_unconsumed(&relay->out) == 0;
 }
 
 /*
@@ -162,7 +162,10 @@ static void collect(struct connection *connection)
 		refuse_output(relay);
 		return;
 	}
-	struct span to = ring_span(&relay->out, 0, BATCH_SIZE);
+	size_t room = ring_room(&relay->out);
+	if (room == 0)
+		return; /* The application has put a false position in the ring. */
+	struct span to = ring_span(&relay->out, 0, MIN(room, BATCH_SIZE));
 	if (relay->detached)
 		relay->out.position += receive_leaving_one(&relay->plain, to);
 	else

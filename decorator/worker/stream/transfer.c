@@ -212,9 +212,10 @@ static void send_file(struct connection *connection, size_t limit)
 	struct outgoing_file *file = &connection->file;
 	struct error error;
 
-	while (limit >= sizeof scratch && file->fd >= 0) {
-		ssize_t size = pread(file->fd, scratch, MIN(sizeof scratch, file->left),
-		                     (off_t)file->offset);
+	while (limit >= RECORD_SIZE && file->fd >= 0) {
+		size_t piece = MIN(sizeof scratch, limit - limit % RECORD_SIZE);
+		ssize_t size =
+			pread(file->fd, scratch, MIN(piece, file->left), (off_t)file->offset);
 
 		if (size <= 0) {
 			error_set(&error, TLSSEP_STATUS_FILE, "cannot read the file to send: %s",
@@ -235,13 +236,15 @@ static void send_file(struct connection *connection, size_t limit)
 static void send_batch(struct connection *connection)
 {
 	size_t used = ring_used(&connection->out);
+	/* This bounds the backlog of a peer that does not read. */
+	size_t limit = connection->traffic.out.granted ? BATCH_SIZE : SMALL_OUT_SIZE;
 
 	if (connection->wire.send_errno || (used == 0 && connection->file.fd < 0))
 		return;
 	ERR_clear_error();
-	send_ring(connection, MIN(used, BATCH_SIZE));
-	if (used < BATCH_SIZE)
-		send_file(connection, BATCH_SIZE - used);
+	send_ring(connection, MIN(used, limit));
+	if (used < limit)
+		send_file(connection, limit - used);
 	wire_flush(&connection->wire);
 }
 

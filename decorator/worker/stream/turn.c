@@ -59,12 +59,12 @@ void turn_take(struct connection *connection)
 	transport->deliver(connection);
 	work_left |= transfer_out(connection);
 	wire_flush(&connection->wire);
+	work_left |= traffic_note(connection);
 	work_left |= ending_advance(connection);
 	work_left = transport->end_turn(connection, work_left);
 
 	if (connection->in.broken || connection->out.broken)
 		die_lied_to("a ring's position is out of range");
-	traffic_note(connection);
 
 	if (connection->released && !connection_has_socket(connection)) {
 		transport->destroy(connection);
@@ -92,7 +92,7 @@ static void expire(struct connection *connection, enum timer timer)
 		ending_expire(connection, timer);
 		break;
 	case TIMER_TRIM:
-		traffic_trim_if_idle(connection);
+		traffic_trim(connection);
 		break;
 	default:
 		connection->transport->calls->expire(connection, timer);

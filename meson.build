@@ -82,6 +82,7 @@ endif
 
 subdir('standin')
 subdir('decorator')
+subdir('provider')
 subdir('preload')
 subdir('cli')
 subdir('man')

@@ -1,6 +1,7 @@
 # What an installation needs beside the programs. docs/install.md says what each file is for.
 places = {
   'BINDIR': prefix / get_option('bindir'),
+  'CONFIG_DIRECTORY': prefix / get_option('sysconfdir'),
   'DECORATOR_PATH': decorator_path,
   'SERVICE_DIRECTORY': service_directory,
 }

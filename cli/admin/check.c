@@ -4,6 +4,7 @@
 #include "channel/socket.h"
 #include "cli/admin/check-grants.h"
 #include "cli/admin/check-keys.h"
+#include "cli/admin/check-signing.h"
 #include "cli/admin/check-trust.h"
 #include "cli/admin/read-policy.h"
 #include "decorator/process/sandbox.h"
@@ -156,6 +157,7 @@ static void check_as_decorator(const void *argument)
 	each_stanza(&survey, check_trust);
 	each_stanza(&survey, check_conflicts);
 	each_stanza(&survey, check_identities);
+	each_stanza(&survey, check_signing);
 }
 
 static void check_as_root(const struct order *order)

@@ -59,18 +59,22 @@ const struct command check_command = {
 
 const struct command identity_command = {
 	.name = "identity",
-	.arguments = "add NAME --cert FILE --key FILE [OPTION...]",
-	.summary = "Install or renew a certificate and its key",
+	.arguments = "{add NAME --cert FILE --key FILE | reference NAME} [OPTION...]",
+	.summary = "Install or renew a certificate and its key, or print a key reference",
 	.help = "With only NAME, --cert and --key, an identity keeps its stanza.\n\n"
-		"  --cert FILE     the certificate and its intermediates\n"
-		"  --key FILE      the private key\n"
-		"  --user USER     who may use the key, besides root; may repeat\n"
-		"  --group GROUP   the same for a group\n"
-		"  --profile NAME  selects the stanza; with no selector, the profile is NAME\n"
-		"  --program PATH  selects the stanza\n"
-		"  --host HOST     selects the stanza; needs --client\n"
-		"  --client        the identity is a client's\n"
-		"  --renew         only renew: do nothing if NAME has not been added\n",
+		"  --cert FILE      the certificate and its intermediates\n"
+		"  --key FILE       the private key\n"
+		"  --user USER      who may use the key, besides root; may repeat\n"
+		"  --group GROUP    the same for a group\n"
+		"  --profile NAME   selects the stanza; with no selector, the profile is NAME\n"
+		"  --program PATH   selects the stanza\n"
+		"  --host HOST      selects the stanza; needs --client\n"
+		"  --client         the identity is a client's\n"
+		"  --site HOST      one of several sites behind the profile; may repeat\n"
+		"  --signing        a server may do its own TLS, with a key reference\n"
+		"  --reload UNIT    the certbot hook is to reload this unit; may repeat\n"
+		"  --renew          only renew: do nothing if NAME has not been added\n"
+		"  --drop-old-keys  replaced keys stop signing now, and not after a day\n",
 	.run = RUN(run_identity),
 };
 

@@ -3,8 +3,8 @@
 #include "channel/host.h"
 #include "cli/admin/account.h"
 #include "cli/admin/read-policy.h"
+#include "cli/admin/text.h"
 
-#include <regex.h>
 #include <string.h>
 
 /* The second line has a digest of the settings as they were written, which tells them from edits.
@@ -15,9 +15,10 @@
 #define CLOSING "});\n"
 
 /* The settings that the options decide, and a line with one of them as we write it. */
-#define OURS "(path|profile|host|(client_)?certpath|(client_)?privkeypath|users|groups)"
-#define QUOTED "\"([^\"\\\\]|\\\\.)*\""
-#define OUR_LINE "^    " OURS " = (" QUOTED "|\\( " QUOTED "(, " QUOTED ")* \\));\n$"
+#define OURS \
+	"(path|profile|host|(client_)?certpath|(client_)?privkeypath|users|groups|signing|root_" \
+	"becomes)"
+#define OUR_LINE "^    " OURS " = (true|" QUOTED "|" QUOTED_LIST ");\n$"
 
 /* Outside a comment: one of our settings in another form, another group, or a long comment. */
 #define BEYOND_US "^([^#]*[^#a-z_])?" OURS "[ \t]*[=:]|^[^#]*(\\{|/\\*)"
@@ -34,17 +35,6 @@ static void parts_clear(struct parts *parts)
 	free(parts->before);
 	free(parts->ours);
 	free(parts->after);
-}
-
-static bool matches(const char *pattern, const char *line)
-{
-	regex_t compiled;
-
-	if (regcomp(&compiled, pattern, REG_EXTENDED | REG_NOSUB) != 0)
-		exit((int)refuse(EXIT_OTHER, "out of memory"));
-	bool matched = regexec(&compiled, line, 0, NULL, 0) == 0;
-	regfree(&compiled);
-	return matched;
 }
 
 static bool take_apart(const struct file *file, struct parts *ret, struct error *error)
@@ -66,10 +56,10 @@ static bool take_apart(const struct file *file, struct parts *ret, struct error 
 			         line + strlen(RECORD));
 		} else if (!opened && strcmp(line, OPENING) == 0) {
 			opened = true;
-		} else if (opened && matches(OUR_LINE, line)) {
+		} else if (opened && matches_pattern(OUR_LINE, line)) {
 			ours = stpcpy(ours, line);
 		} else {
-			if (matches(BEYOND_US, line))
+			if (matches_pattern(BEYOND_US, line))
 				ret->beyond_us = true;
 			if (opened)
 				after = stpcpy(after, line);

@@ -6,6 +6,8 @@
 
 #include "decorator/load/files.h"
 
+#define SIGNING_LINE "    signing = true;\n"
+
 /*
  * settings are the lines that the options ask for, as print_setting() writes them. Gives the new
  * text of the drop-in at ret->path, with any edits kept. It has no data if the installed one can

@@ -8,134 +8,22 @@
 
 #include "cli/admin/account.h"
 #include "cli/admin/drop-in.h"
+#include "cli/admin/identity-order.h"
+#include "cli/admin/print-reference.h"
 #include "cli/admin/renewal.h"
+#include "cli/admin/signing-files.h"
+#include "cli/admin/sites.h"
 #include "cli/admin/text.h"
-#include "decorator/boot/privilege.h"
 #include "decorator/load/identity.h"
-#include "decorator/load/texts.h"
 
 #include <openssl/pem.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
-#define KEYS CONFIG_DIRECTORY "/tlssep"
-#define IDENTITIES KEYS "/identities"
-#define NAME_LENGTH_MAX 200
-
 /* The decorator passes over names that begin with a dot. One run at a time uses these. */
 #define NEW_PAIR IDENTITIES "/.new"
 #define NEW_DROP_IN DROP_INS "/.identity.new"
-
-struct order {
-	struct caller caller;
-	const char *name, *cert, *key;
-	struct stanza selectors;
-	struct strings users, groups;
-	bool client, renew;
-	bool describes_stanza;
-	char pair_path[PATH_MAX], drop_in_path[PATH_MAX];
-	struct file drop_in; /* its data is NULL if the installed one stays */
-};
-
-static void read_options(int argc, char **argv, struct order *order)
-{
-	static const struct option known[] = {
-		{ "cert", required_argument, NULL, 'c' },
-		{ "key", required_argument, NULL, 'k' },
-		{ "user", required_argument, NULL, 'u' },
-		{ "group", required_argument, NULL, 'g' },
-		{ "profile", required_argument, NULL, 'p' },
-		{ "program", required_argument, NULL, 'P' },
-		{ "host", required_argument, NULL, 'H' },
-		{ "client", no_argument, NULL, 'C' },
-		{ "renew", no_argument, NULL, 'r' },
-		{ "help", no_argument, NULL, 'h' },
-		{ 0 },
-	};
-
-	for (;;) {
-		int option = next_option(argc, argv, known);
-
-		if (option == -1)
-			break;
-		if (option != 'c' && option != 'k' && option != 'r')
-			order->describes_stanza = true;
-		switch (option) {
-		case 'c':
-			order->cert = optarg;
-			break;
-		case 'k':
-			order->key = optarg;
-			break;
-		case 'u':
-			order->users.item[order->users.count++] = text_argument();
-			break;
-		case 'g':
-			order->groups.item[order->groups.count++] = text_argument();
-			break;
-		case 'p':
-			order->selectors.profile = text_argument();
-			break;
-		case 'P':
-			order->selectors.path = program_argument();
-			break;
-		case 'H':
-			order->selectors.host = text_argument();
-			break;
-		case 'C':
-			order->client = true;
-			break;
-		default:
-			order->renew = true;
-		}
-	}
-	/* Anything but "add NAME" is left for only_argument() to refuse. */
-	if (optind < argc && strcmp(argv[optind], "add") == 0)
-		optind++;
-	else
-		optind = argc;
-	order->name = only_argument(argc, argv);
-}
-
-static bool is_name(const char *name)
-{
-	size_t length = strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
-	                             "0123456789._-");
-
-	return length > 0 && length <= NAME_LENGTH_MAX && !name[length] && *name != '.';
-}
-
-#define fail_usage(error, ...) fail(error, TLSSEP_STATUS_INVALID, __VA_ARGS__)
-
-static bool check_order(const struct order *order, struct error *error)
-{
-	bool isolated = is_isolated(&order->caller);
-
-	if (!is_name(order->name))
-		return fail_usage(error,
-		                  "a name is up to %d letters, digits, '-', '_' and '.', and does "
-		                  "not begin with a dot",
-		                  NAME_LENGTH_MAX);
-	if (order->selectors.host && !order->client)
-		return fail_usage(error,
-		                  "--host selects outgoing connections, so it needs --client");
-	for (size_t i = 0; i < order->users.count; i++)
-		if (!find_user(order->users.item[i], error))
-			return false;
-	for (size_t i = 0; i < order->groups.count; i++)
-		if (!find_group(order->groups.item[i], &(gid_t){ 0 }, error))
-			return false;
-	if (order->caller.config)
-		return fail_usage(error,
-		                  "this changes the system's policy, but TLSSEP_CONFIG is set");
-	if (!isolated && order->users.count + order->groups.count > 0)
-		return fail(error, TLSSEP_STATUS_ISOLATION,
-		            "no key can be granted: " DECORATOR_PATH " is not setuid tlssep");
-	if (isolated && geteuid() != 0)
-		return fail(error, TLSSEP_STATUS_DENIED, "this needs root");
-	return true;
-}
 
 static bool load_pair(const struct caller *caller, const char *certpath, const char *keypath,
                       struct credential *ret, struct error *error)
@@ -160,14 +48,18 @@ static bool read_originals(const struct order *order, struct credential *ret, st
 	return load_pair(&ourselves, cert, key, ret, error);
 }
 
-static bool plan_drop_in(struct order *order, struct error *error)
+/* A server that starts as root is taken to become the first of the users. May be NULL. */
+static const char *root_becomes(const struct order *order)
+{
+	return order->signing && order->users.count > 0 ? order->users.item[0] : NULL;
+}
+
+static bool plan_own_stanza(struct order *order, struct error *error)
 {
 	const struct stanza *by = &order->selectors;
 	AUTO_FREE char *settings = NULL;
 	size_t size;
 
-	if (order->renew || (!order->describes_stanza && access(order->drop_in_path, F_OK) == 0))
-		return true;
 	FILE *out = open_memstream(&settings, &size);
 	if (!out)
 		return fail_memory(error);
@@ -179,53 +71,38 @@ static bool plan_drop_in(struct order *order, struct error *error)
 	print_setting(out, order->client ? "client_privkeypath" : "privkeypath", order->pair_path);
 	print_list(out, "users", &order->users);
 	print_list(out, "groups", &order->groups);
+	if (order->signing)
+		fputs(SIGNING_LINE, out);
+	print_setting(out, "root_becomes", root_becomes(order));
 	if (fclose(out) != 0)
 		return fail_memory(error);
-	order->drop_in.path = order->drop_in_path;
 	return compose_drop_in(settings, &order->drop_in, error);
 }
 
-static bool fail_on(const char *path, struct error *error)
+static bool plan_drop_in(struct order *order, struct error *error)
 {
-	return fail(error, TLSSEP_STATUS_SYSTEM, "cannot write %s: %m", path);
-}
+	const struct site site = {
+		.profile = order->selectors.profile,
+		.name = order->name,
+		.hosts = &order->sites,
+		.users = &order->users,
+		.groups = &order->groups,
+		.signing = order->signing,
+		.root_becomes = root_becomes(order),
+	};
+	bool has_stanza = access(order->drop_in_path, F_OK) == 0 || is_site(order->name);
 
-static bool make_directory(const char *path, struct error *error)
-{
-	bool made = mkdir(path, 0755) == 0;
-
-	if (!made && errno == EEXIST)
+	if (order->renew || (!order->describes_stanza && has_stanza))
 		return true;
-	if (!made || chmod(path, 0755) < 0)
-		return fail_on(path, error);
-	return true;
-}
-
-/* Nobody else can open it until it has its group. */
-static bool write_file(const char *path, const char *data, size_t size, gid_t group, mode_t mode,
-                       struct error *error)
-{
-	unlink(path);
-	AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-	if (fd < 0)
-		return fail_on(path, error);
-	for (size_t done = 0; done < size;) {
-		ssize_t written = write(fd, data + done, size - done);
-
-		if (written < 0)
-			return fail_on(path, error);
-		done += (size_t)written;
-	}
-	if (fchown(fd, (uid_t)-1, group) < 0 || fchmod(fd, mode) < 0 || fsync(fd) < 0)
-		return fail_on(path, error);
-	return true;
+	order->drop_in.path = order->drop_in_path;
+	if (order->sites.count > 0)
+		return compose_sites(&site, &order->drop_in, error);
+	return plan_own_stanza(order, error);
 }
 
 static bool write_pair(const struct credential *pair, struct error *error)
 {
 	AUTO(BIO) pem = BIO_new(BIO_s_secmem());
-	gid_t group = (gid_t)-1;
-	mode_t mode = service_account(&(uid_t){ 0 }, &group) ? 0640 : 0600;
 	bool made = pem && PEM_write_bio_PrivateKey(pem, pair->private, NULL, NULL, 0, NULL, NULL);
 	char *data;
 
@@ -235,7 +112,7 @@ static bool write_pair(const struct credential *pair, struct error *error)
 		return fail(error, TLSSEP_STATUS_SYSTEM, "cannot encode the pair: %s",
 		            openssl_cause());
 	size_t size = (size_t)BIO_get_mem_data(pem, &data);
-	return write_file(NEW_PAIR, data, size, group, mode, error);
+	return write_file(NEW_PAIR, data, size, FOR_DECORATOR, error);
 }
 
 static bool write_drop_in(const struct file *drop_in, struct error *error)
@@ -243,7 +120,7 @@ static bool write_drop_in(const struct file *drop_in, struct error *error)
 	if (!drop_in->data)
 		return true;
 	return make_directory(DROP_INS, error) &&
-	       write_file(NEW_DROP_IN, drop_in->data, drop_in->size, (gid_t)-1, 0644, error);
+	       write_file(NEW_DROP_IN, drop_in->data, drop_in->size, FOR_EVERYONE, error);
 }
 
 /* Whether the installed pair has the content, owner and mode of the new one. */
@@ -278,36 +155,51 @@ static int try_as_decorator(const void *argument)
 	return EXIT_OK;
 }
 
-static bool commit(const char *from, const char *to, const char *directory, struct error *error)
+static bool commit_pair(const struct order *order, const struct credential *pair, bool has_signed,
+                        struct error *error)
 {
-	AUTO_CLOSE int fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	struct date end = date_of(certificate_time(X509_get0_notAfter(leaf_of(pair))));
 
-	if (fd < 0 || rename(from, to) < 0 || fsync(fd) < 0)
-		return fail_on(to, error);
+	if (is_installed(order->pair_path)) {
+		if (!order->drop_in.data)
+			printf("The identity %s is unchanged, and valid until %s.\n", order->name,
+			       end.text);
+		return true;
+	}
+	if (has_signed && !order->drop_old_keys &&
+	    !keep_replaced_key(order->name, leaf_of(pair), error))
+		return false;
+	if (!commit(NEW_PAIR, order->pair_path, IDENTITIES, error))
+		return false;
+	printf("Installed %s, valid until %s.\n", order->pair_path, end.text);
 	return true;
 }
 
-/* The pair goes first, so that no stanza ever names a file that is missing. */
+/*
+ * The pair goes first, so that no stanza ever names a file that is missing, and no server loads a
+ * certificate whose key is not there. A renewal reads no policy, so it knows an identity that signs
+ * by its public chain.
+ */
 static bool commit_changes(const struct order *order, const struct credential *pair,
                            struct error *error)
 {
 	const struct file *drop_in = &order->drop_in;
-	struct date end = date_of(certificate_time(X509_get0_notAfter(leaf_of(pair))));
+	bool has_signed = !file_absent(identity_path(order->name, CHAIN_SUFFIX).text);
 
-	if (!is_installed(order->pair_path)) {
-		if (!commit(NEW_PAIR, order->pair_path, IDENTITIES, error))
-			return false;
-		printf("Installed %s, valid until %s.\n", order->pair_path, end.text);
-	} else if (!drop_in->data) {
-		printf("The identity %s is unchanged, and valid until %s.\n", order->name,
-		       end.text);
-	}
-	if (!drop_in->data)
-		return true;
-	if (!commit(NEW_DROP_IN, drop_in->path, DROP_INS, error))
+	if (!commit_pair(order, pair, has_signed, error))
 		return false;
-	printf("Wrote %s:\n%s", drop_in->path, strstr(drop_in->data, "\nprograms") + 1);
-	return true;
+	if ((has_signed || order->signing) && !publish_chain(order->name, pair->chain, error))
+		return false;
+	if (order->drop_old_keys && !drop_replaced_keys(order->name, error))
+		return false;
+	if (order->units.count > 0 && !remember_units(order->name, &order->units, error))
+		return false;
+	if (drop_in->data) {
+		if (!commit(NEW_DROP_IN, drop_in->path, DROP_INS, error))
+			return false;
+		printf("Wrote %s:\n%s", drop_in->path, strstr(drop_in->data, "\nprograms") + 1);
+	}
+	return prune_replaced_keys(order->name, error);
 }
 
 static enum exit_code replace_files(struct order *order, const struct credential *pair)
@@ -351,19 +243,9 @@ enum exit_code run_identity(int argc, char **argv)
 {
 	static struct order order;
 
-	order.users.item = calloc((size_t)argc, sizeof *order.users.item);
-	order.groups.item = calloc((size_t)argc, sizeof *order.groups.item);
-	if (!order.users.item || !order.groups.item)
-		return refuse(EXIT_OTHER, "out of memory");
-	order.caller = usual_caller();
-	read_options(argc, argv, &order);
-	if (!order.cert || !order.key)
-		return refuse(EXIT_USAGE, "both --cert and --key are needed");
-	if (order.renew && order.describes_stanza)
-		return refuse(EXIT_USAGE, "--renew takes only NAME, --cert and --key");
-
-	snprintf(order.pair_path, PATH_MAX, "%s/%s.pem", IDENTITIES, order.name);
-	snprintf(order.drop_in_path, PATH_MAX, "%s/identity-%s.cfg", DROP_INS, order.name);
+	read_order(argc, argv, &order);
+	if (order.wants_reference)
+		return print_reference(order.name, order.selectors.profile);
 	if (order.renew &&
 	    (!is_name(order.name) || (access(order.pair_path, F_OK) < 0 && errno == ENOENT)))
 		return EXIT_OK;

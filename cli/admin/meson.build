@@ -4,9 +4,11 @@ command_args += '-DADMIN_PATH="@0@"'.format(admin_path)
 
 tlssep_admin = executable(
   'tlssep-admin',
-  '../json.c', '../main.c', 'account.c', 'check.c', 'check-grants.c', 'check-keys.c', 'check-trust.c',
-  'commands.c', 'dev.c', 'drop-in.c', 'explain.c', 'findings.c', 'identity.c',
-  'known-anchors.c', 'pins.c', 'read-policy.c', 'rehearsal.c', 'renewal.c', 'suggest.c', 'text.c',
+  '../json.c', '../main.c',
+  'account.c', 'check-grants.c', 'check-keys.c', 'check-signing.c', 'check-trust.c',
+  'check.c', 'commands.c', 'dev.c', 'drop-in.c', 'explain.c', 'findings.c', 'identity-files.c',
+  'identity-order.c', 'identity.c', 'known-anchors.c', 'pins.c', 'print-reference.c',
+  'read-policy.c', 'rehearsal.c', 'renewal.c', 'signing-files.c', 'sites.c', 'suggest.c', 'text.c',
   link_with: decorator_parts,
   dependencies: [tlssep_dep, decorator_deps],
   install: true,

@@ -1,5 +1,6 @@
 #include "cli/admin/text.h"
 
+#include <regex.h>
 #include <string.h>
 
 bool is_plain_text(const char *text)
@@ -53,15 +54,33 @@ void print_setting(FILE *out, const char *name, const char *value)
 	fputs(";\n", out);
 }
 
-void print_list(FILE *out, const char *name, const struct strings *list)
+void print_quoted_list(FILE *out, const struct strings *list)
 {
-	if (list->count == 0)
-		return;
-	fprintf(out, "    %s = ( ", name);
+	fputs("( ", out);
 	for (size_t i = 0; i < list->count; i++) {
 		if (i > 0)
 			fputs(", ", out);
 		print_quoted(out, list->item[i]);
 	}
-	fputs(" );\n", out);
+	fputs(" )", out);
+}
+
+void print_list(FILE *out, const char *name, const struct strings *list)
+{
+	if (list->count == 0)
+		return;
+	fprintf(out, "    %s = ", name);
+	print_quoted_list(out, list);
+	fputs(";\n", out);
+}
+
+bool matches_pattern(const char *pattern, const char *text)
+{
+	regex_t compiled;
+
+	if (regcomp(&compiled, pattern, REG_EXTENDED | REG_NOSUB) != 0)
+		exit((int)refuse(EXIT_OTHER, "out of memory"));
+	bool matched = regexec(&compiled, text, 0, NULL, 0) == 0;
+	regfree(&compiled);
+	return matched;
 }

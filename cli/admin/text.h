@@ -17,6 +17,14 @@ const char *program_argument(void);
 
 /* A string as the configuration spells it. */
 void print_quoted(FILE *out, const char *text);
+void print_quoted_list(FILE *out, const struct strings *list);
+
+/* Patterns for what those two print. */
+#define QUOTED "\"([^\"\\\\]|\\\\.)*\""
+#define QUOTED_LIST "\\( " QUOTED "(, " QUOTED ")* \\)"
+
+/* pattern is an extended regular expression. Exits if memory has run out. */
+bool matches_pattern(const char *pattern, const char *text);
 
 /* One line of a stanza, unless value is NULL or the list is empty. */
 void print_setting(FILE *out, const char *name, const char *value);

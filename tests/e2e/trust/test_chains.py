@@ -1,6 +1,7 @@
 """What is refused beyond OpenSSL's defaults, and what must never be: docs/chains.md."""
 
 import json
+import os
 import ssl
 import types
 from pathlib import Path
@@ -15,7 +16,7 @@ from pki import Certificate
 from support import SOURCE, run
 from tlssep import CLIENT_CERT, Status
 
-LIMBO = SOURCE.parent / "shared/x509-limbo/cases.json"
+LIMBO = os.environ.get("TLSSEP_LIMBO")
 
 
 def constraints(permitted=None, excluded=None):
@@ -177,9 +178,9 @@ def test_version_1_client_certificate(link, init, ca, leaf, tmp_path):
     assert link.succeeds(Client(ca, identity=alice), server)[1].peer_name == "alice"
 
 
-@pytest.mark.skipif(not LIMBO.exists(), reason=f"no {LIMBO}")
+@pytest.mark.skipif(not LIMBO, reason="TLSSEP_LIMBO names no file of cases")
 def test_x509_limbo(build, link, init, tmp_path):
-    cases = json.loads(LIMBO.read_text())
+    cases = json.loads(Path(LIMBO).read_text())
     stanzas = [{"profile": case["id"], "capath": tmp_path / case["id"]} for case in cases]
     served = types.SimpleNamespace(certpath=tmp_path / "chain.pem", keypath=tmp_path / "key.pem")
     right, right_by_default, tried = set(), set(), set()

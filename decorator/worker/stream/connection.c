@@ -215,8 +215,9 @@ int64_t progress_note(struct progress *progress, uint64_t count)
 }
 
 /* After a failed handshake only an alert is left, and its limit is still 0. */
-void connection_check_stall(struct connection *connection, uint64_t taken)
+void connection_check_stall(struct connection *connection)
 {
+	uint64_t taken = wire_progress(&connection->wire) + connection->plain_progress;
 	uint32_t seconds = connection->tls.stall_timeout;
 	int64_t stalled = progress_note(&connection->stall, taken);
 	struct error late;

@@ -103,7 +103,7 @@ struct connection {
 	enum reading reading;
 	enum writing writing;
 	bool established; /* The handshake succeeded, whatever has happened since. */
-	bool released;    /* The transport will read no more. */
+	bool released;    /* The application's side has closed it, or is gone. */
 
 	struct transport *transport;
 	struct slot *slot;
@@ -117,7 +117,8 @@ struct connection {
 	int64_t timers[TIMER_COUNT]; /* each a now_ms(), or NEVER */
 	int64_t next_timer;          /* None of them is earlier. */
 	struct progress stall;       /* of the bytes that are left once one side has closed */
-	uint64_t discarded;          /* input that came when nobody would read it */
+	uint64_t plain_progress; /* relay: wire_progress() of the plain side, at the last look */
+	uint64_t discarded;      /* input that came when nobody would read it */
 };
 
 extern const struct error no_error;
@@ -157,9 +158,9 @@ int64_t progress_note(struct progress *progress, uint64_t count);
 
 /*
  * Call this about once in STALL_LOOK_MS while bytes are left that one side has closed behind. It
- * cuts the connection once the count of those taken has stood still for the policy's stall_timeout.
+ * cuts the connection once neither side has taken a byte for the policy's stall_timeout.
  */
 #define STALL_LOOK_MS 1000
-void connection_check_stall(struct connection *connection, uint64_t taken);
+void connection_check_stall(struct connection *connection);
 
 #endif

@@ -51,7 +51,7 @@ static void check_stall(struct connection *connection)
 {
 	connection_set_timer(connection, TIMER_STALL, deadline_in(STALL_LOOK_MS));
 	if (connection->phase == PHASE_FLUSHING || wire_is_delivering(&connection->wire))
-		connection_check_stall(connection, wire_progress(&connection->wire));
+		connection_check_stall(connection);
 	else
 		connection->stall.since = 0;
 }

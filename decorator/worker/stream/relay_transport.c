@@ -145,8 +145,9 @@ static bool can_collect(struct connection *connection)
 static void refuse_output(struct relay *relay)
 {
 	if (relay->is_unix) {
+		/* This causes an event of its own, so it must not be repeated at each event. */
 		shutdown(relay->plain.fd, SHUT_RD);
-		relay->plain.readable = false;
+		relay->plain.ended = true;
 	} else {
 		relay->discarded += wire_fill(&relay->plain, BATCH_SIZE);
 	}
@@ -291,8 +292,9 @@ static void look_at_what_is_left(struct connection *connection)
 	bool left_for_plain = peer_has_closed(connection) &&
 	                      (!input_is_passed_on(connection) || wire_is_delivering(plain));
 
+	connection->plain_progress = wire_progress(plain);
 	if (left_for_peer || left_for_plain)
-		connection_check_stall(connection, wire_progress(wire) + wire_progress(plain));
+		connection_check_stall(connection);
 	else
 		connection->stall.since = 0;
 	if (left_for_peer || left_for_plain || has_run_its_course(connection))

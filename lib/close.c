@@ -7,7 +7,9 @@ void connection_ask_to_end(struct connection *connection, uint32_t ending)
 	lane_ring(connection->lane, connection->index);
 }
 
-/* A peer that has sent us data has accepted us. If all is sent too, no failure is left to report.
+/*
+ * A close waits to report unsent bytes, or a TLS 1.3 server's late refusal of our certificate.
+ * Neither can come once all has reached the socket and the peer has sent us data.
  */
 static bool is_settled(const struct connection *connection)
 {

@@ -230,6 +230,19 @@ static bool handshake_over(struct connection *connection)
 	return !ring_dozing(&connection->in) || connection->established;
 }
 
+/*
+ * The worker makes notificationfd writable just before that publish. A program that was woken by
+ * this must get the result, since it may not be woken again.
+ */
+static void await_due_publish(struct connection *connection)
+{
+	if (!connection->slot->established && !connection->slot->write_ended)
+		return;
+	int64_t deadline = deadline_in(TOKEN_PATIENCE);
+	while (!handshake_over(connection) && !lane_dead(connection->lane) && now_ms() < deadline)
+		poll_until(connection->notification, POLLIN, deadline_in(1));
+}
+
 static tlssep_status_t await_handshake(struct connection *connection, int timeout,
                                        int64_t *deadline)
 {
@@ -237,6 +250,7 @@ static tlssep_status_t await_handshake(struct connection *connection, int timeou
 		/* Looked at first, so that what a worker published before it left still counts. */
 		bool abandoned = connection_abandoned(connection);
 
+		await_due_publish(connection);
 		if (handshake_over(connection))
 			return TLSSEP_STATUS_OK;
 		if (abandoned)

@@ -18,6 +18,9 @@
 /* How long a call that does not block may wait for a worker with hundreds of requests unread. */
 #define QUEUE_PATIENCE 1000
 
+/* How long it may wait for a signal that the worker is just about to give. */
+#define TOKEN_PATIENCE 250
+
 #define ALL_CALLS (TLSSEP_READ | TLSSEP_WRITE | TLSSEP_CLOSE)
 
 /* A channel to one worker. It belongs to the process that made it. */

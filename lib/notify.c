@@ -4,8 +4,6 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#define TOKEN_PATIENCE 250
-
 tlssep_status_t notify_wait(struct connection *connection, short events, int timeout,
                             int64_t *deadline, const char *what)
 {

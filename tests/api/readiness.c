@@ -263,9 +263,28 @@ static void select_epoll_and_wait_agree(void **state)
 	must(close(epoll));
 }
 
+/* An edge-triggered loop that got TLSSEP_STATUS_AGAIN here would never be woken again. */
+static void a_handshake_is_over_once_it_is_writable(void **state)
+{
+	for (int round = 0; round < 100; round++) {
+		struct pair pair;
+		int fds[2];
+
+		tcp_pair(fds);
+		start(*state, fds[0], TLSSEP_NONBLOCK, &pair.client);
+		start(*state, fds[1], TLSSEP_NONBLOCK | TLSSEP_SERVER, &pair.server);
+		assert_true(polls(pair.client.notificationfd, POLLOUT, PATIENCE));
+		assert_ok(tlssep_handshake(&pair.client));
+		assert_true(polls(pair.server.notificationfd, POLLOUT, PATIENCE));
+		assert_ok(tlssep_handshake(&pair.server));
+		pair_close(&pair);
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
+		TEST(a_handshake_is_over_once_it_is_writable),
 		TEST(a_record_stays_readable_to_its_last_byte),
 		TEST(two_records_in_one_segment_are_both_readable),
 		TEST(data_right_behind_finished_is_readable),

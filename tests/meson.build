@@ -25,8 +25,9 @@ test('memory', executable('unit-memory', 'unit/memory.c', link_with: decorator_p
 
 # Each test has a watchdog of its own, so meson's is off. The two slowest start first.
 foreach name : [
-  'cancel', 'closing', 'crash', 'dial', 'failures', 'feed', 'fork', 'leaks', 'limits', 'memory', 'model', 'plain',
-  'readiness', 'refusals', 'sendfile', 'sets', 'startup', 'threads', 'waiting',
+  'cancel', 'closing', 'crash', 'dial', 'endings', 'failures', 'feed', 'fork', 'in_flight', 'leaks',
+  'limits', 'memory', 'model', 'plain', 'readiness', 'refusals', 'sendfile', 'sets', 'startup',
+  'stopped', 'threads', 'waiting',
 ]
   program = executable('api-' + name, 'api' / name + '.c', include_directories: includes,
                        dependencies: [support_dep, libseccomp])

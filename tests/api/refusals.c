@@ -171,6 +171,18 @@ static void assert_options_fail(tlssep_context_t *context, tlssep_options_t opti
 	must(close(fds[1]));
 }
 
+/* A newer header may have put a stricter option there, which this library must not drop. */
+static void a_reserved_option_is_refused(void **state)
+{
+	tlssep_options_t options = { .expected_name = "localhost" };
+
+	for (size_t i = 0; i < COUNT(options.reserved); i++) {
+		options.reserved[i] = &options;
+		assert_options_fail(*state, options, TLSSEP_STATUS_INVALID, "reserved");
+		options.reserved[i] = NULL;
+	}
+}
+
 static void bad_options_are_refused(void **state)
 {
 	static char huge[10000], long_protocol[257];
@@ -266,6 +278,7 @@ int main(void)
 		TEST(bad_arguments_leave_the_connection_intact),
 		TEST(a_fact_needs_room_for_its_nul),
 		TEST(bad_arguments_to_feed_are_refused),
+		TEST(a_reserved_option_is_refused),
 		TEST(bad_options_are_refused),
 		TEST(the_socket_is_taken_even_with_no_place_for_the_connection),
 		TEST(unfit_descriptors_are_refused_and_closed),

@@ -217,10 +217,9 @@ static void flush_and_close_time_out(void **state)
 	peer_close(&peer);
 }
 
-static void by_default_a_handshake_and_a_stalled_close_get_thirty_seconds(void **state)
+static void by_default_a_handshake_gets_thirty_seconds(void **state)
 {
-	tlssep_desc_t silent, stalled;
-	struct peer peer;
+	tlssep_desc_t silent;
 	int fds[2];
 
 	if (!long_run())
@@ -228,16 +227,10 @@ static void by_default_a_handshake_and_a_stalled_close_get_thirty_seconds(void *
 	int64_t began = now();
 	tcp_pair(fds);
 	start(*state, fds[0], TLSSEP_SERVER, &silent);
-	peer_open(*state, TLS1_3_VERSION, &stalled, &peer);
-	assert_ok(tlssep_write(&stalled, payload(), 200 * KIB, NULL));
 	assert_fails(tlssep_poll(&silent, 25000), TIMEOUT, "timed out");
 	assert_fails(tlssep_handshake(&silent), TIMEOUT, "handshake");
 	assert_in_range(now() - began, 30000 - 1, 30000 + PATIENCE);
-	began = now();
-	assert_fails(tlssep_close(&stalled), TIMEOUT, "timed out");
-	assert_in_range(now() - began, 30000 - 1, 30000 + PATIENCE);
 	tlssep_close(&silent);
-	peer_close(&peer);
 	must(close(fds[1]));
 }
 
@@ -367,7 +360,7 @@ int main(void)
 		TEST(a_read_times_out_and_the_connection_goes_on),
 		TEST(a_write_times_out_and_tells_what_it_took),
 		TEST(flush_and_close_time_out),
-		TEST(by_default_a_handshake_and_a_stalled_close_get_thirty_seconds),
+		TEST(by_default_a_handshake_gets_thirty_seconds),
 		TEST(silent_and_stalled_peers_hold_up_nobody),
 		TEST(blocking_calls_carry_on_after_signals),
 		TEST(signals_neither_shorten_nor_renew_a_time_limit),

@@ -63,6 +63,92 @@ static void a_wild_base_reads_nothing_but_the_ring(void **state)
 	liar_end(&liar);
 }
 
+static void unknown_bits_of_an_ending_are_ignored(void **state)
+{
+	struct liar liar;
+
+	(void)state;
+	liar_begin(&liar);
+	liar_connect(&liar);
+	liar.lane->slots[0]->ending = ~(uint32_t)(ENDING_SHUT_DOWN | ENDING_CLOSE);
+	ring_bell(&liar);
+	write_text(&liar.desc, "still open");
+	expect_text(&liar.peer, "still open");
+	liar_end(&liar);
+}
+
+static void an_ending_cannot_be_taken_back(void **state)
+{
+	struct liar liar;
+
+	(void)state;
+	liar_begin(&liar);
+	liar_connect(&liar);
+	struct slot *slot = liar.lane->slots[0];
+	slot->ending = ENDING_SHUT_DOWN;
+	ring_bell(&liar);
+	expect_end(&liar.peer);
+
+	slot->ending = 0;
+	write_text(&liar.desc, "after close_notify");
+	ring_bell(&liar);
+	write_text(&liar.peer, "x");
+	expect_text(&liar.desc, "x");
+	assert_int_equal(slot->out.head, 0);
+	assert_true(survives_or_objects(&liar));
+	liar_end(&liar);
+}
+
+/* The ending then waits for files that never come, and so only until the lane ends. */
+static void a_false_count_of_files_keeps_nothing_past_the_lane(void **state)
+{
+	struct liar liar;
+
+	(void)state;
+	liar_begin(&liar);
+	liar_connect(&liar);
+	liar.lane->slots[0]->files = UINT32_MAX;
+	assert_ok(tlssep_close(&liar.desc));
+	assert_true(survives_or_objects(&liar));
+	assert_ok(tlssep_terminate(&liar.context));
+	assert_fails(read_nothing(&liar.peer), TRUNCATED, "");
+	liar_end(&liar);
+}
+
+static void the_longest_limit_on_a_close_does_not_wrap_around(void **state)
+{
+	struct liar liar;
+	int total;
+
+	(void)state;
+	liar_begin(&liar);
+	liar_connect(&liar);
+	int written = write_until_full(&liar.desc);
+	liar.lane->slots[0]->close_timeout = UINT32_MAX;
+	liar.lane->slots[0]->ending = ENDING_SHUT_DOWN | ENDING_CLOSE;
+	ring_bell(&liar);
+	nap(MOMENT);
+	assert_ok(read_payload_to_end(&liar.peer, &total));
+	assert_int_equal(total, written);
+	liar_end(&liar);
+}
+
+/* The worker is not told of the ending, so it meets that only while it serves the relay. */
+static void a_relay_of_a_closed_connection_ends_the_lane(void **state)
+{
+	struct liar liar;
+	int plain;
+
+	(void)state;
+	liar_begin(&liar);
+	liar_connect(&liar);
+	liar.lane->slots[0]->ending = ENDING_CLOSE;
+	assert_ok(tlssep_detach(&liar.desc, &plain));
+	assert_last_words(liar.lane->socket, "a request in the wrong state");
+	must(close(plain));
+	liar_end(&liar);
+}
+
 struct scribbler {
 	const struct liar *liar;
 	uint64_t random;
@@ -208,6 +294,11 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		LIAR_TEST(wild_positions_end_the_lane),
 		LIAR_TEST(a_wild_base_reads_nothing_but_the_ring),
+		LIAR_TEST(unknown_bits_of_an_ending_are_ignored),
+		LIAR_TEST(an_ending_cannot_be_taken_back),
+		LIAR_TEST(a_false_count_of_files_keeps_nothing_past_the_lane),
+		LIAR_TEST(the_longest_limit_on_a_close_does_not_wrap_around),
+		LIAR_TEST(a_relay_of_a_closed_connection_ends_the_lane),
 		LIAR_TEST(bytes_changed_in_flight_still_make_sound_records),
 		LIAR_TEST(noise_anywhere_neither_crashes_nor_wedges),
 		LIAR_TEST(the_memory_cannot_be_taken_from_under_the_worker),

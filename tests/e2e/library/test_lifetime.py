@@ -3,11 +3,9 @@
 import contextlib
 import sys
 
-import pytest
-
 from conversation import ours
 from peers import Server
-from support import LONG, decorator_processes, wait_until
+from support import decorator_processes, wait_until
 from tlssep import Error
 
 
@@ -37,20 +35,6 @@ def test_unread_data_is_intact_after_terminate(link, init, ca, leaf):
         assert connection.read() == data
         with contextlib.suppress(Error):
             connection.close()
-
-
-@pytest.mark.skipif(not LONG, reason="waits 30 seconds; set TLSSEP_TEST_LONG=1")
-def test_stalled_peer_cannot_hold_a_detached_connection(link, init, ca, leaf):
-    context = init(capath=ca.certpath)
-    served = link.serve(Server(leaf).wrap)
-    with context.connect(link.connect(), "a.test").detach() as plain:
-        plain.settimeout(1)
-        with pytest.raises(TimeoutError):
-            for _ in range(10_000):
-                plain.sendall(bytes(65536))
-    with served.result():
-        context.terminate()
-        wait_until(lambda: gone(context), "the decorator to end", patience=60)
 
 
 WITHOUT_CLOSE_RANGE = """

@@ -1,4 +1,4 @@
-/* An idle ring gives its pages back: put() in lib/write.c, and the worker's trim_if_idle(). */
+/* An idle ring gives its pages back: put() in lib/write.c, and traffic_trim_if_idle(). */
 #include "lane.pml"
 
 bool held;

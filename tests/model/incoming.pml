@@ -1,9 +1,13 @@
-/* From the socket to a read: lib/read.c and notify.c, decorator/worker/stream/transfer.c. */
+/*
+ * From the socket to a read: lib/read.c and notify.c, and transfer.c and ring_transport.c in
+ * decorator/worker/stream.
+ */
 #include "lane.pml"
 
 byte waiting; /* in the socket */
 bool closed;  /* the peer's end follows them */
 byte tokens;  /* notificationfd is readable while it holds one */
+byte owed;    /* the tokens that the library has yet to take, for dozes that have ended */
 byte watched; /* in the tail's word: what a watching reader can take */
 
 #define READ_RETURNS (filled > 0 || ended)
@@ -16,7 +20,7 @@ active proctype peer() {
 	od
 }
 
-inline connection_publish(size, end) {
+inline publish(size, end) {
 	if
 	:: atomic { /* ring_publish_watched() */
 		!end && watched > 0 && (size <= watched || OMITTED("appetite")) ->
@@ -37,8 +41,8 @@ inline transfer_in() {
 	:: else ->
 		atomic { count = (waiting < count -> waiting : count); waiting = waiting - count };
 		if
-		:: count > 0 -> connection_publish(count, false); scheduled = (waiting > 0 || closed)
-		:: count == 0 && closed && waiting == 0 -> connection_publish(0, true)
+		:: count > 0 -> publish(count, false); scheduled = (waiting > 0 || closed)
+		:: count == 0 && closed && waiting == 0 -> publish(0, true)
 		:: else
 		fi
 	fi
@@ -48,10 +52,10 @@ active proctype worker() {
 	bool turn, wake;
 	byte count;
 
-	connection_publish(0, false); /* ends the handshake */
+	publish(0, false); /* ends the handshake */
 	do
 	:: await_events();
-		serve_ready(turn);
+		lane_for_each_due(turn);
 		if
 		:: turn -> transfer_in()
 		:: else
@@ -59,25 +63,35 @@ active proctype worker() {
 	od
 }
 
+/* It may give up on a token whenever that has not come, as the worker may have been stopped. */
+inline notify_take_tokens() {
+	do
+	:: atomic { owed > 0 && tokens > 0 -> tokens--; owed-- }
+	:: else -> break
+	od
+}
+
 inline notify_settle() {
 	ring_doze(flag);
 	if
 	:: flag ->
+		owed++;
+		notify_take_tokens();
 		if
-		:: OMITTED("token") -> tokens = (tokens > 0 -> tokens - 1 : 0)
-		:: else -> atomic { tokens > 0 -> tokens-- }
+		:: OMITTED("owed") -> owed = 0
+		:: else
 		fi
 	:: else
 	fi
 }
 
 active proctype reader() {
-	bool flag;
+	bool flag, woken_in_vain;
 	byte appetite, used;
 
 	!dozing -> notify_settle(); /* connection_establish() */
 	do
-	:: assert(tokens <= READ_RETURNS); /* never readable in vain, even while the worker runs */
+	:: assert(tokens <= READ_RETURNS + owed); /* Only a late token is readable in vain. */
 		if
 		:: break
 		:: appetite = 1
@@ -90,6 +104,7 @@ active proctype reader() {
 		used = filled;
 		if
 		:: used > 0 ->
+			woken_in_vain = false;
 			filled = filled - (used < appetite -> used : appetite);
 			ring_unstall(flag);
 			if
@@ -100,13 +115,22 @@ active proctype reader() {
 			:: used <= appetite -> notify_settle()
 			:: else
 			fi
-		:: else -> end_poll: tokens > 0
+		:: else -> /* await_data() */
+			if
+			:: OMITTED("late token")
+			:: else -> notify_take_tokens()
+			fi;
+end_poll:		tokens > 0;
+			atomic { /* A late token must not make a read spin. */
+				assert(READ_RETURNS || !woken_in_vain);
+				woken_in_vain = !READ_RETURNS
+			}
 		fi
 	od
 }
 
 active proctype at_rest() {
 	timeout;
-	assert(tokens == READ_RETURNS);
+	assert(tokens == READ_RETURNS + owed);
 	assert(filled > HALF || (waiting == 0 && ended == closed))
 }

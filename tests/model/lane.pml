@@ -1,7 +1,8 @@
 /*
  * What the models share: one ring (channel/ring.c), the doorbell (lib/lane.c) and the worker's
- * loop (decorator/worker/worker.c). Each inline bears the name of its function. A statement touches
- * shared memory once, and statements interleave as sequentially consistent atomics do.
+ * loop (decorator/worker/worker.c and stream/lane.c). Each inline bears the name of its function. A
+ * statement touches shared memory once, and statements interleave as sequentially consistent atomics
+ * do. A ring has one size here, and no connection is in a set.
  *
  * The peer and the application may stop for good at any point, so that no later event can hide a
  * lost wake-up. A process that blocks anywhere but at an "end" label is a deadlock.
@@ -12,11 +13,11 @@
 /* $OMIT names a safeguard to take out. The brackets get the calls past spin's purity check. */
 #define OMITTED(name) c_expr { !(strcmp)((getenv)("OMIT") ?: "", name) }
 
-mtype = { NONE, ROOM, FLUSH, SENDFILE };
+mtype = { STALL_NONE, STALL_ROOM, STALL_FLUSH, STALL_FILE };
 
 byte filled;               /* tail - head, which a side learns by one load */
 bool dozing = true, ended; /* in the tail's word */
-mtype stall = NONE;
+mtype stall = STALL_NONE;
 
 bool called, called_word, asleep; /* the board */
 bool bell, edge;                  /* what epoll holds for the doorbell and for the socket */
@@ -39,7 +40,7 @@ inline ring_doze(began) {
 }
 
 inline ring_stall(stalled) {
-	stall = ROOM;
+	stall = STALL_ROOM;
 	if
 	:: filled > HALF || OMITTED("stall") -> stalled = true
 	:: else -> stalled = false
@@ -47,10 +48,10 @@ inline ring_stall(stalled) {
 }
 
 inline ring_unstall(wake) {
-	wake = (stall == ROOM);
+	wake = (stall == STALL_ROOM);
 	wake = wake && filled <= HALF;
 	if
-	:: wake -> compare_exchange(stall, ROOM, NONE, wake)
+	:: wake -> compare_exchange(stall, STALL_ROOM, STALL_NONE, wake)
 	:: else
 	fi
 }
@@ -80,7 +81,7 @@ inline await_events() {
 }
 
 /* Tells whether the connection gets a turn. */
-inline serve_ready(turn) {
+inline lane_for_each_due(turn) {
 	atomic { turn = scheduled || called_word; called_word = false };
 	if
 	:: turn -> atomic { turn = scheduled || called; called = false; scheduled = false }

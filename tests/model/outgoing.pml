@@ -1,4 +1,7 @@
-/* From a write to the socket: lib/write.c and notify.c, decorator/worker/{transfer,connection}.c. */
+/*
+ * From a write to the socket: lib/write.c and notify.c, and transfer.c and ring_transport.c in
+ * decorator/worker/stream.
+ */
 #include "lane.pml"
 
 byte plugs;       /* notificationfd is writable while it holds none */
@@ -16,16 +19,16 @@ end:	do
 	od
 }
 
-inline connection_unstall() {
+inline unstall() {
 	if
-	:: write_ended -> atomic { flag = (stall != NONE); stall = NONE }
+	:: write_ended -> atomic { flag = (stall != STALL_NONE); stall = STALL_NONE }
 	:: else ->
 		flushed = (backlog || file -> flushed : filled == 0);
 		ring_unstall(flag);
 		if
-		:: !flag && !backlog && !file && stall == FLUSH ->
+		:: !flag && !backlog && !file && stall == STALL_FLUSH ->
 			if
-			:: OMITTED("flush") || filled == 0 -> compare_exchange(stall, FLUSH, NONE, flag)
+			:: OMITTED("flush") || filled == 0 -> compare_exchange(stall, STALL_FLUSH, STALL_NONE, flag)
 			:: else
 			fi
 		:: else
@@ -72,18 +75,18 @@ active proctype worker() {
 	:: await_events();
 		if /* serve_file() */
 		:: atomic { requested -> requested = false; scheduled = true };
-			compare_exchange(stall, SENDFILE, FLUSH, flag);
+			compare_exchange(stall, STALL_FILE, STALL_FLUSH, flag);
 			file = !write_ended
 		:: else
 		fi;
-		serve_ready(flag);
+		lane_for_each_due(flag);
 		if
 		:: flag ->
 			if
 			:: write_ended
 			:: else -> transfer_out()
 			fi;
-			connection_unstall()
+			unstall()
 		:: else
 		fi
 	od
@@ -92,7 +95,7 @@ active proctype worker() {
 inline notify_stall(kind) {
 	atomic { plugs++; assert(plugs <= 2) }; /* The socket has room for no more. */
 	if
-	:: kind != ROOM -> stall = kind
+	:: kind != STALL_ROOM -> stall = kind
 	:: else ->
 		ring_stall(flag);
 		if
@@ -115,15 +118,15 @@ inline put() {
 	:: else
 	fi;
 	if
-	:: size == room -> notify_stall(ROOM)
+	:: size == room -> notify_stall(STALL_ROOM)
 	:: else
 	fi
 }
 
 inline tlssep_flush() {
-	atomic { flag = (stall == ROOM); idle = (stall == NONE); stall = (flag -> FLUSH : stall) };
+	atomic { flag = (stall == STALL_ROOM); idle = (stall == STALL_NONE); stall = (flag -> STALL_FLUSH : stall) };
 	if
-	:: idle && !flushed -> notify_stall(FLUSH); flag = true
+	:: idle && !flushed -> notify_stall(STALL_FLUSH); flag = true
 	:: else
 	fi;
 	if
@@ -138,8 +141,8 @@ active proctype writer() {
 	byte room, size;
 
 	do
-	:: assert(plugs > 0 || stall == NONE); /* never writable in vain, even while the worker runs */
-		flag = (stall == NONE); /* await_writable() */
+	:: assert(plugs > 0 || stall == STALL_NONE); /* never writable in vain, even while the worker runs */
+		flag = (stall == STALL_NONE); /* await_writable() */
 		if
 		:: write_ended -> break
 		:: else ->
@@ -149,7 +152,7 @@ active proctype writer() {
 				flushing = false
 			:: flag && !flushing -> put()
 			:: flag && !flushing ->
-				notify_stall(SENDFILE);
+				notify_stall(STALL_FILE);
 				atomic { requested = true; edge = true }
 			:: !flushing -> tlssep_flush(); flushing = true
 			:: !flag -> end_poll: plugs == 0
@@ -161,7 +164,7 @@ active proctype writer() {
 
 active proctype at_rest() {
 	timeout;
-	assert((plugs == 0) == (stall == NONE || write_ended));
-	assert(stall != ROOM || filled > HALF);
-	assert(blocked || write_ended || (filled == 0 && !file && !backlog && stall == NONE))
+	assert((plugs == 0) == (stall == STALL_NONE || write_ended));
+	assert(stall != STALL_ROOM || filled > HALF);
+	assert(blocked || write_ended || (filled == 0 && !file && !backlog && stall == STALL_NONE))
 }

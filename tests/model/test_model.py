@@ -7,8 +7,9 @@ import pytest
 from support import SOURCE, run
 
 SAFEGUARDS = {
-    "incoming": ["sleep", "doze", "stall", "token", "appetite"],
+    "incoming": ["sleep", "doze", "stall", "owed", "late token", "appetite"],
     "outgoing": ["sleep", "doze", "stall", "written", "flush", "failure"],
+    "ending": ["sleep", "files", "order", "turn after open", "turn after file"],
     "holding": ["hold", "empty"],
 }
 

@@ -17,7 +17,11 @@ SOURCE = Path(__file__).resolve().parent.parent
 GROUP = "X25519"
 SUITE_13 = "TLS_AES_128_GCM_SHA256"
 SUITE_12 = "ECDHE-ECDSA-AES128-GCM-SHA256"
-KEY_OPTIONS = {"ecdsa": "ec -pkeyopt ec_paramgen_curve:P-256", "rsa": "rsa:2048"}
+KEY_OPTIONS = {
+    "ecdsa": "ec -pkeyopt ec_paramgen_curve:P-256",
+    "rsa": "rsa:2048",
+    "rsa4096": "rsa:4096",
+}
 
 cleanups = ExitStack()  # for what outlives a run
 

@@ -74,6 +74,8 @@ def show_goal(results: Results, row: Row, goal: Goal) -> str:
             value, what = divide(*ratios), f"x the ratio in {other}"
         case "memory":
             value, what = divide(ours, 1000), " KB"
+        case "time":
+            value, what = divide(ours, 0.001), " ms"
         case "cpu":
             value = divide(median_cpu(results.get((row.name, "tlssep"), [])), 0.01)
             what = "% of a core"

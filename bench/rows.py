@@ -37,11 +37,12 @@ class Goal:
     adds:   at most `limit` ms more than that
     keeps:  a ratio to plain OpenSSL of at least `limit` times that in the row `other`
     memory: at most `limit` KB
+    time:   at most `limit` ms
     cpu:    at most `limit` percent of a core
     A goal without a limit is only shown.
     """
 
-    kind: Literal["speed", "growth", "adds", "keeps", "memory", "cpu"]
+    kind: Literal["speed", "growth", "adds", "keeps", "memory", "time", "cpu"]
     limit: float | None
     other: str = "openssl"
 
@@ -55,7 +56,7 @@ class Row:
     goals: tuple[Goal, ...] = ()
     ends: End | Literal["both"] = "both"  # any other end is plain OpenSSL
     contestants: tuple[str, ...] = ALL  # the second is what ratios are taken against
-    key: Literal["ecdsa", "rsa"] = "ecdsa"
+    key: Literal["ecdsa", "rsa", "rsa4096"] = "ecdsa"
     system_trust: bool = False
     identities: int = 0
     stanzas: int = 0
@@ -91,7 +92,7 @@ class Row:
 
     @property
     def unit(self) -> str:
-        if self.has("cold") or self.workload in PROGRAMS:
+        if self.has("cold") or self.workload in (*PROGRAMS, "stall"):
             return "ms"
         return {"stream": "MB/s", "idle": "KB"}.get(self.workload, "µs")
 
@@ -208,6 +209,11 @@ TARGETS = [
           ("connects", "connections with full handshakes", "connects", FULL),
           ("crowd", "the same from 16 clients at once", "connects",
            FULL | {"count": 50, "threads": 16}))),
+
+    Row("stall-burst", "tlssep serve, worst round trip during 500 RSA-4096 handshakes", "stall",
+        {"count": 500}, (Goal("time", 50),), contestants=("tlssep",), key="rsa4096", rounds=3),
+    Row("stall-slow-key", "The same beside handshakes for which the keeper takes 300 ms", "stall",
+        {"count": 5, "delay": 300}, (Goal("time", 50),), contestants=("tlssep",), rounds=3),
 
     *(Row(name, f"Paper, Table {title}", "wget", {"size": 1000 * MB, "parallel": parallel},
           goals, ends, PAIR, "rsa", rounds=3)

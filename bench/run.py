@@ -15,12 +15,14 @@ from pathlib import Path
 
 import guard
 import report
+import stall
 from measure import Failure, adopt_orphans, measure, reap_orphans
 from plan import as_script, make_plan, program_of
 from policy import GROUP, SOURCE, SUITE_13, cleanups
 from rows import ENDS, LABELS, PAIR, PROGRAMS, SWEEP, TARGETS, TLS, End, Row
 
 BUILD = SOURCE / "build/bench"
+UNPLANNED = ("guard", "stall")  # These workloads have modules of their own, and no plan.
 
 
 def parse_options() -> tuple[argparse.Namespace, list[Row]]:
@@ -76,6 +78,7 @@ def compile_programs(build: Path, rows: list[Row], options: argparse.Namespace) 
     for row in rows:
         if row.workload == "guard":
             wanted.add(guard.PROGRAM)
+        if row.workload in UNPLANNED:
             continue
         for ends in entrants(row, options).values():
             wanted |= {program_of(row, name) for name in ends.values()}
@@ -128,6 +131,8 @@ def run_row(row: Row, build: Path, files: Path, options: argparse.Namespace) -> 
             try:
                 if row.workload == "guard":
                     sample = guard.measure_guard(build, files, row, name)
+                elif row.workload == "stall":
+                    sample = stall.measure_stall(build, files, row)
                 else:
                     plan = make_plan(build, files, row, ends[name])
                     sample = measure(plan, row, first=turn == 0)
@@ -156,7 +161,7 @@ def run_rows(rows: list[Row], build: Path, files: Path, options: argparse.Namesp
 
 
 def print_commands(rows: list[Row], build: Path, options: argparse.Namespace) -> None:
-    for row in (row.scaled(options.scale) for row in rows if row.workload != "guard"):
+    for row in (row.scaled(options.scale) for row in rows if row.workload not in UNPLANNED):
         for name, ends in entrants(row, options).items():
             files = Path(tempfile.mkdtemp(prefix=f"{row.name}-", dir=build / "bench"))
             print(f"# {row.name}, {name}\n{as_script(make_plan(build, files, row, ends), row)}")

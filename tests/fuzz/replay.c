@@ -17,6 +17,7 @@ int main(int argc, char **argv)
 		require(data && read(fd, data, (size_t)file.st_size) == file.st_size);
 		bool accepted = fuzz_one(MESSAGE(data, (size_t)file.st_size));
 		printf("%s %s\n", accepted ? "accepted" : "refused", argv[i]);
+		require(fflush(stdout) == 0);
 	}
 	return 0;
 }

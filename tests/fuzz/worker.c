@@ -114,12 +114,14 @@ static void take_step(enum step step, struct message part)
 	if (step != STEP_SUPPLY && step != STEP_HEADERS)
 		return;
 
-	struct slot *slot = lane.slots[next_byte(&part) % SLOTS];
+	uint32_t index = next_byte(&part) % SLOTS;
+	struct slot *slot = lane.slots[index];
 	size_t offset = step == STEP_HEADERS ? next_byte(&part) * sizeof(uint32_t) : 0;
 	if (step == STEP_SUPPLY)
 		copy_rest(slot->out_data, RING_SIZE, part);
 	else if (offset < offsetof(struct slot, flushed))
 		copy_rest((uint8_t *)slot + offset, offsetof(struct slot, flushed) - offset, part);
+	lane_schedule(index); /* as the doorbell would */
 }
 
 /* Does what the worker's loop would, until nothing more happens. */

@@ -211,7 +211,7 @@ static handler_t on_accept(connection *con, void *data)
 	struct module *module = data;
 	struct settings settings = settings_for(&con->request, module);
 	tlssep_options_t options = {
-		.flags = TLSSEP_SERVER | TLSSEP_NONBLOCK | settings.client_cert,
+		.flags = TLSSEP_SERVER | TLSSEP_NONBLOCK | TLSSEP_NAMELESS | settings.client_cert,
 		.alpn = con->request.conf.h2proto ? "h2,http/1.1,http/1.0" : "http/1.1,http/1.0",
 		.identity = settings.identity,
 	};

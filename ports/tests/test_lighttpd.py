@@ -242,6 +242,14 @@ def test_the_log_gets_the_variables_for_a_static_file(lighttpd, curl, tmp_path, 
     assert "/small TLSv1.3 NONE\n" in wait_until((tmp_path / "access").read_text, "the log")
 
 
+def test_a_client_with_no_name_is_verified_but_no_user(lighttpd, curl, ca):
+    directives = 'tlssep.client-cert = "required"\ntlssep.remote-user = "enable"'
+    server = lighttpd(directives, client_capath=ca.certpath)
+    seen = variables(curl(*presenting(ca.issue()), f"{server.url}/env.cgi"))
+    assert seen["SSL_CLIENT_VERIFY"] == "SUCCESS"
+    assert "REMOTE_USER" not in seen and "SSL_CLIENT_NAME" not in seen
+
+
 def test_a_socket_can_require_a_certificate(lighttpd, curl, ca, other_ca, alice):
     server = lighttpd('tlssep.client-cert = "required"', client_capath=ca.certpath)
     url = f"{server.url}/env.cgi"

@@ -208,6 +208,9 @@ typedef struct {
  * expected_name is a host name or an IP address, in any letter case, with or without a final
  * dot, brackets, a zone or a port. name is NULL or a buffer of TLSSEP_MAX_NAME_SIZE bytes, and
  * receives the verified name in its plain form. After a failure there is nothing to close.
+ *
+ * expected_name may also be a URI such as "spiffe://prod.example/db", which the certificate must
+ * have exactly. Its host then selects the stanza, and no SNI is sent.
  */
 tlssep_status_t tlssep_connect(tlssep_context_t *context, int file_descriptor,
                                const char *expected_name, char *name, tlssep_desc_t *desc);
@@ -434,7 +437,8 @@ typedef enum {
  * chain and its explanation are there after a failed handshake too, so tlssep_dial() gives OK once
  * it has reached the host, and tlssep_handshake() gives the verdict. The explanation is lines of
  * printable ASCII with tabs between fields: "stanza" and FILE:LINE; "enough" and a number;
- * "required" and a method; "vote", a method or "revocation", "pass", "fail" or "veto", and why.
+ * "required" and a method; "vote", a method or "revocation", "pass", "fail" or "veto", and why;
+ * "waived" and a fault of name or date that a host's own key has excused.
  */
 tlssep_status_t tlssep_info(tlssep_desc_t *desc, tlssep_info_t fact, void *buf, size_t buf_size,
                             size_t *length);

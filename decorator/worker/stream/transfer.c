@@ -1,5 +1,6 @@
 #include "decorator/worker/stream/transfer.h"
 
+#include "decorator/worker/tls/failure.h"
 #include "decorator/worker/tls/handshake.h"
 #include "decorator/worker/tls/records.h"
 
@@ -25,9 +26,10 @@ static void note_end_of_input(struct connection *connection)
 	int cause = connection->wire.receive_errno;
 	struct error error;
 
-	error_set(&error, TLSSEP_STATUS_TRUNCATED, "the connection ended %s: %s",
+	error_set(&error, TLSSEP_STATUS_TRUNCATED, "the connection ended %s: %s%s",
 	          connection->established ? "without close_notify" : "during the handshake",
-	          cause ? strerror(cause) : "the peer closed it");
+	          cause ? strerror(cause) : "the peer closed it",
+	          likely_cause_of_end(&connection->tls));
 	if (!connection->established) {
 		connection_fail(connection, &error);
 	} else if (cause) {

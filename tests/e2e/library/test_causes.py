@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from conversation import fails, ours
+from conversation import check_error, fails, ours, serving
 from peers import Server, daemon, reserved_port, s_server
-from support import PATIENCE
+from support import PATIENCE, run
 from tlssep import READ, Status
 
 
@@ -47,3 +47,16 @@ def test_server_without_our_protocol(context, leaf):
     with s_server(leaf, "-alpn", "imap") as port:
         with fails(Status.REFUSED, "none of our application protocols"):
             context.dial("127.0.0.1", port, alpn="h2")
+
+
+def test_server_that_hangs_up_on_the_hello(link, context):
+    link.serve(lambda sock: sock.recv(65536))
+    with fails(Status.TRUNCATED, "share no version or cipher suite"):
+        context.connect(link.connect(), "a.test")
+
+
+def test_client_that_takes_no_signature_of_ours(link, shared, leaf):
+    served = link.serve(serving(shared(**leaf.as_server)))
+    words = ["-connect", f"127.0.0.1:{link.port}", "-tls1_3", "-sigalgs", "RSA-PSS+SHA256"]
+    run("openssl", "s_client", *words, check=False)
+    check_error(served.result().error, Status.PROTOCOL, "offers no signature algorithm")

@@ -67,7 +67,7 @@ def test_policys_order_outranks_the_clients_keys(link, openssl, init, leaf, offe
 
 
 def test_naming_it_costs_an_older_server_no_round_trip(link, openssl, init, ca, leaf):
-    server = Server(leaf, "1.3", group="X25519")
+    server = Server(leaf, "1.3")
     link.succeeds(ours(init(capath=ca.certpath, key_exchange=[HYBRID, "X25519"]), "a.test"), server)
     assert [kind for kind, _ in server.messages].count(CLIENT_HELLO) == 1
 

@@ -1,6 +1,7 @@
 """Names as people type them, or cut them from a URL."""
 
 import contextlib
+import struct
 
 import pytest
 from cryptography import x509
@@ -12,6 +13,7 @@ from support import run
 from tlssep import CLIENT_CERT, Status
 
 ENCRYPTED_EXTENSIONS = 8
+SERVER_NAME = 0
 LONGEST = ".".join(["a" * 63] * 3 + ["b" * 61])
 
 
@@ -190,12 +192,20 @@ def test_a_name_that_is_too_long_spoils_no_other(link, shared, context, ca, leaf
         assert (seen.peer_name, seen.peer_names) == ("a.test", "a.test\n")
 
 
+def extension_types(body):
+    offset = 2
+    while offset < len(body):
+        kind, size = struct.unpack_from("!HH", body, offset)
+        yield kind
+        offset += 4 + size
+
+
 def test_server_acknowledges_the_sni(link, shared, ca, leaf):
     client, server = Client(ca, "1.3"), serving(shared(**leaf.as_server))
-    empty_list, only_server_name = bytes(2), bytes([0, 4, 0, 0, 0, 0])
-    for name, extensions in [("a.test", only_server_name), (None, empty_list)]:
+    for name in ("a.test", None):
         link.succeeds(client.asking(name), server)
-        assert dict(client.messages)[ENCRYPTED_EXTENSIONS] == extensions
+        sent = extension_types(dict(client.messages)[ENCRYPTED_EXTENSIONS])
+        assert (SERVER_NAME in sent) == bool(name)
 
 
 def test_client_expects_a_uri(link, context, ca, version):

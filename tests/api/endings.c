@@ -13,20 +13,22 @@ enum { UNREAD = 200 * KIB };
 
 enum peer_ending { PEER_NOTIFIES, PEER_CLOSES, PEER_CUTS_ITS_HALF, PEER_RESETS, PEER_ENDINGS };
 enum plain_ending { PLAIN_HALF_CLOSES, PLAIN_CLOSES, PLAIN_RESETS, PLAIN_ENDINGS };
-enum { UNREAD_BY_PLAIN = 1, UNREAD_BY_PEER = 2, UNREAD_KINDS = 4 };
+
+/* The middle size is left unacknowledged too, but never blocks the worker, so no event follows. */
+static const int sizes_for_plain[] = { 0, 72 * KIB, UNREAD };
 
 struct trial {
 	enum peer_ending peer_ending;
 	enum plain_ending plain_ending;
-	bool peer_first;
-	int unread;
+	bool peer_first, plain_sends;
 
 	struct peer peer;
 	int plain;
-	int sent_by_peer, sent_by_plain;
+	int sent_by_peer, sent_by_plain, received_by_plain;
+	bool plain_saw_end;
 };
 
-enum { TRIALS = PEER_ENDINGS * PLAIN_ENDINGS * 2 * UNREAD_KINDS };
+enum { TRIALS = PEER_ENDINGS * PLAIN_ENDINGS * 2 * 2 * COUNT(sizes_for_plain) };
 
 static struct trial trial_number(int number)
 {
@@ -36,7 +38,8 @@ static struct trial trial_number(int number)
 	trial.plain_ending = (enum plain_ending)(number % PLAIN_ENDINGS);
 	number /= PLAIN_ENDINGS;
 	trial.peer_first = number % 2;
-	trial.unread = number / 2;
+	trial.plain_sends = number / 2 % 2;
+	trial.sent_by_peer = sizes_for_plain[number / 4];
 	return trial;
 }
 
@@ -59,12 +62,11 @@ static void trial_open(struct trial *trial, tlssep_context_t *context, bool deta
 
 	peer_open(context, TLS1_3_VERSION, &desc, &trial->peer);
 	trial->plain = hand_over(&desc, detach);
-	if (trial->unread & UNREAD_BY_PLAIN) {
-		trial->sent_by_peer = UNREAD;
-		peer_queue(&trial->peer, payload(), UNREAD);
+	if (trial->sent_by_peer > 0) {
+		peer_queue(&trial->peer, payload(), trial->sent_by_peer);
 		peer_flush(&trial->peer);
 	}
-	if (trial->unread & UNREAD_BY_PEER)
+	if (trial->plain_sends)
 		trial->sent_by_plain = must(send(trial->plain, payload(), UNREAD, MSG_DONTWAIT));
 }
 
@@ -113,47 +115,63 @@ static void end_one_side(struct trial *trial, bool first)
 		end_plain(trial);
 }
 
-/* Receives up to the end of the stream. Tells whether that was no reset. */
-static bool receive_all(int fd, char *to, int capacity, int *ret_size)
-{
-	for (*ret_size = 0;;) {
-		assert_true(polls(fd, POLLIN, PATIENCE));
-		int got = (int)recv(fd, to + *ret_size, (size_t)(capacity - *ret_size), 0);
-
-		if (got <= 0)
-			return got == 0;
-		*ret_size += got;
-	}
-}
-
 static bool both_only_half_closed(const struct trial *trial)
 {
 	return trial->peer_ending == PEER_NOTIFIES && trial->plain_ending == PLAIN_HALF_CLOSES;
 }
 
-static void plain_reads_on(const struct trial *trial)
+static void check_end_of_plain(const struct trial *trial, bool clean)
 {
-	static char bytes[2 * UNREAD];
-	int size;
-	bool clean = receive_all(trial->plain, bytes, sizeof bytes, &size);
-
-	assert_true(memcmp(bytes, payload(), (size_t)size) == 0);
 	if (both_only_half_closed(trial))
 		assert_true(clean);
 	if (!clean)
 		return;
 	assert_true(trial->peer_ending == PEER_NOTIFIES || trial->peer_ending == PEER_CLOSES);
-	assert_int_equal(size, trial->sent_by_peer);
+	assert_int_equal(trial->received_by_plain, trial->sent_by_peer);
+}
+
+static void plain_reads_on(struct trial *trial)
+{
+	char bytes[64 * KIB];
+
+	while (trial->plain >= 0 && !trial->plain_saw_end) {
+		int got = (int)recv(trial->plain, bytes, sizeof bytes, MSG_DONTWAIT);
+
+		if (got < 0 && errno == EAGAIN)
+			return;
+		if (got <= 0) {
+			trial->plain_saw_end = true;
+			check_end_of_plain(trial, got == 0);
+			return;
+		}
+		assert_true(memcmp(bytes, payload() + trial->received_by_plain, (size_t)got) == 0);
+		trial->received_by_plain += got;
+	}
+}
+
+/* A reset comes a moment after the last byte has been taken, so all of them read in turns. */
+static bool all_plain_sides_have_ended(struct trial *trials)
+{
+	bool ended = true;
+
+	for (int i = 0; i < TRIALS; i++) {
+		plain_reads_on(&trials[i]);
+		if (trials[i].plain >= 0 && !trials[i].plain_saw_end)
+			ended = false;
+	}
+	return ended;
 }
 
 static void peer_reads_on(const struct trial *trial)
 {
-	static char bytes[2 * UNREAD];
+	char bytes[64 * KIB];
 	SSL *ssl = trial->peer.ssl;
-	int size, got, total = 0;
+	int got, total = 0;
 
-	receive_all(trial->peer.fd, bytes, sizeof bytes, &size);
-	BIO_write(SSL_get_rbio(ssl), bytes, size);
+	do {
+		assert_true(polls(trial->peer.fd, POLLIN, PATIENCE));
+		got = (int)recv(trial->peer.fd, bytes, sizeof bytes, 0);
+	} while (got > 0 && BIO_write(SSL_get_rbio(ssl), bytes, got) == got);
 	while ((got = SSL_read(ssl, bytes, sizeof bytes)) > 0) {
 		assert_true(memcmp(bytes, payload() + total, (size_t)got) == 0);
 		total += got;
@@ -186,9 +204,7 @@ static void try_every_ending(tlssep_context_t *context, bool detach)
 	for (int i = 0; i < TRIALS; i++)
 		end_one_side(&trials[i], false);
 	nap(MOMENT);
-	for (int i = 0; i < TRIALS; i++)
-		if (trials[i].plain >= 0)
-			plain_reads_on(&trials[i]);
+	assert_soon(all_plain_sides_have_ended(trials));
 	for (int i = 0; i < TRIALS; i++)
 		if (trials[i].peer.fd >= 0)
 			peer_reads_on(&trials[i]);
@@ -305,6 +321,24 @@ static void idle_timeout_cuts_only_a_connection_that_was_handed_over(void **stat
 		peer_close(&peers[i]);
 }
 
+/* The kernel takes all these bytes from the worker, so only the close is left to do. */
+static void idle_timeout_holds_after_the_plain_side_has_closed(void **state)
+{
+	tlssep_desc_t desc;
+	struct peer peer;
+	int fds[2], room = UNREAD;
+
+	tcp_pair(fds);
+	must(setsockopt(fds[0], SOL_SOCKET, SO_SNDBUF, &room, sizeof room));
+	open_with(*state, fds, 10UL * MOMENT, &desc, &peer);
+	int plain = hand_over(&desc, true);
+	assert_int_equal(send(plain, payload(), UNREAD, 0), UNREAD);
+	must(close(plain));
+	assert_ok(tlssep_terminate(*state));
+	assert_soon(own_processes("").count == 0);
+	peer_close(&peer);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -313,6 +347,7 @@ int main(void)
 		TEST(a_dead_peer_fails_a_close_and_ends_a_relay),
 		TEST(the_programs_limit_on_a_close_lets_the_decorator_end),
 		TEST(idle_timeout_cuts_only_a_connection_that_was_handed_over),
+		TEST(idle_timeout_holds_after_the_plain_side_has_closed),
 	};
 
 	return RUN_TESTS(tests);

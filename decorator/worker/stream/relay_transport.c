@@ -41,6 +41,11 @@ static void look_for_idleness(struct connection *connection)
 	int64_t left = relay->idle_timeout - progress_note(&relay->idle, moved);
 	struct error error;
 
+	/* Once the relay is over, the limit applies only to the bytes that the peer has yet to
+	 * take. */
+	if (connection->released && connection->phase != PHASE_FLUSHING &&
+	    !wire_is_delivering(wire))
+		return;
 	if (left > 0) {
 		connection_set_timer(connection, TIMER_RELAY_IDLE,
 		                     deadline_in(MIN(left, relay->idle_timeout / 8 + 1)));
@@ -241,7 +246,6 @@ static void end_relay(struct connection *connection)
 	}
 	wire_close(&relay->plain);
 	connection_set_timer(connection, TIMER_RELAY_END, NEVER);
-	connection_set_timer(connection, TIMER_RELAY_IDLE, NEVER);
 	connection_release(connection, NEVER);
 }
 
@@ -283,8 +287,7 @@ static bool end_turn(struct connection *connection, bool work_left)
 	return ring_unstall(&relay->in) || can_collect(connection) || work_left;
 }
 
-/* Bytes that one side has closed behind are under the same limit as those of a closed connection.
- */
+/* Once a side has closed, stall_timeout applies to the bytes that it has sent. */
 static void look_at_what_is_left(struct connection *connection)
 {
 	const struct wire *wire = &connection->wire, *plain = &relay_of(connection)->plain;

@@ -61,7 +61,7 @@ static bool make_memory(struct lane *lane)
 	if (lane->doorbell < 0)
 		return fail_errno(&last_error, "cannot make an eventfd");
 	lane->board = map(lane, sizeof *lane->board, 0);
-	return lane->board;
+	return lane->board != NULL;
 }
 
 static bool fail_to_ask(const char *what)
@@ -128,7 +128,9 @@ struct lane *lane_new(int context_socket, int64_t deadline)
 	}
 	lane->process = process_claim();
 	lane->references = 1;
-	lane->socket = lane->memory = lane->doorbell = -1;
+	lane->socket = -1;
+	lane->memory = -1;
+	lane->doorbell = -1;
 	lane->capacity = capacity;
 	pthread_mutex_init(&lane->call_lock, NULL);
 	if (make_memory(lane) && request_worker(lane, context_socket, deadline))

@@ -22,14 +22,18 @@ static void watch_briefly(struct ring *ring, size_t appetite)
 	ring_unwatch(ring);
 }
 
-/* Waits for data or the end. At a clean end, *ret_used is 0. appetite is 0 for a peek. */
+/*
+ * Waits for data or the end. At a clean end, *ret_used is 0. appetite is how many bytes the caller
+ * will take out of the ring, which is 0 for a peek.
+ */
 static tlssep_status_t await_data(struct connection *connection, size_t appetite, size_t *ret_used)
 {
 	int timeout = connection->read_timeout;
 	int64_t deadline = 0;
 	tlssep_status_t status = connection_establish(connection, timeout, &deadline);
+	bool may_spin = timeout != 0;
 
-	for (bool watched = timeout == 0; status == TLSSEP_STATUS_OK; watched = true) {
+	while (status == TLSSEP_STATUS_OK) {
 		/* Looked at first, so that what a worker published before it died still counts. */
 		bool abandoned = connection_abandoned(connection);
 
@@ -44,10 +48,11 @@ static tlssep_status_t await_data(struct connection *connection, size_t appetite
 			return report_abandoned(connection);
 		if (connection->tokens_owed > 0)
 			notify_take_tokens(connection, now_ms());
-		if (watched)
-			status = notify_wait(connection, POLLIN, timeout, &deadline, "the read");
-		else
+		if (may_spin)
 			watch_briefly(&connection->in, appetite);
+		else
+			status = notify_wait(connection, POLLIN, timeout, &deadline, "the read");
+		may_spin = false;
 	}
 	return status;
 }

@@ -214,7 +214,7 @@ int64_t progress_note(struct progress *progress, uint64_t count)
 	return now - progress->since;
 }
 
-/* After a failed handshake only an alert is left, and its limit is still 0. */
+/* A failed handshake has no stall_timeout. Only an alert is left then, and it gets a second. */
 void connection_check_stall(struct connection *connection)
 {
 	uint64_t taken = wire_progress(&connection->wire) + connection->plain_progress;

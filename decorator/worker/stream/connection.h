@@ -157,7 +157,7 @@ void connection_cut(struct connection *connection, const struct error *error);
 int64_t progress_note(struct progress *progress, uint64_t count);
 
 /*
- * Call this about once in STALL_LOOK_MS while bytes are left that one side has closed behind. It
+ * Call this about once in STALL_LOOK_MS while a side has closed and its last bytes are waiting. It
  * cuts the connection once neither side has taken a byte for the policy's stall_timeout.
  */
 #define STALL_LOOK_MS 1000

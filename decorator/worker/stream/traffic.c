@@ -53,8 +53,7 @@ static bool consider_incoming(struct connection *connection)
 	return filling && grant(&connection->traffic.in, ring, ring->position - unread);
 }
 
-/* What the kernel has merely buffered proves nothing, so we ask it what the peer has acknowledged.
- */
+/* Bytes that the kernel has only buffered prove nothing, so we count the acknowledged ones. */
 static void consider_outgoing(struct connection *connection)
 {
 	struct flow *flow = &connection->traffic.out;

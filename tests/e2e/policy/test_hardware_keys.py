@@ -153,14 +153,14 @@ def test_pin_that_everyone_can_read_is_refused(install, tpm, hardware, start):
         app.check_identity()
 
 
-def test_slow_signature_holds_up_only_its_lane(
+def test_slow_signature_holds_up_only_its_own_handshake(
     install, cleanup, link, init, ca, leaf, tpm, hardware, start
 ):
     slow = {"name": "slow", **hardware(tpm.ec)}
     start(identities=[slow], **install.identity(leaf)).close()
     cleanup.enter_context(service.listening(install, launcher=OFFLINE))
     socket = {"TLSSEP_SOCKET": install.outside(service.SOCKET)}
-    context = init(types.SimpleNamespace(env=socket), lanes=2)
+    context = init(types.SimpleNamespace(env=socket), lanes=1)
 
     tpm.signing.clear()
     tpm.may_sign.clear()

@@ -48,8 +48,17 @@ static bool load_anchors(void)
 	             : SSL_CTX_set_default_verify_paths(context);
 }
 
+static bool try_write(struct conn *conn, const void *buf, size_t size)
+{
+	int result = SSL_write(conn->ssl, buf, (int)size);
+
+	check(result > 0 || SSL_get_error(conn->ssl, result) == SSL_ERROR_WANT_WRITE, "SSL_write");
+	return result > 0;
+}
+
 void backend_start(void)
 {
+	extras.try_write = try_write;
 	context = SSL_CTX_new(settings.server ? TLS_server_method() : TLS_client_method());
 	check(context && SSL_CTX_set_ciphersuites(context, SUITE_13) &&
 	              SSL_CTX_set1_groups_list(context, GROUP),

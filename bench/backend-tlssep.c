@@ -17,6 +17,8 @@ struct conn {
 	int fd; /* carries the plaintext with detach=1, and the ciphertext with feed=1 */
 	struct facts before_detach;
 
+	bool nonblock;
+
 	/* With feed=1 */
 	bool work_left;
 	int start, end;
@@ -25,16 +27,50 @@ struct conn {
 
 static tlssep_context_t context;
 
+/* With wait=set. A connection's set_data is the number of those that were opened before it. */
+static _Thread_local tlssep_set_t set;
+static _Thread_local size_t in_set;
+
 static void check(tlssep_status_t status, const char *call)
 {
 	if (status != TLSSEP_STATUS_OK)
 		errx(1, "%s: %s: %s", call, tlssep_strerror(status), tlssep_detail());
 }
 
+static int await_set(size_t *ret, int capacity)
+{
+	tlssep_event_t events[MAX_EVENTS];
+	int count = 0;
+
+	check(tlssep_set_wait(&set, events, capacity, -1, &count), "tlssep_set_wait");
+	for (int i = 0; i < count; i++)
+		ret[i] = (size_t)events[i].data;
+	return count;
+}
+
+/* Outside the timed loop, only one connection of the set is in use at a time. */
+static void await_any(void)
+{
+	size_t ready[MAX_EVENTS];
+
+	await_set(ready, MAX_EVENTS);
+}
+
+static bool try_write(struct conn *conn, const void *buf, size_t size)
+{
+	int taken = 0;
+	tlssep_status_t status = tlssep_write(&conn->desc, buf, (int)size, &taken);
+
+	if (status != TLSSEP_STATUS_AGAIN)
+		check(status, "tlssep_write");
+	return taken > 0;
+}
+
 void backend_start(void)
 {
 	tlssep_context_options_t options = { .lanes = (unsigned int)settings.lanes };
 
+	extras = (struct extras){ await_set, try_write };
 	check(tlssep_init_with(&context, &options), "tlssep_init_with");
 }
 
@@ -117,12 +153,32 @@ static tlssep_status_t accept_with_own_key(struct conn *conn)
 	return tlssep_handshake(&conn->desc);
 }
 
+static tlssep_status_t handshake_in_set(struct conn *conn, const char *name)
+{
+	tlssep_options_t options = { .flags = name ? 0 : TLSSEP_SERVER,
+		                     .expected_name = name,
+		                     .set = &set,
+		                     /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+		                     .set_data = (void *)in_set };
+	tlssep_status_t status;
+
+	if (in_set == 0)
+		check(tlssep_set_open(&set), "tlssep_set_open");
+	in_set++;
+	check(tlssep_start(&context, tcp_open(), &options, &conn->desc), "tlssep_start");
+	while ((status = tlssep_handshake(&conn->desc)) == TLSSEP_STATUS_AGAIN)
+		await_any();
+	return status;
+}
+
 static tlssep_status_t handshake(struct conn *conn, const char *name)
 {
 	char port[8];
 
 	if (settings.feed)
 		return handshake_fed(conn, name);
+	if (is(settings.wait, "set"))
+		return handshake_in_set(conn, name);
 	if (settings.own_key)
 		return accept_with_own_key(conn);
 	if (!name)
@@ -206,9 +262,12 @@ ssize_t conn_read(struct conn *conn, void *buf, size_t size, bool peek)
 			check(status, "tlssep_read");
 			return got;
 		}
-		if (!settings.feed)
+		if (settings.feed)
+			feed_input(conn);
+		else if (conn->nonblock)
 			return -1;
-		feed_input(conn);
+		else
+			await_any();
 	}
 }
 
@@ -248,12 +307,23 @@ void conn_flush(struct conn *conn)
 
 void conn_wait(struct conn *conn)
 {
-	check(tlssep_poll(&conn->desc, UINT_MAX), "tlssep_poll");
+	if (conn->desc.notificationfd >= 0) {
+		check(tlssep_poll(&conn->desc, UINT_MAX), "tlssep_poll");
+		return;
+	}
+
+	char byte;
+	int got = 0;
+
+	while (tlssep_peek(&conn->desc, &byte, 1, &got) == TLSSEP_STATUS_AGAIN)
+		await_any();
 }
 
 int conn_nonblock(struct conn *conn)
 {
-	check(tlssep_setnonblock(&conn->desc), "tlssep_setnonblock");
+	conn->nonblock = true;
+	if (conn->desc.notificationfd >= 0)
+		check(tlssep_setnonblock(&conn->desc), "tlssep_setnonblock");
 	return conn->desc.notificationfd;
 }
 

@@ -11,6 +11,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+#define MAX_EVENTS 256
 #define GROUP "x25519"
 #define SUITE_13 "TLS_AES_128_GCM_SHA256"
 #define SUITE_12 "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256"
@@ -21,11 +22,13 @@ extern struct settings {
 	const char *ca; /* a file, or "system", under which the server must be refused */
 	const char *cert, *key;
 	const char *send; /* "write", "flush" (after each write) or "file" */
-	const char *wait; /* "block", "library" (conn_wait), "select" or "epoll" */
+	const char *wait; /* "block", "library" (conn_wait), "select", "epoll" or "set" */
 	size_t port;
 	size_t size, count; /* of the messages; count is for each thread */
 	size_t read;        /* the most that one read asks for */
 	size_t connections, threads;
+	size_t work;     /* microseconds for which the server computes before each answer */
+	size_t buffers;  /* the size of the kernel's socket buffers; 0 leaves it to the kernel */
 	size_t peek;     /* peek before each read */
 	size_t nonblock; /* a stream waits in poll(2); only libtlssep and plain OpenSSL write so */
 	size_t own_key;  /* a libtlssep server brings its key, which then lies in the worker */
@@ -69,10 +72,22 @@ void conn_wait(struct conn *conn);
 int conn_nonblock(struct conn *conn);
 void conn_close(struct conn *conn);
 
+/* What only some back ends can do. Their backend_start() fills it in. */
+extern struct extras {
+	/*
+	 * For wait=set, in which calls never block once conn_nonblock() has been called. Gives the
+	 * connections that have become ready, by the order in which this thread opened them.
+	 */
+	int (*await_set)(size_t *ret, int capacity);
+	/* After conn_nonblock(), writes what is taken at once. False if that is nothing. */
+	bool (*try_write)(struct conn *conn, const void *buf, size_t size);
+} extras;
+
 /* plumbing.c, for the workloads and the back ends */
 
 void *allocate(size_t count, size_t size);
 bool is(const char *setting, const char *value);
+double now(void);
 void tcp_listen(void);
 /* Accepts in the server and connects in the client. */
 int tcp_open(void);

@@ -15,7 +15,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
-#include <time.h>
 
 struct settings settings = {
 	.ca = "system",
@@ -32,6 +31,8 @@ struct settings settings = {
 	.runs = 1,
 	.lanes = 1,
 };
+
+struct extras extras;
 
 static const struct {
 	const char *name;
@@ -50,6 +51,8 @@ static const struct {
 	{ "read", .number = &settings.read },
 	{ "connections", .number = &settings.connections },
 	{ "threads", .number = &settings.threads },
+	{ "work", .number = &settings.work },
+	{ "buffers", .number = &settings.buffers },
 	{ "peek", .number = &settings.peek },
 	{ "nonblock", .number = &settings.nonblock },
 	{ "fresh", .number = &settings.fresh },
@@ -88,14 +91,6 @@ static void parse_setting(char *argument)
 	errx(2, "%s is no NAME=VALUE setting", name);
 }
 
-static double now(void)
-{
-	struct timespec time;
-
-	clock_gettime(CLOCK_MONOTONIC, &time);
-	return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
-}
-
 /* The driver cannot see the processes that we have reaped, such as a decorator's first. */
 static double reaped_cpu(void)
 {
@@ -106,7 +101,7 @@ static double reaped_cpu(void)
 	       (double)(usage.ru_utime.tv_usec + usage.ru_stime.tv_usec) / 1e6;
 }
 
-static void await_driver(void)
+void await_driver(void)
 {
 	(void)getchar();
 }

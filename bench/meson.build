@@ -1,6 +1,6 @@
 # One workload program for each contestant. scripts/bench runs them.
-workloads = static_library('workloads', 'main.c', 'plumbing.c', 'workloads.c',
-  dependencies: threads)
+workloads = static_library('workloads', 'main.c', 'peers.c', 'plumbing.c', 'requests.c',
+  'workloads.c', dependencies: threads)
 libtls = dependency('libtls', required: false)
 
 contestants = [

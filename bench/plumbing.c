@@ -10,6 +10,7 @@
 #include <string.h>
 #include <sys/param.h>
 #include <sys/socket.h>
+#include <time.h>
 #include <unistd.h>
 
 static const int on = 1;
@@ -27,6 +28,14 @@ void *allocate(size_t count, size_t size)
 bool is(const char *setting, const char *value)
 {
 	return strcmp(setting, value) == 0;
+}
+
+double now(void)
+{
+	struct timespec time;
+
+	clock_gettime(CLOCK_MONOTONIC, &time);
+	return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
 }
 
 static struct sockaddr_in loopback(void)
@@ -56,6 +65,12 @@ int tcp_open(void)
 	if (fd < 0 || setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) < 0 ||
 	    (!settings.server && connect(fd, (struct sockaddr *)&address, sizeof address) < 0))
 		err(1, "connection on port %zu", settings.port);
+
+	int size = (int)settings.buffers;
+
+	if (size > 0 && (setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &size, sizeof size) < 0 ||
+	                 setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &size, sizeof size) < 0))
+		err(1, "setsockopt");
 	return fd;
 }
 

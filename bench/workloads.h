@@ -11,6 +11,12 @@ struct workload {
 /* NULL if there is none of that name. Otherwise prepares the data that it will send. */
 const struct workload *workload_prepare(const char *name);
 
+/* requests.c */
+void requests_server(void);
+void requests_client(void);
+
+/* main.c */
+void await_driver(void);
 void timing_begin(void);
 void timing_end(void);
 void count_resumed(void);

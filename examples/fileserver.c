@@ -1,6 +1,6 @@
 /*
- * An HTTPS file server on one thread and one epoll set, level- or edge-triggered. It treats
- * notificationfd as it would a socket, and sees neither its key nor the files' bytes.
+ * An HTTPS file server on one thread. Its connections are in a set, and epoll watches that set and
+ * the listener. It never sees its key.
  */
 #include "http.h"
 #include "listen.h"
@@ -15,15 +15,16 @@
 #include <tlssep.h>
 #include <unistd.h>
 
-#define USAGE "usage: fileserver [-e] [-a ADDRESS] [-t IDLE_SECONDS] PORT DIRECTORY"
+#define USAGE "usage: fileserver [-a ADDRESS] [-t IDLE_SECONDS] PORT DIRECTORY"
+#define BATCH 256
 #define TURN 16         /* steps or accepts in a row, so that no peer can starve the rest */
 #define CHUNK (1 << 20) /* a file goes in pieces, so that a slow download does not look idle */
 
 struct client {
-	TAILQ_ENTRY(client) link;
+	TAILQ_ENTRY(client) link, due_link;
 	tlssep_desc_t desc;
 	time_t last_active;
-	uint32_t events; /* as registered */
+	bool is_due;
 	enum { READING, SENDING_HEADER, SENDING_FILE, FINISHED } state;
 	struct response response;
 	int header_sent;
@@ -34,8 +35,10 @@ struct client {
 
 static tlssep_context_t context;
 static TAILQ_HEAD(, client) clients = TAILQ_HEAD_INITIALIZER(clients); /* longest idle first */
+static TAILQ_HEAD(, client) due = TAILQ_HEAD_INITIALIZER(due);         /* waiting for a turn */
+static size_t due_count;
+static tlssep_set_t set;
 static int poller, listener, root;
-static bool edge_triggered;
 static time_t idle_limit = 120, now;
 static time_t paused_at = -1; /* when we stopped accepting */
 
@@ -130,41 +133,35 @@ static void report(tlssep_status_t status)
 		warnx("%s: %s", tlssep_strerror(status), tlssep_detail());
 }
 
+static void set_due(struct client *client, bool is_due)
+{
+	if (is_due && !client->is_due) {
+		TAILQ_INSERT_TAIL(&due, client, due_link);
+		due_count++;
+	}
+	if (!is_due && client->is_due) {
+		TAILQ_REMOVE(&due, client, due_link);
+		due_count--;
+	}
+	client->is_due = is_due;
+}
+
 static void drop(struct client *client)
 {
 	end_response(client);
-	epoll_ctl(poller, EPOLL_CTL_DEL, client->desc.notificationfd, NULL);
+	set_due(client, false);
 	/* This does not wait: the decorator sends what is left, and nobody is there to be told. */
 	(void)tlssep_close(&client->desc);
 	TAILQ_REMOVE(&clients, client, link);
 	free(client);
 }
 
-/*
- * Level-triggered, we ask for the one event that we need. Edge-triggered, we ask for both, once,
- * and must then go on until AGAIN. A client whose turn ended before that is registered anew,
- * which reports it once more, and for writing too, since its next request may be here already.
- */
-static void watch(struct client *client, int operation, bool interrupted)
-{
-	uint32_t events = client->state == READING ? EPOLLIN : EPOLLOUT;
-
-	if (edge_triggered || interrupted)
-		events = EPOLLIN | EPOLLOUT | (edge_triggered ? EPOLLET : 0);
-	if (events == client->events && !interrupted)
-		return;
-	client->events = events;
-	if (epoll_ctl(poller, operation, client->desc.notificationfd,
-	              &(struct epoll_event){ .events = events, .data.ptr = client }) < 0) {
-		warn("epoll_ctl");
-		drop(client);
-	}
-}
-
+/* The set reports a client again only after AGAIN. One whose turn ends before that stays due. */
 static void serve(struct client *client)
 {
 	tlssep_status_t status = TLSSEP_STATUS_OK;
 
+	set_due(client, false);
 	client->last_active = now;
 	TAILQ_REMOVE(&clients, client, link);
 	TAILQ_INSERT_TAIL(&clients, client, link);
@@ -177,14 +174,14 @@ static void serve(struct client *client)
 		report(status);
 		drop(client);
 	} else {
-		watch(client, EPOLL_CTL_MOD, status == TLSSEP_STATUS_OK);
+		set_due(client, status == TLSSEP_STATUS_OK);
 	}
 }
 
 static void admit(int fd)
 {
-	static const tlssep_options_t options = { .flags = TLSSEP_SERVER | TLSSEP_NONBLOCK };
 	struct client *client = calloc(1, sizeof *client);
+	tlssep_options_t options = { .flags = TLSSEP_SERVER, .set = &set, .set_data = client };
 
 	if (!client) {
 		warn("calloc");
@@ -200,12 +197,13 @@ static void admit(int fd)
 	client->last_active = now;
 	client->response.file = -1;
 	TAILQ_INSERT_TAIL(&clients, client, link);
-	watch(client, EPOLL_CTL_ADD, false);
 }
 
 static void watch_listener(int operation)
 {
-	if (epoll_ctl(poller, operation, listener, &(struct epoll_event){ .events = EPOLLIN }) < 0)
+	struct epoll_event event = { .events = EPOLLIN, .data.fd = listener };
+
+	if (epoll_ctl(poller, operation, listener, &event) < 0)
 		err(1, "epoll_ctl");
 	paused_at = operation == EPOLL_CTL_DEL ? now : -1;
 }
@@ -228,12 +226,26 @@ static void accept_some(void)
 	}
 }
 
+/* False if there was none. Only then does the set's descriptor announce the next. */
+static bool take_events(void)
+{
+	tlssep_event_t events[BATCH];
+	int count;
+
+	if (tlssep_set_wait(&set, events, BATCH, 0, &count) != TLSSEP_STATUS_OK)
+		errx(1, "%s", tlssep_detail());
+	for (int i = 0; i < count; i++)
+		set_due(events[i].data, true);
+	return count > 0;
+}
+
 static void run_once(void)
 {
-	struct epoll_event ready[256];
+	struct epoll_event ready[2];
 	struct timespec clock;
+	bool busy = take_events() || due_count > 0;
 
-	int count = epoll_wait(poller, ready, sizeof ready / sizeof *ready, 1000);
+	int count = epoll_wait(poller, ready, 2, busy ? 0 : 1000);
 	if (count < 0 && errno != EINTR)
 		err(1, "epoll_wait");
 	clock_gettime(CLOCK_MONOTONIC, &clock);
@@ -241,12 +253,11 @@ static void run_once(void)
 
 	if (paused_at >= 0 && paused_at < now)
 		watch_listener(EPOLL_CTL_ADD);
-	for (int i = 0; i < count; i++) {
-		if (ready[i].data.ptr)
-			serve(ready[i].data.ptr);
-		else
+	for (int i = 0; i < count; i++)
+		if (ready[i].data.fd == listener)
 			accept_some();
-	}
+	for (size_t turns = due_count; turns > 0; turns--)
+		serve(TAILQ_FIRST(&due));
 	for (struct client *next, *client = TAILQ_FIRST(&clients);
 	     client && now - client->last_active > idle_limit; client = next) {
 		next = TAILQ_NEXT(client, link);
@@ -271,11 +282,9 @@ int main(int argc, char **argv)
 	const char *address = NULL;
 	char *end = "";
 
-	for (int option; (option = getopt(argc, argv, "a:et:")) != -1;) {
+	for (int option; (option = getopt(argc, argv, "a:t:")) != -1;) {
 		if (option == 'a')
 			address = optarg;
-		else if (option == 'e')
-			edge_triggered = true;
 		else if (option == 't')
 			idle_limit = strtol(optarg, &end, 10);
 		else
@@ -289,12 +298,14 @@ int main(int argc, char **argv)
 		err(1, "cannot open the directory");
 	raise_descriptor_limit();
 	if (tlssep_init(&context) != TLSSEP_STATUS_OK ||
-	    tlssep_check_identity(&context, NULL) != TLSSEP_STATUS_OK)
+	    tlssep_check_identity(&context, NULL) != TLSSEP_STATUS_OK ||
+	    tlssep_set_open(&set) != TLSSEP_STATUS_OK)
 		errx(1, "%s", tlssep_detail());
 
 	poller = epoll_create1(EPOLL_CLOEXEC);
-	if (poller < 0)
-		err(1, "epoll_create1");
+	struct epoll_event event = { .events = EPOLLIN, .data.fd = set.fd };
+	if (poller < 0 || epoll_ctl(poller, EPOLL_CTL_ADD, set.fd, &event) < 0)
+		err(1, "epoll");
 	listener = listen_on(address, argv[optind]);
 	if (fcntl(listener, F_SETFL, O_NONBLOCK) < 0)
 		err(1, "fcntl");

@@ -93,7 +93,7 @@ static bool check_scope(server *srv, int condition, int key)
 
 static bool parse_client_cert(server *srv, config_plugin_value_t *value)
 {
-	const char *word = value->v.b->ptr ?: "";
+	const char *word = value->v.b->ptr ? value->v.b->ptr : "";
 
 	if (strcmp(word, "required") == 0) {
 		value->v.u = TLSSEP_CLIENT_CERT;
@@ -200,6 +200,7 @@ static void destroy(void *data)
 {
 	struct module *module = data;
 
+	events_stop();
 	if (module->started)
 		tlssep_terminate(&module->context);
 }
@@ -211,7 +212,7 @@ static handler_t on_accept(connection *con, void *data)
 	struct module *module = data;
 	struct settings settings = settings_for(&con->request, module);
 	tlssep_options_t options = {
-		.flags = TLSSEP_SERVER | TLSSEP_NONBLOCK | TLSSEP_NAMELESS | settings.client_cert,
+		.flags = TLSSEP_SERVER | TLSSEP_NAMELESS | settings.client_cert,
 		.alpn = con->request.conf.h2proto ? "h2,http/1.1,http/1.0" : "http/1.1,http/1.0",
 		.identity = settings.identity,
 	};

@@ -5,9 +5,11 @@
 #include "first.h"
 
 #include "base.h"
+#include "fdevent.h"
 #include "log.h"
 
 #include <stdbool.h>
+#include <sys/queue.h>
 #include <tlssep.h>
 
 #define LOG(errh, ...) log_error(errh, __FILE__, __LINE__, "tlssep: " __VA_ARGS__)
@@ -15,9 +17,28 @@
 /* Our index in the plugin_ctx of connections and requests. */
 extern int module_slot;
 
+/* events.c: the set, as the core's events */
+
+/* It is the set_data of a connection, and its node takes the place of con->fdn. */
+struct watch {
+	fdnode node; /* comes first, so that the watch can be found from it */
+	LIST_ENTRY(watch) link;
+	int ready; /* FDEVENT_IN and FDEVENT_OUT */
+	bool is_due;
+};
+
+/* The set of this process, which the first call makes. After a failure, logs it and gives NULL. */
+tlssep_set_t *events_start(server *srv);
+void events_stop(void);
+/* The watch's events go to the handler of the given node. */
+void watch_begin(struct watch *watch, const fdnode *like);
+/* Call it after TLSSEP_STATUS_AGAIN. The set will tell when that changes. */
+void watch_not_ready(struct watch *watch, int event);
+void watch_end(struct watch *watch);
+
 /* transport.c: a connection's bytes */
 
-bool transport_open(connection *con, tlssep_context_t *context, const tlssep_options_t *options);
+bool transport_open(connection *con, tlssep_context_t *context, tlssep_options_t *options);
 /* Never waits: the decorator sends what is left. Harmless if there is no transport. */
 void transport_close(connection *con);
 /* NULL on a plain connection, and after transport_close(). */

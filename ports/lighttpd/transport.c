@@ -1,13 +1,11 @@
 /*
  * SPDX-License-Identifier: ISC
  *
- * The core keeps con->fd, which it asks for addresses, and the library gets a duplicate. The
- * core's events come from the notification socket, whose node takes the place of con->fdn.
+ * The core keeps con->fd, which it asks for addresses, and the library gets a duplicate.
  */
 #include "port.h"
 
 #include "chunk.h"
-#include "fdevent.h"
 
 #include <fcntl.h>
 #include <netinet/tcp.h>
@@ -22,6 +20,7 @@ enum { IO_OK = 0, IO_FAILED = -1, IO_CLOSED = -2 }; /* as the core understands t
 
 struct transport {
 	tlssep_desc_t desc;
+	struct watch watch;
 	fdnode *socket_node;
 	unix_time64_t last_range; /* when a part of a file was last handed over */
 	bool established;
@@ -41,10 +40,12 @@ tlssep_desc_t *transport_desc(const connection *con)
 }
 
 /* Clients that just go away are not logged, as on a plain socket. */
-static int outcome(connection *con, tlssep_status_t status, signed char *ready)
+static int outcome(connection *con, tlssep_status_t status, int event, signed char *ready)
 {
-	if (status == TLSSEP_STATUS_AGAIN)
+	if (status == TLSSEP_STATUS_AGAIN) {
+		watch_not_ready(&transport_of(con)->watch, event);
 		*ready = 0;
+	}
 	if (status == TLSSEP_STATUS_OK || status == TLSSEP_STATUS_AGAIN)
 		return IO_OK;
 	if (status == TLSSEP_STATUS_CLOSED || status == TLSSEP_STATUS_TRUNCATED)
@@ -88,13 +89,13 @@ static int transport_read(connection *con, chunkqueue *queue, off_t max_bytes)
 		status = tlssep_read(&transport->desc, memory, wanted, &got);
 		chunkqueue_use_memory(queue, last, (size_t)got);
 		total += got;
-		if (status == TLSSEP_STATUS_OK && got < wanted)
-			status = got ? TLSSEP_STATUS_AGAIN : TLSSEP_STATUS_CLOSED;
+		if (status == TLSSEP_STATUS_OK && got == 0)
+			status = TLSSEP_STATUS_CLOSED;
 	}
 	/* The core drops what came with an end, and the next read repeats the end. */
 	if (total > 0 && status != TLSSEP_STATUS_AGAIN)
 		return IO_OK;
-	return outcome(con, status, &con->is_readable);
+	return outcome(con, status, FDEVENT_IN, &con->is_readable);
 }
 
 /*
@@ -155,44 +156,50 @@ static int transport_write(connection *con, chunkqueue *queue, off_t max_bytes)
 		const chunk *first = queue->first;
 		bool large = first->type == FILE_CHUNK &&
 		             first->file.length - first->offset >= COPY_SIZE;
-		off_t taken =
-			(large ? hand_over_range : copy_chunks)(con, queue, max_bytes, &status);
+		off_t taken;
 
+		if (large)
+			taken = hand_over_range(con, queue, max_bytes, &status);
+		else
+			taken = copy_chunks(con, queue, max_bytes, &status);
 		if (taken < 0)
 			return IO_FAILED;
 		chunkqueue_mark_written(queue, taken);
 		max_bytes -= taken;
 	}
-	return outcome(con, status, &con->is_writable);
+	return outcome(con, status, FDEVENT_OUT, &con->is_writable);
 }
 
-bool transport_open(connection *con, tlssep_context_t *context, const tlssep_options_t *options)
+bool transport_open(connection *con, tlssep_context_t *context, tlssep_options_t *options)
 {
 	server *srv = con->srv;
-	int duplicate = fcntl(con->fd, F_DUPFD_CLOEXEC, 0);
-	tlssep_desc_t desc = { 0 };
 
-	if (duplicate >= 0 &&
-	    tlssep_start(context, duplicate, options, &desc) != TLSSEP_STATUS_OK) {
-		LOG(srv->errh, "%s: %s", con->dst_addr_buf.ptr, tlssep_detail());
+	options->set = events_start(srv);
+	if (!options->set)
 		return false;
-	}
-	/* The core's table of nodes has max_fds entries. */
-	if (duplicate < 0 || desc.notificationfd >= srv->max_fds) {
+
+	int duplicate = fcntl(con->fd, F_DUPFD_CLOEXEC, 0);
+
+	if (duplicate < 0) {
 		LOG(srv->errh, "%s: out of descriptors; raise server.max-fds",
 		    con->dst_addr_buf.ptr);
-		tlssep_close(&desc);
 		return false;
 	}
 
 	struct transport *transport = ck_calloc(1, sizeof *transport);
 
-	*transport = (struct transport){ .desc = desc, .socket_node = con->fdn };
+	options->set_data = &transport->watch;
+	if (tlssep_start(context, duplicate, options, &transport->desc) != TLSSEP_STATUS_OK) {
+		LOG(srv->errh, "%s: %s", con->dst_addr_buf.ptr, tlssep_detail());
+		free(transport);
+		return false;
+	}
+	watch_begin(&transport->watch, con->fdn);
+	transport->socket_node = con->fdn;
+	con->fdn = &transport->watch.node;
 	con->plugin_ctx[module_slot] = transport;
-	con->fdn = fdevent_register(srv->ev, desc.notificationfd, con->fdn->handler, con);
 	con->network_read = transport_read;
 	con->network_write = transport_write;
-	srv->cur_fds++;
 	return true;
 }
 
@@ -211,17 +218,15 @@ void transport_close(connection *con)
 		return;
 	if (is_mid_response(&con->request))
 		shutdown(con->fd, SHUT_RDWR); /* so that no close_notify follows */
-	fdevent_fdnode_event_del(con->srv->ev, con->fdn);
-	fdevent_unregister(con->srv->ev, con->fdn);
+	watch_end(&transport->watch);
 	con->fdn = transport->socket_node;
 	con->plugin_ctx[module_slot] = NULL;
-	con->srv->cur_fds--;
 	tlssep_close(&transport->desc);
 	free(transport);
 }
 
 /*
- * While a back end works, the core watches only for a hang-up, and the notification socket has
+ * While a back end works, the core watches only for a hang-up, and a set reports
  * none. The real socket's is passed on once no plaintext is left before it.
  */
 void transport_notice_end(connection *con)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import resource
 import signal
 import socket
 import ssl
@@ -147,6 +148,7 @@ def test_a_file_that_shrinks_cuts_the_stream(lighttpd, ca, tmp_path):
 def test_it_recovers_from_a_lack_of_descriptors(lighttpd, curl):
     server = lighttpd("server.max-fds = 64\nserver.max-connections = 32")
     assert status_of(curl, f"{server.url}/small") == 200
+    resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (24, 24))
     with contextlib.ExitStack() as stack:
         server.process.send_signal(signal.SIGSTOP)  # so that it meets them all at once
         for _ in range(40):

@@ -281,11 +281,6 @@ def site(tmp_path):
     return root
 
 
-@pytest.fixture(params=[[], ["-e"]], ids=["level", "edge"])
-def trigger(request):
-    return request.param
-
-
 def dial(server, ca, client=None):
     sock = socket.create_connection((server.address, server.port))
     return (client or peers.Client(ca)).wrap(sock)
@@ -310,8 +305,8 @@ def get(tls, target="/"):
         return response(stream)
 
 
-def test_fileserver_answers_pipelined_requests_in_order(serve, site, ca, trigger):
-    server = serve("fileserver", *trigger, 0, site)
+def test_fileserver_answers_pipelined_requests_in_order(serve, site, ca):
+    server = serve("fileserver", 0, site)
     cases = [("/", 200, PAGE), ("/sub%20dir/large?x=1", 200, LARGE), ("/empty", 200, b"")]
     cases += [("/missing", 404, b""), ("/index.html", 200, PAGE)] * 200
     with dial(server, ca) as tls, tls.makefile("rb") as stream:
@@ -328,8 +323,8 @@ def test_fileserver_answers_pipelined_requests_in_order(serve, site, ca, trigger
     assert server.log() == ""
 
 
-def test_fileserver_is_not_held_up_by_a_stalled_reader(serve, site, ca, trigger):
-    server = serve("fileserver", *trigger, 0, site)
+def test_fileserver_is_not_held_up_by_a_stalled_reader(serve, site, ca):
+    server = serve("fileserver", 0, site)
     with dial(server, ca) as stalled, stalled.makefile("rb") as stream, dial(server, ca) as other:
         stalled.sendall(request("/sub%20dir/large") * 8)
         stream.peek(1)
@@ -379,11 +374,8 @@ def test_fileserver_closes_idle_connections(serve, site, ca):
         assert tls.recv(1) == b""
 
 
-@pytest.mark.parametrize("short", ["program", "decorator too"])
-def test_fileserver_survives_running_out_of_descriptors(serve, site, ca, trigger, short):
-    prefix = ["prlimit", "--nofile=100"] if short == "decorator too" else []
-    server = serve("fileserver", *trigger, 0, site, prefix=prefix)
-    resource.prlimit(server.pid, resource.RLIMIT_NOFILE, (100, 100))
+def test_fileserver_survives_a_decorator_that_runs_out_of_descriptors(serve, site, ca):
+    server = serve("fileserver", 0, site, prefix=["prlimit", "--nofile=100"])
     client = peers.Client(ca)
     with contextlib.ExitStack() as stack:
         held = []
@@ -402,6 +394,15 @@ def test_fileserver_survives_running_out_of_descriptors(serve, site, ca, trigger
             return get(tls) == (200, PAGE)
 
     wait_until(recovered, "a new connection to work")
+
+
+def test_fileserver_needs_no_descriptor_for_a_connection(serve, site, ca):
+    server = serve("fileserver", 0, site)
+    resource.prlimit(server.pid, resource.RLIMIT_NOFILE, (32, 32))
+    client = peers.Client(ca)
+    with contextlib.ExitStack() as stack:
+        held = [stack.enter_context(dial(server, ca, client)) for _ in range(100)]
+        assert [get(tls) for tls in held] == [(200, PAGE)] * len(held)
 
 
 def test_fileserver_pauses_when_it_cannot_even_accept(serve, site, ca):
@@ -432,7 +433,7 @@ def keep_silent(server, silent):
             silent[index] = socket.create_connection((server.address, server.port))
 
 
-def test_fileserver_under_load(serve, spawn, configure, cleanup, site, ca, trigger, tmp_path):
+def test_fileserver_under_load(serve, spawn, configure, cleanup, site, ca, tmp_path):
     """Holds many connections, and serves wrk, through renewals and past silent peers."""
     count, seconds = (8000, 60) if LONG else (300, 3)
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -454,7 +455,7 @@ def test_fileserver_under_load(serve, spawn, configure, cleanup, site, ca, trigg
     renew()
     # The low soft limit is for the server to raise.
     low_limit = ["prlimit", "--nofile=64:"]
-    arguments = [*trigger, "-t", 3600, 0, site]
+    arguments = ["-t", 3600, 0, site]
     server = serve("fileserver", *arguments, config=configure(**paths), prefix=low_limit)
     client = peers.Client(ca)
     held = [cleanup.enter_context(dial(server, ca, client)) for _ in range(count)]

@@ -27,7 +27,7 @@ struct command {
 };
 
 extern const struct command connect_command, serve_command, explain_command, check_command,
-	identity_command, pins_command, dev_command;
+	identity_command, pins_command, status_command, disconnect_command, dev_command;
 __attribute__((weak)) extern const struct command run_command; /* needs the preload option */
 
 /* getopt_long() for the running command. Exits after a bad option, and after the help for 'h'. */

@@ -13,9 +13,10 @@
 /* run_command is NULL in a build without the preload. */
 static const struct command *const commands[] = {
 #ifdef ADMIN_PATH /* This is tlssep, and not tlssep-admin. */
-	&connect_command, &serve_command, &run_command,
+	&connect_command, &serve_command,      &run_command,
 #endif
-	&explain_command, &check_command, &identity_command, &pins_command, &dev_command,
+	&explain_command, &check_command,      &identity_command, &pins_command,
+	&status_command,  &disconnect_command, &dev_command,
 };
 
 static const struct command *running;
@@ -134,7 +135,7 @@ static enum exit_code print_help(void)
 	     "       tlssep --help | --version\n");
 	for (size_t i = 0; i < COUNT(commands); i++)
 		if (commands[i])
-			printf("  %-10s%s\n", commands[i]->name, commands[i]->summary);
+			printf("  %-12s%s\n", commands[i]->name, commands[i]->summary);
 	puts("\n\"tlssep COMMAND --help\" tells more.\n\n"
 	     "Exit status: 0 success, 1 other failure, 2 usage, 3 configuration or decorator,\n"
 	     "4 unreachable, 5 untrusted peer, 6 refused by the peer, 7 stream cut, 8 timed out.");

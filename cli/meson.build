@@ -3,6 +3,7 @@ command_deps = [tlssep_dep]
 command_args = []
 subdir('proxy')
 subdir('run')
+subdir('status')
 subdir('admin')
 
 tlssep_command = executable(

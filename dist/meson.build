@@ -19,6 +19,6 @@ foreach name, directory : templates
   configure_file(input: name + '.in', output: name, configuration: places, install_dir: directory)
 endforeach
 
-install_data('../tlssep.cfg.example', install_dir: examples_directory)
+install_data('../tlssep.cfg.example', 'prometheus-rules.yml', install_dir: examples_directory)
 install_data('completion.bash', rename: 'tlssep',
              install_dir: get_option('datadir') / 'bash-completion/completions')

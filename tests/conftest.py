@@ -17,10 +17,11 @@ from pathlib import Path
 import pytest
 
 sys.path.insert(0, str(Path(__file__).with_name("harness")))
-pytest.register_assert_rewrite("proxy", "conversation")
+pytest.register_assert_rewrite("admin", "proxy", "conversation")
 
 import installs  # noqa: E402
 import tlssep  # noqa: E402
+from admin import status_directory  # noqa: E402
 from app_process import App, app_command  # noqa: E402
 from config import Config, render  # noqa: E402
 from conversation import Link  # noqa: E402
@@ -80,6 +81,9 @@ def decorators_end(tmp_path_factory):
     ours = f"{tmp_path_factory.getbasetemp()}/"
     yield
     wait_until(lambda: not decorator_processes(ours), "the decorators to end")
+    for policy in tmp_path_factory.getbasetemp().rglob("*.cfg"):
+        if policy.is_file():
+            shutil.rmtree(status_directory(policy), ignore_errors=True)
 
 
 @pytest.fixture(scope="session")

@@ -146,7 +146,7 @@ static void check_as_decorator(const void *argument)
 	/* As in the keeper, a provider can write only to the devices that the policy lists. */
 	store_prepare(&store, caller, policy);
 	prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
-	confine_files_or_die(store.directory, globals->devices.item, globals->devices.count);
+	confine_files_or_die(store.directory, "", globals->devices.item, globals->devices.count);
 
 	for (size_t i = 0; i < COUNT(order->installed); i++)
 		check_installed(caller, order->installed[i]);

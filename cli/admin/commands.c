@@ -87,6 +87,31 @@ const struct command pins_command = {
 	.run = RUN(run_pins),
 };
 
+const struct command status_command = {
+	.name = "status",
+	.arguments = "[OPTION...]",
+	.summary = "Show the programs that use TLS now, with their keys and connections",
+	.help = "Root sees every user's programs, and another user only their own.\n\n"
+		"  --connections  also list each connection\n"
+		"  --json         one object, for scripts\n"
+		"  --prometheus   counters and gauges, in Prometheus's text format\n",
+	.run = RUN(run_status),
+};
+
+const struct command disconnect_command = {
+	.name = "disconnect",
+	.arguments = "OPTION...",
+	.summary = "Cut live connections, and end their resumption",
+	.help = "Cuts those that match every option. Root may cut any, and another user only\n"
+		"their own. The policy decides whether a peer can connect again.\n\n"
+		"  --identity NAME  those that offered this identity; or give its certpath\n"
+		"  --peer NAME      those with a peer that was verified under this name\n"
+		"  --pid PID        those of this process, and of all that share its context\n"
+		"  --profile NAME   those of programs with this profile\n"
+		"  --user USER      those of this user's programs\n",
+	.run = RUN(run_disconnect),
+};
+
 const struct command dev_command = {
 	.name = "dev",
 	.arguments = "DIR",

@@ -6,8 +6,10 @@
 
 enum exit_code run_check(int argc, char **argv);
 enum exit_code run_dev(int argc, char **argv);
+enum exit_code run_disconnect(int argc, char **argv);
 enum exit_code run_explain(int argc, char **argv);
 enum exit_code run_identity(int argc, char **argv);
 enum exit_code run_pins(int argc, char **argv);
+enum exit_code run_status(int argc, char **argv);
 
 #endif

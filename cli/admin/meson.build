@@ -9,9 +9,11 @@ tlssep_admin = executable(
   'check.c', 'commands.c', 'dev.c', 'drop-in.c', 'explain.c', 'findings.c', 'identity-files.c',
   'identity-order.c', 'identity.c', 'known-anchors.c', 'pins.c', 'print-reference.c',
   'read-policy.c', 'rehearsal.c', 'renewal.c', 'signing-files.c', 'sites.c', 'suggest.c', 'text.c',
+  status_sources,
+  # The library itself and not a link to it, because tlssep status finds a decorator as it does.
+  objects: libtlssep.extract_all_objects(recursive: false),
   link_with: decorator_parts,
-  dependencies: [tlssep_dep, decorator_deps],
+  dependencies: decorator_deps,
   install: true,
   install_dir: get_option('libexecdir'),
-  install_rpath: prefix == '/usr' ? '' : prefix / get_option('libdir'),
 )

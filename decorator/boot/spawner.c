@@ -14,6 +14,7 @@
 #include "decorator/process/process.h"
 #include "decorator/process/sandbox.h"
 #include "decorator/resolver/resolver.h"
+#include "decorator/status/messages.h"
 #include "decorator/worker/worker.h"
 
 #include <fcntl.h>
@@ -23,6 +24,7 @@
 #include <sys/wait.h>
 
 #define PROCESSES_MAX 4096
+#define WORKER_SOCKET 0 /* begins an introduction to the keeper, as SIGNING_SOCKET does */
 
 static unsigned processes = 2; /* The keeper and the spawner count too. */
 
@@ -69,6 +71,7 @@ static noreturn void become_worker(int lane, int keeper)
 	move_fd_or_die(keeper, KEEPER_FD);
 	shed_or_die(KEEPER_FD);
 	enter_sandbox_or_die(SANDBOX_WORKER);
+	tally_join();
 	worker_run();
 }
 
@@ -89,6 +92,29 @@ static pid_t fork_counted(const char *name, struct error *error)
 	return child;
 }
 
+static bool introduce_worker(pid_t worker, int lane, int socket)
+{
+	struct worker_facts pids = { .pid = (uint32_t)worker };
+	uint32_t words[3];
+	struct message introduction = MESSAGE(words, sizeof words);
+	struct ucred served;
+
+	if (socket_peer(lane, &served))
+		pids.served_pid = (uint32_t)served.pid;
+	put_u32(&introduction, WORKER_SOCKET);
+	code_worker_facts(ENCODER(&introduction), &pids);
+	return message_send(KEEPER_FD, &introduction, &socket, 1);
+}
+
+/* Only a child of ours can be waited for, and until we have reaped it, its pid stays its own. */
+static void kill_child(pid_t child)
+{
+	siginfo_t unused;
+
+	if (child > 0 && waitid(P_PID, (id_t)child, &unused, WEXITED | WNOHANG | WNOWAIT) == 0)
+		kill(child, SIGKILL);
+}
+
 static bool start_worker(int lane, struct error *error)
 {
 	int pair[2];
@@ -96,25 +122,22 @@ static bool start_worker(int lane, struct error *error)
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET, 0, pair) < 0)
 		return fail_errno(error, "cannot connect a worker to the keeper");
 	AUTO_CLOSE int workers_end = pair[0], keepers_end = pair[1];
-	if (!descriptor_send(KEEPER_FD, keepers_end))
-		return fail_errno(error, "cannot connect a worker to the keeper");
 
 	pid_t worker = fork_counted("tlssep-worker", error);
 	if (worker == 0)
 		become_worker(lane, workers_end);
-	return worker > 0;
+	if (worker < 0)
+		return false;
+	if (introduce_worker(worker, lane, keepers_end))
+		return true;
+	error_set_errno(error, "cannot connect a worker to the keeper");
+	kill_child(worker);
+	return false;
 }
 
-/* Returns false when the keeper is gone. */
-static bool serve_resolver_request(void)
+static void start_resolver(int socket)
 {
-	AUTO_CLOSE int socket = -1;
 	struct error error;
-
-	if (!descriptor_receive(KEEPER_FD, &socket))
-		return false;
-	if (socket < 0)
-		return true;
 
 	pid_t resolver = fork_counted("tlssep-resolver", &error);
 	if (resolver == 0) {
@@ -124,6 +147,24 @@ static bool serve_resolver_request(void)
 	}
 	if (resolver < 0)
 		error_send(socket, &error);
+}
+
+/*
+ * The keeper sends a socket for a new resolver, or the pid of a worker that is to be ended. Returns
+ * false when the keeper is gone.
+ */
+static bool serve_keeper(void)
+{
+	uint32_t word;
+	struct message request = MESSAGE(&word, sizeof word);
+	AUTO_FDS fds = { .count = 0 };
+
+	if (!message_receive(KEEPER_FD, &request, &fds, 0))
+		return false;
+	if (fds.count == 1)
+		start_resolver(fds.fd[0]);
+	else
+		kill_child((pid_t)get_u32(&request));
 	return true;
 }
 
@@ -198,7 +239,7 @@ static int watch_children_or_die(void)
 	return fd;
 }
 
-/* Returns when the callers or the keeper are gone. */
+/* Returns when the keeper is gone. Connections may outlive their callers, and so may the keeper. */
 static void serve(int children)
 {
 	enum { CALLERS, KEEPER, CHILDREN };
@@ -212,10 +253,13 @@ static void serve(int children)
 	while (TEMP_FAILURE_RETRY(poll(watch, COUNT(watch), -1)) > 0) {
 		if (watch[CHILDREN].revents && read(children, &signal, sizeof signal) > 0)
 			reap(WNOHANG);
-		if (watch[KEEPER].revents && !serve_resolver_request())
+		if (watch[KEEPER].revents && !serve_keeper())
 			return;
-		if (watch[CALLERS].revents && !serve_caller())
-			return;
+		if (watch[CALLERS].revents && !serve_caller()) {
+			shutdown(CONTEXT_FD, SHUT_RDWR);
+			watch[CALLERS].fd = -1;
+			shutdown(KEEPER_FD, SHUT_WR);
+		}
 	}
 }
 
@@ -225,6 +269,7 @@ void spawner_run(const struct caller *caller)
 
 	die_if_memory_is_short("the decorator");
 	forbidden_prepare_or_die();
+	tally_share();
 	start_keeper_or_die(caller);
 	int children = watch_children_or_die();
 	enter_sandbox_or_die(SANDBOX_SPAWNER);

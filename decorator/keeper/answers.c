@@ -178,6 +178,7 @@ static bool offer(struct exchange *exchange, const struct wanted_key *wanted, bo
 		return false;
 	*ret_type = EVP_PKEY_get_base_id(X509_get0_pubkey(leaf_of(credential)));
 	offered->key = key->number;
+	offered->identity = key->usage->number;
 	offered->in_device = credential->hardware;
 
 	size_t start = parts->at;

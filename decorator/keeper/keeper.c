@@ -3,6 +3,7 @@
 
 #include "decorator/keeper/answers.h"
 #include "decorator/keeper/becoming.h"
+#include "decorator/keeper/control.h"
 #include "decorator/keeper/greeting.h"
 #include "decorator/keeper/keys.h"
 #include "decorator/keeper/loans.h"
@@ -16,7 +17,11 @@
 #include "decorator/process/forbidden.h"
 #include "decorator/process/process.h"
 #include "decorator/process/sandbox.h"
+#include "decorator/status/agent.h"
+#include "decorator/status/messages.h"
+#include "decorator/status/presence.h"
 
+#include <string.h>
 #include <sys/timerfd.h>
 
 void keeper_hook_free(void)
@@ -74,6 +79,7 @@ static void on_tick(struct pool_source *timer, void *unused)
 	workers_notify();
 	loans_expire();
 	keys_expire();
+	presence_tick();
 	forbidden_log_new();
 }
 
@@ -93,16 +99,19 @@ static bool start(const struct caller *caller, struct error *error)
 	static struct program program;
 
 	read_greeting_or_die(caller, &program);
+	if (program.path && strcmp(program.path, AGENT_PROGRAM) == 0)
+		agent_run(caller);
 	if (!pool_prepare(sizeof(struct workspace), error))
 		return false;
 	const struct store *store = keeper_load(caller, &program, error);
 	if (!store || !workers_prepare(caller->mode, error) || !start_timer(error))
 		return false;
+	control_start(caller, &program);
 
 	/* Landlock binds only this thread and those that it starts, so no other may exist yet. */
 	AUTO(snapshot_s) policy = state_last();
 	const struct strings *devices = &policy->config->globals.devices;
-	confine_files_or_die(store->directory, devices->item, devices->count);
+	confine_files_or_die(store->directory, presence_directory(), devices->item, devices->count);
 	answer_greeting_or_die(caller, policy->config);
 	return true;
 }

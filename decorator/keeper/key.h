@@ -3,6 +3,7 @@
 #define KEEPER_KEY_H
 
 #include "decorator/load/identity.h"
+#include "decorator/status/usage.h"
 
 #include <stdatomic.h>
 
@@ -11,6 +12,7 @@ struct key {
 	enum role role;
 	struct credential credential; /* without its private key if that is in encrypted */
 	struct file encrypted;        /* the key's file, if the vault had no room */
+	struct usage *usage;          /* its identity's */
 	atomic_uint references;
 
 	/* For keys.c, which lists the keys that are no longer their identity's current one. */

@@ -5,6 +5,7 @@
 #include "decorator/keeper/vault.h"
 #include "decorator/load/grant.h"
 #include "decorator/load/watch.h"
+#include "decorator/status/tally.h"
 
 #include <search.h>
 #include <stdio.h>
@@ -23,6 +24,7 @@ struct slot {
 	uint64_t granted_in; /* the same; the last version of the policy known to grant it */
 
 	/* Under the item's lock. */
+	struct usage *usage; /* NULL until a key has been loaded */
 	struct stamp stamps[FILES];
 	struct digest digest; /* of the files that the current key came from */
 	int64_t next_retry;   /* after a fault */
@@ -79,6 +81,7 @@ static void retire(struct slot *slot, int64_t expires)
 
 	if (!key)
 		return;
+	key->usage->expires = 0;
 	key->expires = expires;
 	key->next = table.outgoing;
 	table.outgoing = key;
@@ -99,6 +102,8 @@ static bool install(struct slot *slot, struct key *key, struct error *error)
 		return fail_memory(error);
 	retire(slot, deadline_in(REPLACED_KEY_MS));
 	key->granted_in = &slot->granted_in;
+	key->usage = slot->usage;
+	key->usage->expires = certificate_time(X509_get0_notAfter(leaf_of(&key->credential)));
 	slot->current = key_retain(key);
 	return true;
 }
@@ -143,6 +148,11 @@ static bool renew(struct slot *slot, const struct wanted_key *wanted, const stru
 			return false;
 		log_line(LOG_ERR, "%s", error->text);
 	}
+	enum usage_kind kind = wanted->role == ROLE_SERVER ? USAGE_SERVER_KEY : USAGE_CLIENT_KEY;
+	if (!slot->usage)
+		slot->usage = usage_add(kind, certpath, wanted->identity->name);
+	if (!slot->usage)
+		return fail_memory(error);
 	if (!install(slot, fresh, error))
 		return false;
 	slot->digest = digest;
@@ -178,8 +188,10 @@ static void refresh(struct slot *slot, const struct wanted_key *wanted)
 		return;
 	}
 	slot->next_retry = is_in_hardware(identity) ? deadline_in(DEVICE_RETRY_MS) : 0;
-	if (old && strcmp(last->text, fault.text) != 0)
+	if (old && strcmp(last->text, fault.text) != 0) {
 		log_line(LOG_ERR, "keeping the last good certificate and key: %s", fault.text);
+		tally_add(COUNT_RELOAD_FAILURES, 1);
+	}
 	*last = fault;
 }
 

@@ -134,8 +134,13 @@ static struct key *find_key(struct loan *loan, const struct wanted_key *wanted, 
 	AUTO(key_s) current = keys_load(wanted, error);
 	if (!current)
 		return NULL;
-	if (!is_wanted(loan, current))
-		return find_replaced(loan, wanted->identity, error);
+	if (!is_wanted(loan, current)) {
+		struct key *replaced = find_replaced(loan, wanted->identity, error);
+
+		if (replaced && !replaced->usage)
+			replaced->usage = current->usage;
+		return replaced;
+	}
 	loan->id = key_id_of(leaf_of(&current->credential));
 	loan->last_current = time(NULL);
 	return TAKE(current);

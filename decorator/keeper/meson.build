@@ -1,6 +1,7 @@
 decorator_sources += files(
   'answers.c',
   'becoming.c',
+  'control.c',
   'greeting.c',
   'items.c',
   'keeper.c',

@@ -10,6 +10,10 @@
 #define TICKET_KEY_SECONDS 3600
 #endif
 
+#define NO_PERIOD INT64_MIN
+
+static int64_t period = NO_PERIOD; /* for which the newest ticket key was made */
+
 /* Counts from the first call, so periods end just before a tick of the keeper's timer. */
 static int64_t current_period(void)
 {
@@ -26,7 +30,6 @@ static int64_t current_period(void)
 /* A key seals tickets for one period, and opens them for one more. */
 static bool turn_ticket_keys(struct ticket_key keys[static 2], bool *changed, struct error *error)
 {
-	static int64_t period = INT64_MIN;
 	int64_t now = current_period();
 	size_t fresh = now == period + 1 ? 1 : 2;
 
@@ -38,6 +41,11 @@ static bool turn_ticket_keys(struct ticket_key keys[static 2], bool *changed, st
 	period = now;
 	*changed = true;
 	return true;
+}
+
+void notice_drop_ticket_keys(void)
+{
+	period = NO_PERIOD;
 }
 
 bool notice_update(struct notice *notice, bool *changed, struct error *error)

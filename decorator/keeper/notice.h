@@ -12,6 +12,9 @@
  */
 MUST_CHECK bool notice_update(struct notice *notice, bool *changed, struct error *error);
 
+/* Has the next update replace both ticket keys, so that no ticket issued so far opens. */
+void notice_drop_ticket_keys(void);
+
 /* Neither waits. A liar gains the ticket keys of this context, and with them its recent sessions.
  */
 MUST_CHECK bool notice_send(int socket, const struct notice *notice);

@@ -103,5 +103,8 @@ bool sign_handshake(struct key *key, const struct signing *untrusted, struct sig
 	if (!digest_suits(X509_get0_pubkey(leaf_of(&key->credential)), untrusted->digest))
 		return fail(error, TLSSEP_STATUS_DENIED,
 		            "the keeper does not sign with that digest");
-	return key_sign(key, untrusted, ret, error);
+	if (!key_sign(key, untrusted, ret, error))
+		return false;
+	key->usage->signatures++;
+	return true;
 }

@@ -48,6 +48,11 @@ static bool serve(const struct signing_question *question, struct workspace *wor
 
 	if (!key)
 		return false;
+	if (key->usage->is_stopped)
+		return fail(
+			error, TLSSEP_STATUS_DENIED,
+			"tlssep disconnect has stopped this key from signing; restart the program");
+	key->usage->is_lent = true;
 	put_u32(answer, TLSSEP_STATUS_OK);
 	if (question->request == SIGNING_OPEN)
 		return describe(&key->credential,

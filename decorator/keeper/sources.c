@@ -5,6 +5,7 @@
 #include "decorator/load/anchors.h"
 #include "decorator/load/crls.h"
 #include "decorator/load/identity.h"
+#include "decorator/status/usage.h"
 
 #include <fcntl.h>
 
@@ -15,6 +16,7 @@ struct source {
 	struct anchors anchors; /* for SOURCE_ANCHORS */
 	struct watched file;    /* for the other kinds */
 	int crls;               /* the memfd, or -1 until they are needed */
+	struct usage *usage;    /* NULL until they have been needed */
 	char *last_logged;      /* for is_new_fault() */
 };
 
@@ -91,6 +93,19 @@ bool source_anchors(uint32_t number, uint32_t hash, struct message *answer,
 	return anchors_find(&source->anchors, hash, answer, error);
 }
 
+/* Needs the source's lock. */
+static int seal(struct source *source, struct error *error)
+{
+	int64_t expires = 0;
+	int sealed = crls_seal(&source->file.text, &expires, error);
+
+	if (!source->usage)
+		source->usage = usage_add(USAGE_CRLS, source->item.name, NULL);
+	if (source->usage && sealed >= 0)
+		source->usage->expires = expires;
+	return sealed;
+}
+
 int source_crls(uint32_t number, struct digest *ret_digest, struct error *error)
 {
 	struct source *source = numbered(SOURCE_CRLS, number, error);
@@ -101,7 +116,7 @@ int source_crls(uint32_t number, struct digest *ret_digest, struct error *error)
 	if (!look(source, SOURCE_CRLS, error))
 		return -1;
 	if (source->crls < 0)
-		source->crls = crls_seal(&source->file.text, error);
+		source->crls = seal(source, error);
 	if (source->crls < 0) {
 		source->item.fault = *error;
 		return -1;

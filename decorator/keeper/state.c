@@ -5,6 +5,7 @@
 #include "decorator/load/policy.h"
 #include "decorator/policy/select.h"
 #include "decorator/process/lock.h"
+#include "decorator/status/tally.h"
 
 /* How long a thread waits for another's reload, before it goes on under the policy in force. */
 #define RELOAD_PATIENCE_MS 250
@@ -127,9 +128,11 @@ static void reload_or_refuse(void)
 		outage.status = TLSSEP_STATUS_OK;
 		free(TAKE(reloader.last_outage));
 	} else {
-		if (is_new_fault(&reloader.last_outage, &outage))
+		if (is_new_fault(&reloader.last_outage, &outage)) {
 			log_line(LOG_ERR, "refusing handshakes until the policy reloads: %s",
 			         outage.text);
+			tally_add(COUNT_RELOAD_FAILURES, 1);
+		}
 		error_set(&outage, outage.status, "cannot reload the policy: %s", outage.text);
 	}
 	HOLD(&current.lock);
@@ -182,6 +185,7 @@ struct snapshot *state_acquire(struct error *error)
 static void report_faulty_file(const struct error *fault)
 {
 	log_line(LOG_ERR, "keeping the last good configuration of one file: %s", fault->text);
+	tally_add(COUNT_RELOAD_FAILURES, 1);
 }
 
 bool state_load(const struct caller *caller, struct program *program, struct error *error)

@@ -8,6 +8,8 @@
 #include "decorator/process/forbidden.h"
 #include "decorator/process/lock.h"
 #include "decorator/process/process.h"
+#include "decorator/status/messages.h"
+#include "decorator/status/presence.h"
 
 #include <fcntl.h>
 #include <sys/queue.h>
@@ -20,6 +22,7 @@
 struct worker {
 	struct pool_source source;
 	LIST_ENTRY(worker) link;
+	struct worker_facts pids;
 	unsigned open_questions;
 	bool has_hung_up;
 	bool needs_notice;
@@ -38,8 +41,10 @@ static int reserve = -1;
 static void exit_if_alone(void)
 {
 	forbidden_log_new();
-	if (spawner_is_gone && LIST_EMPTY(&workers))
+	if (spawner_is_gone && LIST_EMPTY(&workers)) {
+		presence_end();
 		_exit(0);
+	}
 }
 
 /* Needs the lock. */
@@ -121,8 +126,65 @@ void workers_notify(void)
 			worker->needs_notice = false;
 }
 
+void workers_end_sessions(void)
+{
+	pthread_mutex_lock(&lock);
+	notice_drop_ticket_keys();
+	pthread_mutex_unlock(&lock);
+	workers_notify();
+}
+
+void workers_list(struct message *room)
+{
+	HOLD(&lock);
+	for (struct worker *worker = LIST_FIRST(&workers); worker; worker = LIST_NEXT(worker, link))
+		code_worker_facts(ENCODER(room), &worker->pids);
+}
+
+/* Needs the lock. */
+static struct worker *find_worker(uint32_t pid, struct error *error)
+{
+	for (struct worker *worker = LIST_FIRST(&workers); worker; worker = LIST_NEXT(worker, link))
+		if (worker->pids.pid == pid)
+			return worker;
+	error_set(error, TLSSEP_STATUS_ABSENT, "the worker has ended");
+	return NULL;
+}
+
+bool workers_pass_order(uint32_t pid, struct message request, int socket, struct error *error)
+{
+	uint8_t buffer[sizeof(uint32_t) + CONTROL_MAX];
+	struct message order = MESSAGE(buffer, sizeof buffer);
+
+	put_u32(&order, ORDER_ID);
+	put_raw(&order, request.data, request.size);
+
+	HOLD(&lock);
+	const struct worker *worker = find_worker(pid, error);
+	if (!worker)
+		return false;
+	if (!message_send_by(worker->source.fd, &order, &socket, 1, 0))
+		return fail_errno(error, "the worker takes no order");
+	return true;
+}
+
+bool workers_end(uint32_t pid, struct error *error)
+{
+	uint32_t word;
+	struct message request = MESSAGE(&word, sizeof word);
+
+	put_u32(&request, pid);
+
+	HOLD(&lock);
+	if (!find_worker(pid, error))
+		return false;
+	if (!message_send_by(KEEPER_FD, &request, NULL, 0, 0))
+		return fail_errno(error, "the spawner takes no request");
+	return true;
+}
+
 /* Needs the lock. Takes the socket if it succeeds. */
-static bool adopt(int socket, struct error *error)
+static bool adopt(int socket, struct worker_facts pids, struct error *error)
 {
 	AUTO_FREE struct worker *worker = calloc(1, sizeof *worker);
 
@@ -132,6 +194,7 @@ static bool adopt(int socket, struct error *error)
 	if (!worker)
 		return fail_memory(error);
 	worker->source = (struct pool_source){ socket, on_question };
+	worker->pids = pids;
 	if (!update_notice(error))
 		return false;
 	if (!notice_send(socket, &notice) || !pool_add(&worker->source))
@@ -161,18 +224,22 @@ static void take_reserve(void)
 
 static void take_socket(struct message introduction, int socket)
 {
+	struct worker_facts pids;
 	struct error error;
 
-	if (get_u32(&introduction) == SIGNING_SOCKET)
+	if (get_u32(&introduction) == SIGNING_SOCKET) {
 		signers_adopt(socket, reserve >= 0);
-	else if (!adopt(socket, &error))
+		return;
+	}
+	code_worker_facts(DECODER(&introduction), &pids);
+	if (!adopt(socket, pids, &error))
 		turn_away(socket, &error);
 }
 
 static void on_spawner(struct pool_source *source, void *unused)
 {
-	uint32_t word;
-	struct message introduction = MESSAGE(&word, sizeof word);
+	uint32_t words[3];
+	struct message introduction = MESSAGE(words, sizeof words);
 	AUTO_FDS fds = { .count = 0 };
 
 	(void)unused;

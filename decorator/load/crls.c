@@ -16,8 +16,25 @@ static bool fill_and_seal(int fd, const struct file *index)
 	return fcntl(fd, F_ADD_SEALS, ALL_SEALS) == 0;
 }
 
+static int64_t first_expiry(struct message index)
+{
+	int64_t first = NEVER;
+
+	while (!index.bad && index.at < index.size) {
+		struct message header = get_bytes(&index);
+		const uint8_t *der = header.data;
+		AUTO(X509_CRL) list = d2i_X509_CRL(NULL, &der, (long)header.size);
+
+		get_bytes(&index); /* the body */
+		get_bytes(&index); /* the serials */
+		if (list && X509_CRL_get0_nextUpdate(list))
+			first = MIN(first, certificate_time(X509_CRL_get0_nextUpdate(list)));
+	}
+	return first == NEVER ? 0 : first;
+}
+
 /* We pass on what we have decoded and never the file, which might hold a key as well. */
-int crls_seal(const struct file *file, struct error *error)
+int crls_seal(const struct file *file, int64_t *ret_expires, struct error *error)
 {
 	AUTO_FILE index = { 0 };
 
@@ -32,5 +49,6 @@ int crls_seal(const struct file *file, struct error *error)
 		fail_errno(error, file->path);
 		return -1;
 	}
+	*ret_expires = first_expiry(MESSAGE(index.data, index.size));
 	return take_fd(&fd);
 }

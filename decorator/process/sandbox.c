@@ -11,6 +11,7 @@
 #include <netinet/tcp.h>
 #include <sched.h>
 #include <seccomp.h>
+#include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -151,6 +152,10 @@ static const struct rule {
 	ALLOW(SPAWNER, openat, WITHOUT(2, O_ACCMODE | O_CREAT | O_TRUNC)),
 	ALLOW(SPAWNER | KEEPER, prctl, IS(0, PR_SET_NAME)),
 
+	/* Ending a worker that does not obey. The spawner checks that it is its own child. */
+	ALLOW(SPAWNER, waitid, ANY),
+	ALLOW(SPAWNER, kill, IS(1, SIGKILL)),
+
 	/* Loading modules: NSS, providers of hardware keys, and libunbound. */
 	ALLOW(SPAWNER | KEEPER, mmap, ANY),
 	ALLOW(SPAWNER | KEEPER, mmap2, ANY),
@@ -192,7 +197,7 @@ static const struct rule {
 	ALLOW(KEEPER | RESOLVER, getegid, ANY),
 	ALLOW(KEEPER | RESOLVER, getegid32, ANY),
 	ALLOW(RESOLVER, sendmsg, ANY), /* libunbound opens TCP connections with MSG_FASTOPEN. */
-	ALLOW(RESOLVER, bind, ANY),
+	ALLOW(KEEPER | RESOLVER, bind, ANY),
 	ALLOW(RESOLVER, pipe2, ANY),
 
 	/* The event loops of the keeper, of nss-systemd, and of GLib in a TPM's module. */
@@ -343,7 +348,8 @@ static void permit_or_die(int ruleset, const char *path, uint64_t access)
 		die_errno("cannot add a Landlock rule");
 }
 
-void confine_files_or_die(const char *state_directory, const char *const *devices, size_t count)
+void confine_files_or_die(const char *state_directory, const char *status_directory,
+                          const char *const *devices, size_t count)
 {
 	long version =
 		syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
@@ -357,6 +363,7 @@ void confine_files_or_die(const char *state_directory, const char *const *device
 	if (ruleset < 0)
 		die_errno("cannot make a Landlock ruleset");
 	permit_or_die(ruleset, state_directory, state);
+	permit_or_die(ruleset, status_directory, state);
 	for (size_t i = 0; i < count; i++)
 		permit_or_die(ruleset, devices[i], LANDLOCK_ACCESS_FS_WRITE_FILE);
 	if (syscall(SYS_landlock_restrict_self, ruleset, 0) < 0)

@@ -102,6 +102,7 @@ void code_identities_answer(struct codec codec, struct identities_answer *answer
 	code_require(codec, answer->count <= IDENTITIES_MAX);
 	for (size_t i = 0; i < MIN(answer->count, IDENTITIES_MAX); i++) {
 		code_u32(codec, &answer->item[i].key);
+		code_u32(codec, &answer->item[i].identity);
 		code_bool(codec, &answer->item[i].in_device);
 		code_bytes(codec, &answer->item[i].chain);
 		code_bytes(codec, &answer->item[i].staple);

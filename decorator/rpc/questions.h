@@ -38,6 +38,10 @@ void code_question_header(struct codec codec, struct question_header *header);
 
 #define NOTICE_ID UINT32_MAX
 
+/* The keeper also passes on requests of status/messages.h, with this id and no status before them.
+ */
+#define ORDER_ID (UINT32_MAX - 1)
+
 struct ticket_key {
 	uint8_t name[16], cipher[32], mac[32];
 };
@@ -124,6 +128,7 @@ void code_identities_question(struct codec codec, struct identities_question *qu
 /* An identity as a worker may know it. */
 struct offered_identity {
 	uint32_t key;          /* Each key and chain has its own number, which is never reused. */
+	uint32_t identity;     /* The number of its struct usage, which stays through renewals. */
 	bool in_device;        /* so signing may be slow */
 	struct message chain;  /* as put_certificate() writes them, the leaf first */
 	struct message staple; /* an OCSP response, or empty */

@@ -1,5 +1,6 @@
 decorator_sources += files(
   'check.c',
+  'orders.c',
   'requests.c',
   'round.c',
   'setup.c',

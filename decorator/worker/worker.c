@@ -1,6 +1,7 @@
 #include "decorator/worker/worker.h"
 
 #include "channel/spin.h"
+#include "decorator/worker/orders.h"
 #include "decorator/worker/requests.h"
 #include "decorator/worker/round.h"
 #include "decorator/worker/setup.h"
@@ -115,6 +116,7 @@ void worker_run(void)
 	if (!events_start())
 		die_errno("cannot set up the worker");
 	set_up_lane_or_die();
+	keeper_link_on_order(orders_serve);
 	if (!keeper_link_start() || !events_watch(CONTEXT_FD, EPOLLIN, &requests))
 		die_errno("cannot set up the worker");
 	for (;;) {

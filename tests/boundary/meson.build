@@ -26,3 +26,11 @@ foreach name, uses : {
        env: { 'TLSSEP_CLI': tlssep_command.full_path(), 'TLSSEP_DECORATOR': decorator.full_path() },
        depends: [tlssep_command, decorator], suite: 'boundary', timeout: 0)
 endforeach
+
+# For tests/e2e/cli/test_status_liars.py.
+executable(
+  'lying-worker', 'lying-worker.c', decorator_rest,
+  link_with: decorator_parts,
+  link_args: '-Wl,--wrap=orders_serve',
+  dependencies: decorator_deps,
+)

@@ -66,6 +66,7 @@ static const struct forbidden {
 
 	{ ALL & ~SPAWNER, "clone", { SIGCHLD } },
 	{ ALL & ~SPAWNER, "seccomp capset", { 0 } },
+	{ ALL & ~SPAWNER, "kill", { INT32_MAX, SIGKILL } },
 	{ ALL & ~KEEPER, "unlink unlinkat link linkat mkdir mkdirat chdir", { 0 } },
 	{ ALL & ~KEEPER, "memfd_create ftruncate", { 0 } },
 	{ ALL & ~KEEPER, "openat", { AT_FDCWD, 0, O_WRONLY } },

@@ -48,6 +48,7 @@ static struct open_question open_questions[QUEUE_COUNT * OPEN_MAX_EACH];
 static struct watch watch;
 static bool awaiting_room;
 static bool notified;
+static void (*serve_order)(struct message untrusted, int socket);
 static struct error loss; /* unless its status is OK, why no answer will ever come */
 
 /* Until the first notice, a question must name its host. */
@@ -260,6 +261,13 @@ static bool take_message(struct message *message, struct fds *fds, struct error 
 
 	if (id == NOTICE_ID)
 		return take_notice(message, error);
+	if (id == ORDER_ID) {
+		if (serve_order && fds->count == 1)
+			serve_order(
+				MESSAGE(message->data + message->at, message->size - message->at),
+				fds->fd[0]);
+		return true;
+	}
 	if (message->bad || !notified || id >= COUNT(open_questions) || !open_questions[id].in_use)
 		return fail(error, TLSSEP_STATUS_LOST, "the keeper sent a malformed answer");
 
@@ -301,6 +309,11 @@ bool keeper_link_start(void)
 		TAILQ_INIT(&queues[queue]);
 	watch.ready = on_event;
 	return events_watch(KEEPER_FD, EPOLLIN, &watch);
+}
+
+void keeper_link_on_order(void (*serve)(struct message untrusted, int socket))
+{
+	serve_order = serve;
 }
 
 static void withdraw(struct pending *pending, enum queue queue)

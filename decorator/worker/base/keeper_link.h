@@ -29,6 +29,9 @@ DEFINE_AUTO(answer_t, answer_release)
 
 MUST_CHECK bool keeper_link_start(void);
 
+/* Sets what to call when the keeper passes on an order. The socket is closed afterwards. */
+void keeper_link_on_order(void (*serve)(struct message untrusted, int socket));
+
 /* Begins a question. The caller adds its body, and passes it on before doing anything else. */
 struct message question_begin(enum question question);
 

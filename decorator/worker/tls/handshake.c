@@ -1,6 +1,7 @@
 #include "decorator/worker/tls/handshake.h"
 
 #include "decorator/worker/base/ask.h"
+#include "decorator/worker/tls/basis.h"
 #include "decorator/worker/tls/context.h"
 #include "decorator/worker/tls/debug.h"
 #include "decorator/worker/tls/facts.h"
@@ -198,7 +199,8 @@ static bool finish(struct tls *tls, struct error *error)
 		return fail_untrusted(error, "the peer was not verified");
 
 	tls->stall_timeout = handshake->rule.stall_timeout;
-	return facts_publish(tls, &proof, error);
+	return facts_publish(tls, &proof, error) &&
+	       basis_note_success(tls, proof.peer_name, group_of(tls->ssl), error);
 }
 
 static enum handshake_progress take_step(struct tls *tls, struct error *error)
@@ -307,6 +309,7 @@ void handshake_report_failure(struct tls *tls, const struct error *error)
 	task_cancel(&tls->task);
 	if (!tls->handshake)
 		return;
+	tls->handshake->failure = error->status;
 	if (tls->handshake->verification.explanation)
 		facts_publish_refusal(tls);
 	else if (error->status != TLSSEP_STATUS_TRUNCATED)
@@ -316,8 +319,11 @@ void handshake_report_failure(struct tls *tls, const struct error *error)
 void tls_end(struct tls *tls)
 {
 	task_cancel(&tls->task);
+	if (tls->handshake)
+		basis_note_failure(tls);
 	SSL_free(TAKE(tls->ssl));
 	handshake_free(tls);
+	free(TAKE(tls->basis.peer_name));
 	free(TAKE(tls->wish.host));
 	free(TAKE(tls->wish.name));
 	supplied_release(TAKE(tls->wish.supplied));

@@ -3,6 +3,7 @@
 #include "decorator/worker/base/ask.h"
 #include "decorator/worker/base/cache.h"
 #include "decorator/worker/base/certificates.h"
+#include "decorator/worker/tls/basis.h"
 #include "decorator/worker/tls/failure.h"
 #include "decorator/worker/tls/provider.h"
 #include "decorator/worker/verify/names.h"
@@ -163,6 +164,7 @@ static bool present_all(struct tls *tls, const struct identities_answer *identit
 		if (tls->handshake)
 			tls->handshake->leaves[i] = sk_X509_value(own->chain, 0);
 	}
+	basis_note_identities(tls, identities);
 	return true;
 }
 

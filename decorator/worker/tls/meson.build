@@ -1,4 +1,5 @@
 decorator_sources += files(
+  'basis.c',
   'context.c',
   'debug.c',
   'facts.c',

@@ -1,5 +1,6 @@
 #include "decorator/worker/tls/records.h"
 
+#include "decorator/status/tally.h"
 #include "decorator/worker/base/ask.h"
 #include "decorator/worker/tls/failure.h"
 
@@ -17,6 +18,8 @@ enum read_outcome tls_read(struct tls *tls, struct span to, size_t *ret_size, st
 	if (SSL_read_ex(tls->ssl, to.data, to.size, ret_size)) {
 		tls->may_be_refused = false;
 		tls->declined_renegotiation = false;
+		tls->basis.received += *ret_size;
+		tally_add(COUNT_RECEIVED, *ret_size);
 		return READ_DATA;
 	}
 	switch (SSL_get_error(tls->ssl, 0)) {
@@ -68,8 +71,11 @@ bool tls_write(struct tls *tls, struct span from, struct error *error)
 {
 	if (!count_key_usage(tls, from.size, error))
 		return false;
-	if (SSL_write_ex(tls->ssl, from.data, from.size, &(size_t){ 0 }))
+	if (SSL_write_ex(tls->ssl, from.data, from.size, &(size_t){ 0 })) {
+		tls->basis.sent += from.size;
+		tally_add(COUNT_SENT, from.size);
 		return true;
+	}
 	describe_failure(tls->ssl, error);
 	return false;
 }

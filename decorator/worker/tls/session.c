@@ -275,6 +275,13 @@ static int keep_session(SSL *ssl, SSL_SESSION *session)
 	return 0;
 }
 
+void sessions_forget(void)
+{
+	for (size_t bucket = 0; bucket < BUCKETS; bucket++)
+		for (size_t way = 0; way < WAYS; way++)
+			SSL_SESSION_free(TAKE(kept[bucket][way]));
+}
+
 static int fill_ticket(SSL *ssl, void *unused)
 {
 	(void)unused;

@@ -35,6 +35,9 @@ MUST_CHECK bool session_rebind(struct tls *tls);
 /* A copy of a client's latest session, or NULL if it has none to resume. Accepts NULL. */
 SSL_SESSION *session_copy(const struct tls *tls);
 
+/* Drops the sessions that this worker has kept as a client. */
+void sessions_forget(void);
+
 MUST_CHECK bool session_proof(struct tls *tls, struct proof *ret);
 
 /* Sends a server's ticket, which can be made while the application wakes up. */

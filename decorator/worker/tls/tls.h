@@ -35,6 +35,7 @@ struct handshake {
 	X509 *leaves[IDENTITIES_MAX]; /* of those identities; the SSL holds them */
 	bool certificate_requested;   /* of us, as a client */
 	struct verification verification;
+	tlssep_status_t failure; /* OK until it has failed */
 };
 
 /* What picks our identity. A client keeps it, since a TLS 1.3 server may ask at any time. */
@@ -45,6 +46,20 @@ struct identity_wish {
 	struct supplied *supplied; /* NULL unless the program brought a key */
 };
 
+/*
+ * What an established connection rests on, and what tlssep status shows of it. It outlasts
+ * tls_end(), but for peer_name. basis.h fills it in.
+ */
+struct basis {
+	char *peer_name; /* as verified, or empty; NULL until the handshake has succeeded */
+	uint32_t identities[IDENTITIES_MAX]; /* those that we offered; 0 stands for none */
+	bool is_server;
+	struct endpoint remote;
+	const char *version;
+	char group[32];
+	uint64_t received, sent; /* bytes of plaintext */
+};
+
 struct tls {
 	SSL *ssl; /* NULL until the handshake has its rule, and after tls_end() */
 	struct handshake *handshake;
@@ -52,6 +67,7 @@ struct tls {
 	void (*woken)(void *owner);
 	void *owner;
 	struct identity_wish wish;
+	struct basis basis;
 
 	uint8_t binding[SHA256_DIGEST_LENGTH]; /* what a session must not cross; see session.h */
 	bool keeps_sessions;

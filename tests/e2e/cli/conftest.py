@@ -7,6 +7,7 @@ import pytest
 
 import installs
 import peers
+from admin import Admin
 from proxy import Proxy
 from support import PATIENCE, run
 
@@ -79,3 +80,8 @@ def installed(install, cleanup, tmp_path):
         return Proxy(cleanup, command, installs.ENVIRONMENT, ("127.0.0.1", port), tmp_path / "log")
 
     return installed
+
+
+@pytest.fixture
+def admin(build, config):
+    return Admin.of(build, config)

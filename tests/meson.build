@@ -22,6 +22,9 @@ test('memory', executable('unit-memory', 'unit/memory.c', link_with: decorator_p
                           link_args: '-Wl,--wrap=free,--wrap=malloc',
                           dependencies: [support_dep, decorator_deps]),
      suite: 'unit')
+test('narrow', executable('unit-narrow', 'unit/narrow.c', link_with: decorator_parts,
+                          dependencies: [support_dep, decorator_deps]),
+     suite: 'unit')
 
 # Each test has a watchdog of its own, so meson's is off. The two slowest start first.
 foreach name : [

@@ -8,7 +8,9 @@ static SSL_CTX *spare;
 
 SSL_CTX *suites_context(struct error *error)
 {
-	SSL_CTX *tls = TAKE(spare) ?: SSL_CTX_new(TLS_method());
+	if (spare)
+		return TAKE(spare);
+	SSL_CTX *tls = SSL_CTX_new(TLS_method());
 
 	if (!tls)
 		error_set(error, TLSSEP_STATUS_SYSTEM, "cannot start OpenSSL: %s", openssl_cause());
@@ -25,9 +27,11 @@ bool meets_floor(const SSL_CIPHER *suite)
 {
 	int exchange = SSL_CIPHER_get_kx_nid(suite), proof = SSL_CIPHER_get_auth_nid(suite);
 
-	return SSL_CIPHER_is_aead(suite) && !strstr(SSL_CIPHER_get_name(suite), "CCM8") &&
-	       (exchange == NID_kx_ecdhe || exchange == NID_kx_dhe || exchange == NID_kx_any) &&
-	       (proof == NID_auth_ecdsa || proof == NID_auth_rsa || proof == NID_auth_any);
+	if (!SSL_CIPHER_is_aead(suite) || strstr(SSL_CIPHER_get_name(suite), "CCM8"))
+		return false;
+	if (exchange != NID_kx_ecdhe && exchange != NID_kx_dhe && exchange != NID_kx_any)
+		return false;
+	return proof == NID_auth_ecdsa || proof == NID_auth_rsa || proof == NID_auth_any;
 }
 
 static bool is_named(const SSL_CIPHER *suite, const char *name)

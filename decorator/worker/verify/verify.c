@@ -19,9 +19,10 @@ struct tally {
 
 static void add_reason(struct error *reasons, const struct error *reason)
 {
-	if (!strstr(reasons->text, reason->text))
-		error_set(reasons, TLSSEP_STATUS_UNTRUSTED, "%s%s%s", reasons->text,
-		          reasons->text[0] ? "; " : "", reason->text);
+	if (!reasons->text[0])
+		fail_untrusted(reasons, "%s", reason->text);
+	else if (!strstr(reasons->text, reason->text))
+		fail_untrusted(reasons, "%s; %s", reasons->text, reason->text);
 }
 
 static const char *why_passed(const struct trial *trial, enum method method)

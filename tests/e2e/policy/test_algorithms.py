@@ -8,7 +8,7 @@ import pytest
 from conversation import GREETING, fails, ours, serving
 from peers import Client, Server
 from support import run
-from tlssep import Error, Status
+from tlssep import Status
 
 AES128 = "ECDHE-ECDSA-AES128-GCM-SHA256"
 AES256 = "ECDHE-ECDSA-AES256-GCM-SHA384"
@@ -94,19 +94,12 @@ def test_server_never_chooses_dhe(link, init, ca):
     context = init(**ca.issue("a.test", key="same rsa").as_server)
     priority = "NONE:+VERS-TLS1.2:+DHE-RSA:+ECDHE-RSA:+AES-128-GCM:+AEAD:+SIGN-ALL:+COMP-NULL"
     priority += ":+GROUP-FFDHE2048:+GROUP-SECP256R1"
+    if b"TLS_DHE_RSA" not in run("gnutls-cli", "--list", "--priority", priority).stdout:
+        pytest.skip("the system's policy has no DHE")
     served = link.serve(serving(context))
     words = ["--priority", priority, "--x509cafile", ca.certpath, "--verify-hostname", "a.test"]
     run("gnutls-cli", *words, "--port", link.port, "127.0.0.1", input=GREETING)
     assert served.result().cipher == "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256"
-
-
-def test_dhe_alone_leaves_a_server_no_suite(link, init, ca, leaf):
-    try:
-        server = serving(init(ciphers="DHE-RSA-AES128-GCM-SHA256", **leaf.as_server))
-    except Error as error:
-        assert "is not the name of" in error.detail
-        pytest.skip("this OpenSSL has no DHE")
-    link.server_refuses(Client(ca), server, Status.CONFIG, "no suite")
 
 
 @pytest.mark.parametrize(

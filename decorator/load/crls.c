@@ -4,6 +4,7 @@
 #include "decorator/pki/memory.h"
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <sys/mman.h>
 
 #define ALL_SEALS (F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE)
@@ -37,8 +38,11 @@ static int64_t first_expiry(struct message index)
 int crls_seal(const struct file *file, int64_t *ret_expires, struct error *error)
 {
 	AUTO_FILE index = { 0 };
+	bool made = crl_index_make(file, &index, error);
 
-	if (!crl_index_make(file, &index, error)) {
+	/* The decoded entries took ten times the size of the file, which malloc(3) would keep. */
+	malloc_trim(0);
+	if (!made) {
 		memory_blame(file->path, error);
 		if (error->status == TLSSEP_STATUS_IDENTITY)
 			error->status = TLSSEP_STATUS_CONFIG;

@@ -8,7 +8,9 @@
 #include <string.h>
 #include <sys/socket.h>
 
-/* The keeper looks at a file when it is asked. With its half second, a change applies within two.
+/*
+ * How long an answer is remembered. The keeper's view of a file may be half a second old already,
+ * and a change has to apply within two seconds.
  */
 #define ANSWER_MS 1000
 
@@ -30,9 +32,9 @@ struct pending {
 
 /* A question that is with the keeper. Its place in the table is its id. */
 struct open_question {
-	bool in_use;
 	struct pending *pending; /* NULL if the task has been cancelled */
-	bool outdated;           /* A change was announced after it was sent. */
+	bool in_use;
+	bool outdated; /* A change was announced after it was sent. */
 };
 
 /* Two signatures keep the keeper busy while an answer travels. A device makes one at a time. */
@@ -192,9 +194,16 @@ static bool advance_queue(enum queue queue)
 		set_id(pending->question, (uint32_t)(open - open_questions));
 		bool sent = send_now(&pending->question);
 		set_id(pending->question, 0);
-		if (!sent)
+		if (!sent && errno != EMSGSIZE)
 			return false;
 		TAILQ_REMOVE(&queues[queue], pending, in_queue);
+		if (!sent) {
+			fail(pending->error, TLSSEP_STATUS_LIMIT,
+			     "the handshake is too large for a socket's buffer "
+			     "(net.core.wmem_default)");
+			complete(pending, NULL);
+			continue;
+		}
 		*open = (struct open_question){ .in_use = true, .pending = pending };
 		pending->open = open;
 		pending->state = SENT;

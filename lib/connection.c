@@ -238,8 +238,8 @@ static void await_due_publish(struct connection *connection)
 {
 	if (!connection->slot->established && !connection->slot->write_ended)
 		return;
-	int64_t deadline = deadline_in(TOKEN_PATIENCE);
-	while (!handshake_over(connection) && !lane_dead(connection->lane) && now_ms() < deadline)
+	/* In short waits, since another thread may take the token that would end a long one. */
+	for (int waited = 0; waited < TOKEN_PATIENCE && !handshake_over(connection); waited++)
 		poll_until(connection->notification, POLLIN, deadline_in(1));
 }
 

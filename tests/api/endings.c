@@ -18,14 +18,15 @@ enum plain_ending { PLAIN_HALF_CLOSES, PLAIN_CLOSES, PLAIN_RESETS, PLAIN_ENDINGS
 static const int sizes_for_plain[] = { 0, 72 * KIB, UNREAD };
 
 struct trial {
+	struct peer peer;
+	int plain;
+
 	enum peer_ending peer_ending;
 	enum plain_ending plain_ending;
 	bool peer_first, plain_sends;
 
-	struct peer peer;
-	int plain;
-	int sent_by_peer, sent_by_plain, received_by_plain;
 	bool plain_saw_end;
+	int sent_by_peer, sent_by_plain, received_by_plain;
 };
 
 enum { TRIALS = PEER_ENDINGS * PLAIN_ENDINGS * 2 * 2 * COUNT(sizes_for_plain) };

@@ -21,6 +21,8 @@ int __real_shutdown(int socket, int how);
 int __wrap_shutdown(int socket, int how);
 noreturn void __wrap_die(tlssep_status_t status, const char *format, ...) PRINTF(2, 3);
 noreturn void __wrap_die_errno(const char *what);
+void __lsan_disable(void) __attribute__((weak));
+void __lsan_enable(void) __attribute__((weak));
 
 int resolver_end = -1;
 static int keepers_end = -1;
@@ -169,7 +171,12 @@ const struct store *keeper_prepare(void)
 	keepers_end = pair[1];
 
 	config = home_path("tlssep.cfg");
+	/* OpenSSL's generators hang off the secure heap, in which LeakSanitizer does not look. */
+	if (__lsan_disable)
+		__lsan_disable();
 	const struct store *store = keeper_load(&caller, &program, &error);
+	if (__lsan_enable)
+		__lsan_enable();
 	if (!store)
 		fuzz_fail(error.text, __FILE__, __LINE__);
 	return store;

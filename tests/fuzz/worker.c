@@ -191,10 +191,13 @@ static void run_steps(struct message input)
 
 bool fuzz_one(struct message input)
 {
-	start_afresh();
+	volatile bool accepted = false;
+
 	established = false;
-	if (setjmp(lied_to))
-		return false;
-	run_steps(input);
-	return established;
+	if (setjmp(lied_to) == 0) {
+		run_steps(input);
+		accepted = established;
+	}
+	start_afresh();
+	return accepted;
 }

@@ -19,3 +19,4 @@ foreach contestant : contestants
 endforeach
 
 executable('workload-guard', 'guard.c')
+executable('workload-handshakes', 'handshakes.c', dependencies: [libssl, libcrypto, threads])

@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from policy import GROUP, SOURCE, SUITE_13, Keys, make_keys, quoted, tlssep_config
-from rows import MIB, OURS, PROGRAMS, End, Row
+from rows import MIB, OURS, PROGRAMS, SYSTEM_BUNDLE, End, Row
 
 PORTS = SOURCE / "build/ports"
-SYSTEM_BUNDLE = Path("/etc/ssl/certs/ca-certificates.crt")
 LIGHTTPD = PORTS / "lighttpd/root/usr"
 
 

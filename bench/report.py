@@ -69,6 +69,11 @@ def show_goal(results: Results, row: Row, goal: Goal) -> str:
         case "adds":
             value = None if ours is None or theirs is None else (ours - theirs) * 1000
             what = f" ms more than {other}"
+        case "share":
+            plain = cost(results, row.name, "openssl")
+            value, what = None, f"x the time that {other} adds"
+            if ours and theirs and plain:
+                value = divide(ours - plain, theirs - plain)
         case "keeps":
             ratios = (ratio(results, name, "tlssep", "openssl") for name in (row.name, goal.other))
             value, what = divide(*ratios), f"x the ratio in {other}"

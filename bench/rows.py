@@ -1,6 +1,7 @@
 """What is measured, among whom, and against which targets. bench.h explains the settings."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal
 
 KIB, MIB, MB = 1 << 10, 1 << 20, 10**6
@@ -15,6 +16,7 @@ LABELS = {
     "ca": "libtlssep with a bare policy",
     "alone": "the program alone",
     "worker": "libtlssep with the key in the worker",
+    "softhsm": "SoftHSM behind p11-kit server",
 }
 OURS = ("tlssep", "ca", "worker")
 PAIR = ("tlssep", "openssl")
@@ -24,6 +26,9 @@ ALL = (*TLS, "tcp")
 TUNNELS = ("tlssep", "stunnel", "openssl", "tcp")
 PROGRAMS = ("wget", "curl")  # workloads in which these download from lighttpd
 
+SYSTEM_BUNDLE = Path("/etc/ssl/certs/ca-certificates.crt")
+
+Key = Literal["ecdsa", "rsa", "rsa4096"]
 End = Literal["server", "client"]
 ENDS: tuple[End, End] = ("server", "client")
 
@@ -35,6 +40,7 @@ class Goal:
     speed:  at least `limit` times as fast as the contestant `other`
     growth: a cost of at most `limit` times that of the contestant, or in the row, `other`
     adds:   at most `limit` ms more than that
+    share:  adds to plain OpenSSL at most `limit` times what the contestant `other` adds
     keeps:  a ratio to plain OpenSSL of at least `limit` times that in the row `other`
     memory: at most `limit` KB
     time:   at most `limit` ms
@@ -42,7 +48,7 @@ class Goal:
     A goal without a limit is only shown.
     """
 
-    kind: Literal["speed", "growth", "adds", "keeps", "memory", "time", "cpu"]
+    kind: Literal["speed", "growth", "adds", "share", "keeps", "memory", "time", "cpu"]
     limit: float | None
     other: str = "openssl"
 
@@ -56,7 +62,7 @@ class Row:
     goals: tuple[Goal, ...] = ()
     ends: End | Literal["both"] = "both"  # any other end is plain OpenSSL
     contestants: tuple[str, ...] = ALL  # the second is what ratios are taken against
-    key: Literal["ecdsa", "rsa", "rsa4096"] = "ecdsa"
+    key: Key = "ecdsa"
     system_trust: bool = False
     identities: int = 0
     stanzas: int = 0
@@ -88,7 +94,8 @@ class Row:
     @property
     def essential(self) -> set[str]:
         """The contestants without which there is no ratio, or no verdict on a target."""
-        return {"tlssep", self.baseline} | {g.other for g in self.goals if g.kind == "speed"}
+        others = {goal.other for goal in self.goals if goal.kind in ("speed", "share")}
+        return {"tlssep", self.baseline} | others
 
     @property
     def unit(self) -> str:
@@ -121,6 +128,7 @@ SMALL = stream(256, 64 * MIB)
 TRIP: dict[str, int | str] = {"size": 64, "count": 10_000}
 FULL: dict[str, int | str] = {"count": 200, "fresh": 1}
 REPEAT: dict[str, int | str] = {"count": 200}
+NGINX_KEYS: list[tuple[Key, str, float]] = [("rsa", "RSA-2048", 0.95), ("ecdsa", "P-256", 0.9)]
 LAUNCH: dict[str, int | str] = {"cold": 1, "runs": 6}
 IDLE = (Goal("memory", 48), Goal("cpu", 0.1))  # "no CPU", with room for a last tidying up
 KEYS: dict[Literal["ecdsa", "rsa"], str] = {"ecdsa": "ECDSA P-256", "rsa": "RSA-2048"}
@@ -231,6 +239,18 @@ TARGETS = [
     Row("run-exec", "A program under tlssep run starts /bin/true", "guard",
         {"call": "exec", "count": 200}, (Goal("adds", 0.5, "alone"),),
         contestants=("tlssep", "alone"), rounds=15),
+    *(Row(f"sign-nginx-{key}", f"Full handshakes of stock nginx with the provider, {title}",
+          "stock", {"program": "nginx", "count": 250},
+          (Goal("speed", limit), Goal("share", 0.5, "softhsm")), "server", (*PAIR, "softhsm"), key)
+      for key, title, limit in NGINX_KEYS),
+    Row("sign-postgresql", "A new connection to stock PostgreSQL with the provider", "stock",
+        {"program": "postgresql", "count": 100}, (Goal("adds", 0.5),), "server", PAIR),
+    Row("sign-start", "Another OpenSSL program starts with the provider active", "stock",
+        {"program": "openssl", "command": "dgst /dev/null", "count": 40},
+        (Goal("adds", 0.3),), contestants=PAIR, rounds=9),
+    Row("sign-start-cas", "The same, and reads the system's bundle of CAs", "stock",
+        {"program": "openssl", "command": f"crl2pkcs7 -nocrl -certfile {SYSTEM_BUNDLE}",
+         "count": 5}, (Goal("adds", None),), contestants=PAIR),
 ]
 
 # Plain OpenSSL has no detach, feed, dial or lanes, and does the same work on its own sockets.

@@ -16,13 +16,14 @@ from pathlib import Path
 import guard
 import report
 import stall
+import stock
 from measure import Failure, adopt_orphans, measure, reap_orphans
 from plan import as_script, make_plan, program_of
 from policy import GROUP, SOURCE, SUITE_13, cleanups
 from rows import ENDS, LABELS, PAIR, PROGRAMS, SWEEP, TARGETS, TLS, End, Row
 
 BUILD = SOURCE / "build/bench"
-UNPLANNED = ("guard", "stall")  # These workloads have modules of their own, and no plan.
+UNPLANNED = ("guard", "stall", "stock")  # These workloads have modules of their own, and no plan.
 
 
 def parse_options() -> tuple[argparse.Namespace, list[Row]]:
@@ -78,6 +79,8 @@ def compile_programs(build: Path, rows: list[Row], options: argparse.Namespace) 
     for row in rows:
         if row.workload == "guard":
             wanted.add(guard.PROGRAM)
+        if row.workload == "stock":
+            wanted.add(stock.CLIENT)
         if row.workload in UNPLANNED:
             continue
         for ends in entrants(row, options).values():
@@ -133,6 +136,8 @@ def run_row(row: Row, build: Path, files: Path, options: argparse.Namespace) -> 
                     sample = guard.measure_guard(build, files, row, name)
                 elif row.workload == "stall":
                     sample = stall.measure_stall(build, files, row)
+                elif row.workload == "stock":
+                    sample = stock.measure_stock(build, files, row, name)
                 else:
                     plan = make_plan(build, files, row, ends[name])
                     sample = measure(plan, row, first=turn == 0)

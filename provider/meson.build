@@ -2,16 +2,18 @@
 provider_sources = files('core.c', 'decoders.c', 'provider.c')
 module_directory = prefix / get_option('libdir') / 'tlssep'
 
+# It has the library inside, because a second file to load would slow each program's start.
 # It keeps its contexts for the life of the process, so it must never be unloaded.
 provider = shared_module(
   'tlssep', provider_sources, 'identity.c',
   name_prefix: '',
-  dependencies: [standin_dep, tlssep_dep],
+  objects: libtlssep.extract_all_objects(recursive: false),
+  dependencies: [standin_dep, threads],
   gnu_symbol_visibility: 'hidden',
-  link_args: '-Wl,-z,nodelete',
+  link_args: ['-Wl,-z,nodelete', '-Wl,--version-script=' + meson.current_source_dir() / 'provider.map'],
+  link_depends: 'provider.map',
   install: true,
   install_dir: module_directory,
-  install_rpath: prefix == '/usr' ? '' : prefix / get_option('libdir'),
 )
 
 system_config = get_option('openssl_config')

@@ -16,6 +16,7 @@ targets = {
       '../../cli/run/built-in.c', '../../preload/guard/elf.c', '../../preload/guard/inspect.c',
     ),
   },
+  'provider': { 'sources': provider_sources },
   'worker': { 'wrapped': ['die_lied_to', 'message_receive'] },
 }
 targets += with_dane ? { 'resolver': {} } : {}

@@ -27,6 +27,7 @@ from cryptography.x509 import ocsp
 SOURCE = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(SOURCE / "tests/harness"))
 
+import references  # noqa: E402
 from config import render  # noqa: E402
 from pki import Certificate  # noqa: E402
 
@@ -156,6 +157,20 @@ def names_inputs(home):
     yield "good-uri", b"spiffe://a/b\0" + home.ca.issue(*others).der
     yield "other-host", b"b.test\0" + home.leaf.der
     yield "two-common-names", b"\0" + home.ca.issue(cn=["a", "b"]).der
+
+
+def provider_inputs(home):
+    reference = references.der("web", "a.test")
+    yield "good-reference", references.pem(reference)
+    yield "good-longest", references.pem(references.der("p" * 255, "i" * 255, client=True))
+    yield "good-after-chain", home.leaf.chain_pem + references.pem(reference)
+    yield "key", home.leaf.chain_pem + home.leaf.key_pem
+    yield "bare", reference
+    yield "too-long", references.pem(references.der("p" * 256))
+    yield "later-format", references.pem(references.der(version=2))
+    yield "no-end", references.pem(reference)[:-10]
+    for size in range(1, len(reference), 5):
+        yield f"cut-{size}", references.pem(reference[:size])
 
 
 def files_inputs(home):
@@ -385,6 +400,7 @@ def make(path, build):
         "library": library_inputs(home),
         "names": names_inputs(home),
         "program": program_inputs(home),
+        "provider": provider_inputs(home),
         "resolver": resolver_inputs(home),
         "worker": worker_inputs(home, dane),
     }.items():

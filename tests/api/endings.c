@@ -1,5 +1,4 @@
 /* A relayed or detached connection ends, whatever its two sides do and in whichever order. */
-#include <linux/filter.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <string.h>
@@ -244,17 +243,14 @@ static void open_with(tlssep_context_t *context, const int fds[2], unsigned long
 	assert_ok(tlssep_handshake(desc));
 }
 
-/* The peer's socket drops every packet, and our kernel soon stops trying. */
+/* The peer takes nothing. With this option, our kernel soon reports it as it does a dead one. */
 static void open_to_dead_peer(tlssep_context_t *context, tlssep_desc_t *desc, struct peer *peer)
 {
-	struct sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
-	struct sock_fprog program = { 1, &drop };
 	int fds[2], patience = 300;
 
 	tcp_pair(fds);
 	must(setsockopt(fds[0], IPPROTO_TCP, TCP_USER_TIMEOUT, &patience, sizeof patience));
 	open_with(context, fds, 0, desc, peer);
-	must(setsockopt(fds[1], SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program));
 }
 
 static void a_dead_peer_fails_a_close_and_ends_a_relay(void **state)

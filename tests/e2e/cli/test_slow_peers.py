@@ -8,6 +8,7 @@ import concurrent.futures
 import contextlib
 import os
 import random
+import select
 import socket
 import ssl
 import time
@@ -44,6 +45,7 @@ def fill_and_close(plain):
 
 def send_and_notify(tls, size):
     tls.sendall(DATA[:size])
+    assert select.select([], [tls], [], PATIENCE)[1], "no room for close_notify"
     tls.setblocking(False)
     with contextlib.suppress(ssl.SSLWantReadError):
         tls.unwrap()

@@ -19,6 +19,8 @@ struct limiter_note {
 	char text[sizeof " (18446744073709551615 earlier lines dropped)"];
 };
 
+struct limiter_note limiter_note_of(unsigned long dropped);
+
 /* Whether a line may be written at the time now, from now_ms(). If so, fills in ret_note. */
 MUST_CHECK bool limiter_admit(struct limiter *limiter, int64_t now, struct limiter_note *ret_note);
 

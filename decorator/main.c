@@ -154,7 +154,10 @@ static void start_as_service(char **arguments, struct caller *caller)
 	caller->mode = TLSSEP_MODE_SERVICE;
 	caller->bound_profile = options.profile;
 	identify_peer_or_die(CONTEXT_FD, caller);
+
+	int log = dup(SERVICE_LOG_FD);
 	detach_from_stdio_or_die();
+	move_fd_or_die(log, SERVICE_LOG_FD);
 }
 
 int main(int argc, char **argv)

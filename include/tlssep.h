@@ -106,7 +106,15 @@ typedef struct {
 	unsigned int lanes;    /* workers that share this process's connections; default: 1 */
 	const char *program;   /* the absolute path that selects stanzas; default: our own */
 	unsigned long timeout; /* the limit on init itself; default: 30 seconds */
-	void *reserved[4];     /* must be zero */
+
+	/*
+	 * One end of a SOCK_SEQPACKET socket pair, which stays the caller's to close. Where there
+	 * is no syslog, the decorator sends each line of its log here, and drops those that do not
+	 * fit.
+	 */
+	const int *log_socket;
+
+	void *reserved[3]; /* must be zero */
 } tlssep_context_options_t;
 
 typedef enum {
@@ -158,7 +166,8 @@ enum {
 	TLSSEP_TLS13 = 1 << 5,         /* refuse TLS 1.2 */
 	TLSSEP_EXPLAIN = 1 << 6,       /* client: only judge the server; see tlssep_info() */
 	TLSSEP_NO_IDENTITY = 1 << 7, /* client: give DENIED if the policy has an identity for us */
-	TLSSEP_NAMELESS = 1 << 8     /* server: admit a verified client that has no name */
+	TLSSEP_NAMELESS = 1 << 8,    /* server: admit a verified client that has no name */
+	TLSSEP_TIED = 1 << 9         /* once detached or relayed, it ends with this process */
 };
 
 /* The contents of a file, in PEM or DER. */
@@ -339,6 +348,9 @@ tlssep_status_t tlssep_detach(tlssep_desc_t *desc, int *file_descriptor);
  * UNIX stream socket, which the library owns from the call on. Half-closes pass both ways. A cut
  * stream resets a TCP socket, and a reset cuts the stream; a UNIX socket is only closed.
  * tlssep_terminate() waits for the end.
+ *
+ * With TLSSEP_TIED, tlssep_terminate() waits for a detached connection too. If the process exits
+ * first, a connection of either kind is cut, and that is logged.
  */
 tlssep_status_t tlssep_relay(tlssep_desc_t *desc, int file_descriptor);
 
@@ -438,7 +450,8 @@ typedef enum {
  * it has reached the host, and tlssep_handshake() gives the verdict. The explanation is lines of
  * printable ASCII with tabs between fields: "stanza" and FILE:LINE; "enough" and a number;
  * "required" and a method; "vote", a method or "revocation", "pass", "fail" or "veto", and why;
- * "waived" and a fault of name or date that a host's own key has excused.
+ * "waived" and a fault of name or date that a host's own key has excused; "chain" and
+ * "incomplete", if the peer has left out an intermediate.
  */
 tlssep_status_t tlssep_info(tlssep_desc_t *desc, tlssep_info_t fact, void *buf, size_t buf_size,
                             size_t *length);

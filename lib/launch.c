@@ -23,6 +23,7 @@
 /* What one call of tlssep_init_with() asks for. */
 struct greeting {
 	const char *program, *profile; /* either may be NULL */
+	const int *log_socket;         /* may be NULL */
 	int64_t deadline;
 };
 
@@ -70,8 +71,9 @@ static bool greet(const struct greeting *greeting, struct context *context)
 	put_string(&message, greeting->program);
 	put_string(&message, greeting->profile);
 	/* The first packet always fits. A decorator that is gone has already left its reason. */
-	if (!message_send(context->socket, &message, NULL, 0) && errno != EPIPE &&
-	    errno != ECONNRESET)
+	if (!message_send(context->socket, &message, greeting->log_socket,
+	                  greeting->log_socket ? 1 : 0) &&
+	    errno != EPIPE && errno != ECONNRESET)
 		return fail_errno(&last_error, "cannot greet the decorator");
 
 	int events = poll_until(context->socket, POLLIN, greeting->deadline);
@@ -260,6 +262,7 @@ bool launch(tlssep_context_options_t options, struct context *context)
 	struct greeting greeting = {
 		.program = options.program ?: own_program(program),
 		.profile = options.profile ?: variable("TLSSEP_PROFILE"),
+		.log_socket = options.log_socket,
 		.deadline = deadline_in((int64_t)MIN(timeout, (unsigned long)INT32_MAX)),
 	};
 	if (greeting.profile && strlen(greeting.profile) >= TLSSEP_MAX_NAME_SIZE)

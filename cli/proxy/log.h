@@ -13,4 +13,7 @@ void complain(enum topic topic, const char *format, ...) PRINTF(2, 3);
 /* Whether a line can be written without waiting. A signal handler may call it. */
 bool log_has_room(void);
 
+/* Gives a socket for the log_socket option, or -1 with errno set. A thread prints its lines. */
+int log_follow_decorator(void);
+
 #endif

@@ -8,7 +8,7 @@
 #include <sys/eventfd.h>
 #include <sys/time.h>
 
-#define IMPATIENT "tlssep: stopping without waiting for the last connections\n"
+#define IMPATIENT "tlssep: stopping without waiting: the last connections are cut\n"
 
 static int wake_ups = -1;
 

@@ -48,6 +48,7 @@ static void start_handshake(struct link *link, int socket)
 {
 	tlssep_options_t options = settings->tls;
 
+	options.flags |= TLSSEP_TIED;
 	/* The policy can change at any time, so the decorator says if an identity is at stake. */
 	if (link->stranger)
 		options.flags |= TLSSEP_NO_IDENTITY;

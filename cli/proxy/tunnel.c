@@ -90,8 +90,14 @@ static tlssep_status_t rehearse(tlssep_options_t options)
 
 static bool start_decorator(const struct settings *settings, struct error *error)
 {
-	tlssep_status_t status = tlssep_init_with(&context, &settings->context);
+	tlssep_context_options_t options = settings->context;
+	AUTO_CLOSE int log = log_follow_decorator();
 
+	if (log < 0)
+		return fail_errno(error, "cannot follow the decorator's log");
+	options.log_socket = &log;
+
+	tlssep_status_t status = tlssep_init_with(&context, &options);
 	if (status == TLSSEP_STATUS_OK)
 		status = rehearse(settings->tls);
 	if (status != TLSSEP_STATUS_OK)
@@ -250,7 +256,7 @@ enum exit_code run_tunnel(const struct settings *settings)
 		stop_listening();
 		return refuse_with(&error);
 	}
-	/* Waits for the connections that the decorator carries, until the grace is over. */
+	/* If the grace runs out during this wait, we exit, and the worker cuts what is left. */
 	tlssep_terminate(&context);
 	return EXIT_OK;
 }

@@ -3,6 +3,7 @@
 
 #include "channel/socket.h"
 #include "channel/start.h"
+#include "decorator/boot/service_log.h"
 #include "decorator/process/process.h"
 
 #include <fcntl.h>
@@ -18,7 +19,7 @@
 
 #define CONTEXTS_MAX 8192
 #define SHORTAGE_PAUSE_MS 100
-#define CLOSE_LIMIT_US 10000
+#define WAIT_LIMIT_US 10000
 
 /* How many processes one context has. Its spawner keeps the count. */
 struct account {
@@ -188,18 +189,24 @@ static void open_account_or_die(void)
 		    user_limit, peer.uid);
 }
 
+/* While this is on, a signal ends any system call that waits. */
+static void limit_waits(bool on)
+{
+	struct timeval limit = { .tv_usec = on ? WAIT_LIMIT_US : 0 };
+
+	setitimer(ITIMER_REAL, &(struct itimerval){ .it_interval = limit, .it_value = limit },
+	          NULL);
+}
+
 /*
  * Closing a caller's socket also closes the descriptors that it has sent, and SO_LINGER on one of
  * those could hold us for as long as the caller likes. A signal ends that wait.
  */
 static void close_promptly(int socket)
 {
-	struct timeval limit = { .tv_usec = CLOSE_LIMIT_US };
-
-	setitimer(ITIMER_REAL, &(struct itimerval){ .it_interval = limit, .it_value = limit },
-	          NULL);
+	limit_waits(true);
 	close(socket);
-	setitimer(ITIMER_REAL, &(struct itimerval){ 0 }, NULL);
+	limit_waits(false);
 }
 
 /* Tells the next caller what errno says has run out. */
@@ -264,7 +271,11 @@ static void interrupt(int signal)
 
 void listen_for_callers(int listener, unsigned processes_per_user)
 {
-	struct pollfd watch = { .fd = listener, .events = POLLIN };
+	enum { CALLERS, LINES };
+	struct pollfd watch[] = {
+		[CALLERS] = { .fd = listener, .events = POLLIN },
+		[LINES] = { .fd = service_log_open_or_die(), .events = POLLIN },
+	};
 	sigset_t children, none;
 
 	user_limit = processes_per_user;
@@ -283,10 +294,15 @@ void listen_for_callers(int listener, unsigned processes_per_user)
 	sigprocmask(SIG_BLOCK, &children, &none);
 
 	for (;;) {
-		int ready = ppoll(&watch, 1, NULL, &none);
+		int ready = ppoll(watch, COUNT(watch), NULL, &none);
 
 		reap_spawners();
-		if (ready > 0 && admit(listener))
+		if (ready > 0 && watch[LINES].revents) {
+			limit_waits(true);
+			service_log_copy(watch[LINES].fd);
+			limit_waits(false);
+		}
+		if (ready > 0 && watch[CALLERS].revents && admit(listener))
 			break;
 	}
 	closefrom(CONTEXT_FD + 1);

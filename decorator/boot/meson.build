@@ -1,5 +1,6 @@
 decorator_sources += files(
   'listener.c',
   'privilege.c',
+  'service_log.c',
   'spawner.c',
 )

@@ -54,6 +54,10 @@ static void start_keeper_or_die(const struct caller *caller)
 	}
 	close(theirs);
 	move_fd_or_die(ours, KEEPER_FD);
+
+	/* Only the keeper may write to the log. Standard input is /dev/null. */
+	if (dup2(STDIN_FILENO, SERVICE_LOG_FD) < 0)
+		die_errno("cannot close the log");
 }
 
 /* Takes from a new process the spawner's other descriptors, its accounts and its capabilities. */

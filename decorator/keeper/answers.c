@@ -5,6 +5,7 @@
 #include "decorator/keeper/log.h"
 #include "decorator/keeper/sign.h"
 #include "decorator/keeper/sources.h"
+#include "decorator/keeper/standing.h"
 #include "decorator/keeper/state.h"
 #include "decorator/load/anchors.h"
 #include "decorator/process/process.h"
@@ -42,10 +43,7 @@ static bool begin(struct exchange *exchange)
 
 static bool check_named(struct exchange *exchange, const char *host)
 {
-	if (host && strcmp(host, ANY_HOST) == 0 && exchange->policy->hosts_matter)
-		return fail(&exchange->error, TLSSEP_STATUS_AGAIN,
-		            "the policy now depends on the host");
-	return true;
+	return check_host_named(exchange->policy, host, &exchange->error);
 }
 
 static const struct stanza *stanza_for(struct exchange *exchange, const char *host)
@@ -109,6 +107,7 @@ static bool answer_rule(struct exchange *exchange)
 	struct rule rule = {
 		.place = stanza->place,
 		.debug = stanza->debug,
+		.log_peers = stanza->log_peers,
 		.stall_timeout = stanza->stall_timeout,
 		.trust.quorum = stanza->quorum,
 		.trust.require_client_cert = stanza->require_client_cert,
@@ -268,6 +267,21 @@ static bool answer_identities(struct exchange *exchange)
 	return offer_all(exchange, &question, keyring, &choice);
 }
 
+/* A liar learns which of the identities that it has been given are still granted. */
+static bool answer_standing(struct exchange *exchange)
+{
+	struct standing_question question;
+	enum standing standing;
+
+	code_standing_question(DECODER(&exchange->untrusted), &question);
+	exchange->malformed = !message_done(&exchange->untrusted);
+	if (exchange->malformed ||
+	    !standing_of(store->caller, &question, &standing, &exchange->error))
+		return false;
+	code_standing_answer(ENCODER(&exchange->answer), &(struct standing_answer){ standing });
+	return true;
+}
+
 /* A liar can complete handshakes as this context, in the key's own role, while it runs. */
 static bool answer_sign(struct exchange *exchange)
 {
@@ -369,11 +383,26 @@ static bool answer_log(struct exchange *exchange)
 	return true;
 }
 
+/* The same at any rate, but only where its stanza sets log_peers. */
+static bool answer_admission(struct exchange *exchange)
+{
+	struct admission_question question;
+
+	code_admission_question(DECODER(&exchange->untrusted), &question);
+	if (!begin(exchange))
+		return false;
+	const struct stanza *stanza = stanza_for(exchange, question.host);
+	if (stanza && stanza->log_peers)
+		log_admission(question.text);
+	return stanza != NULL;
+}
+
 static bool (*const handlers[ASK_COUNT])(struct exchange *) = {
 	[ASK_RULE] = answer_rule,         [ASK_ANCHORS] = answer_anchors,
 	[ASK_CRLS] = answer_crls,         [ASK_IDENTITIES] = answer_identities,
 	[ASK_SIGN] = answer_sign,         [ASK_PIN] = answer_pin,
 	[ASK_RESOLVER] = answer_resolver, [ASK_LOG] = answer_log,
+	[ASK_STANDING] = answer_standing, [ASK_ADMISSION] = answer_admission,
 };
 
 bool is_log_question(struct message untrusted)

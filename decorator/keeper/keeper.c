@@ -76,6 +76,7 @@ static void on_tick(struct pool_source *timer, void *unused)
 	(void)!read(timer->fd, &ticks, sizeof ticks);
 	pool_resume(timer);
 	state_look_when_idle();
+	sources_look_at_crls();
 	workers_notify();
 	loans_expire();
 	keys_expire();

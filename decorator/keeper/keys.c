@@ -22,9 +22,9 @@ struct slot {
 	struct item item;
 	struct key *current; /* under the table's lock */
 	uint64_t granted_in; /* the same; the last version of the policy known to grant it */
+	struct usage *_Atomic usage; /* NULL until a key has been loaded */
 
 	/* Under the item's lock. */
-	struct usage *usage; /* NULL until a key has been loaded */
 	struct stamp stamps[FILES];
 	struct digest digest; /* of the files that the current key came from */
 	int64_t next_retry;   /* after a fault */
@@ -66,6 +66,13 @@ static struct slot *find_slot(const struct identity *identity, enum role role, b
 	struct slot *slot = items_find(&slots, name, add);
 	free(name);
 	return slot;
+}
+
+uint32_t keys_number_of(const struct identity *identity, enum role role)
+{
+	const struct slot *slot = find_slot(identity, role, false);
+
+	return slot && slot->usage ? slot->usage->number : 0;
 }
 
 static void confirm(struct slot *slot, uint64_t version)

@@ -23,6 +23,9 @@ struct wanted_key {
  */
 struct key *keys_load(const struct wanted_key *wanted, struct error *error);
 
+/* The number of an identity's usage. 0 if it has never been loaded, or memory has run out. */
+uint32_t keys_number_of(const struct identity *identity, enum role role);
+
 /* A reference to a key that has been loaded, and is still granted. */
 struct key *keys_find(uint32_t number, struct error *error);
 

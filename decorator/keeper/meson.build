@@ -13,6 +13,7 @@ decorator_sources += files(
   'sign.c',
   'signers.c',
   'sources.c',
+  'standing.c',
   'state.c',
   'workers.c',
 )

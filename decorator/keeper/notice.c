@@ -1,5 +1,6 @@
 #include "decorator/keeper/notice.h"
 
+#include "decorator/keeper/sources.h"
 #include "decorator/keeper/state.h"
 
 #include <string.h>
@@ -51,10 +52,11 @@ void notice_drop_ticket_keys(void)
 bool notice_update(struct notice *notice, bool *changed, struct error *error)
 {
 	AUTO(snapshot_s) policy = state_last();
+	uint64_t changes = policy->version + sources_crl_changes();
 
-	if (notice->changes != policy->version)
+	if (notice->changes != changes)
 		*changed = true;
-	notice->changes = policy->version;
+	notice->changes = changes;
 	notice->hosts_matter = policy->hosts_matter;
 	return turn_ticket_keys(notice->ticket_keys, changed, error);
 }

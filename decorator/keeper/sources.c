@@ -8,6 +8,7 @@
 #include "decorator/status/usage.h"
 
 #include <fcntl.h>
+#include <stdatomic.h>
 
 /* Its name is the path. All of it is under the item's lock. */
 struct source {
@@ -23,6 +24,7 @@ struct source {
 static struct items tables[SOURCE_KINDS] = { ITEMS_OF(struct source), ITEMS_OF(struct source),
 	                                     ITEMS_OF(struct source), ITEMS_OF(struct source) };
 static const struct caller *caller;
+static atomic_uint crl_changes;
 
 void sources_prepare(const struct caller *served)
 {
@@ -33,8 +35,9 @@ void sources_prepare(const struct caller *served)
 static bool look(struct source *source, enum source_kind kind, struct error *error)
 {
 	struct error *fault = &source->item.fault;
+	bool is_new = !source->file.path;
 
-	if (!source->file.path) {
+	if (is_new) {
 		source->file.path = source->item.name;
 		source->file.kind = kind == SOURCE_STAPLE ? FILE_PUBLIC : FILE_POLICY;
 		source->anchors = anchors_at(caller, source->item.name);
@@ -45,6 +48,9 @@ static bool look(struct source *source, enum source_kind kind, struct error *err
 		if (kind != SOURCE_ANCHORS) {
 			if (watched_look(caller, &source->file, fault) != LOOK_SAME)
 				close_fd(&source->crls);
+			if (kind == SOURCE_CRLS && !is_new &&
+			    !digests_equal(&source->digest, &source->file.digest))
+				crl_changes++;
 			source->digest = source->file.digest;
 		} else if (!anchors_look(&source->anchors, &source->digest, error)) {
 			source->digest = (struct digest){ { 0 } };
@@ -53,6 +59,25 @@ static bool look(struct source *source, enum source_kind kind, struct error *err
 	}
 	*error = *fault;
 	return fault->status == TLSSEP_STATUS_OK;
+}
+
+void sources_look_at_crls(void)
+{
+	struct error reported_when_needed;
+
+	for (uint32_t number = 0; items_at(&tables[SOURCE_CRLS], number); number++) {
+		struct source *source = items_at(&tables[SOURCE_CRLS], number);
+
+		if (pthread_mutex_trylock(&source->item.lock) != 0)
+			continue;
+		look(source, SOURCE_CRLS, &reported_when_needed);
+		pthread_mutex_unlock(&source->item.lock);
+	}
+}
+
+unsigned sources_crl_changes(void)
+{
+	return crl_changes;
 }
 
 static struct source *numbered(enum source_kind kind, uint32_t number, struct error *error)

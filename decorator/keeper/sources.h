@@ -28,6 +28,12 @@ MUST_CHECK bool source_anchors(uint32_t number, uint32_t hash, struct message *a
 /* A new descriptor of a sealed memfd that holds the CRLs, or -1. They are decoded once. */
 int source_crls(uint32_t number, struct digest *ret_digest, struct error *error);
 
+/* Takes up changes to CRLs while no handshake asks. Skips any that another thread is reading. */
+void sources_look_at_crls(void);
+
+/* Rises whenever the content of a file of CRLs is seen to have changed. */
+unsigned sources_crl_changes(void);
+
 /* Adds an OCSP response if it is current and for this leaf, and otherwise logs why not. */
 MUST_CHECK bool source_staple(const char *path, const X509 *leaf, struct message *answer,
                               int64_t *ret_expires, struct error *error);

@@ -5,7 +5,10 @@
 #include "decorator/load/policy.h"
 #include "decorator/policy/select.h"
 #include "decorator/process/lock.h"
+#include "decorator/rpc/questions.h"
 #include "decorator/status/tally.h"
+
+#include <string.h>
 
 /* How long a thread waits for another's reload, before it goes on under the policy in force. */
 #define RELOAD_PATIENCE_MS 250
@@ -47,8 +50,16 @@ struct snapshot *state_last(void)
 	return current.snapshot;
 }
 
-static bool check_serves(const struct config *config, struct error *error)
+bool check_host_named(const struct snapshot *policy, const char *host, struct error *error)
 {
+	if (host && strcmp(host, ANY_HOST) == 0 && policy->hosts_matter)
+		return fail(error, TLSSEP_STATUS_AGAIN, "the policy now depends on the host");
+	return true;
+}
+
+static bool check_serves(struct snapshot *policy, struct error *error)
+{
+	const struct config *config = policy->config;
 	const char *profile = reloader.program->profile;
 	bool has_profile = !profile;
 
@@ -62,6 +73,7 @@ static bool check_serves(const struct config *config, struct error *error)
 		if (stanza->profile)
 			has_profile = true;
 	}
+	policy->lacks_profile = !has_profile;
 	if (!has_profile)
 		return fail(error, TLSSEP_STATUS_CONFIG,
 		            "the configuration has no profile \"%s\" for this program", profile);
@@ -85,8 +97,8 @@ static bool publish_new_policy(struct error *error)
 	if (!config)
 		return false;
 	uint64_t version = old ? old->version + 1 : 1;
-	*fresh = (struct snapshot){ config, version, hosts_matter(config), 1 };
-	bool serves = check_serves(config, &refusal);
+	*fresh = (struct snapshot){ config, version, hosts_matter(config), .references = 1 };
+	bool serves = check_serves(fresh, &refusal);
 	log_use_socket(config->globals.log_socket);
 
 	pthread_mutex_lock(&current.lock);

@@ -12,11 +12,16 @@ struct snapshot {
 	uint64_t version;
 	bool hosts_matter;
 	atomic_uint references;
+	bool lacks_profile; /* that our program has named, and so serves it no longer */
 };
 
 void snapshot_release(struct snapshot *snapshot);
 typedef struct snapshot snapshot_s;
 DEFINE_AUTO(snapshot_s, snapshot_release)
+
+/* Fails with AGAIN if a worker has asked about ANY_HOST, and hosts have come to matter. */
+MUST_CHECK bool check_host_named(const struct snapshot *policy, const char *host,
+                                 struct error *error);
 
 /* Both arguments must last. Fails unless the policy serves this program. */
 MUST_CHECK bool state_load(const struct caller *caller, struct program *program,

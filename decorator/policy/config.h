@@ -8,6 +8,7 @@
 #define CONFIG_MAX_ENTRIES 100000 /* stanzas, or items in one list */
 #define DEFAULT_STALL_TIMEOUT 900
 #define DEFAULT_LOG_SOCKET "/dev/log"
+#define LOG_OFF "/dev/null" /* as the log_socket */
 #define SYSTEM_TRUST "system"
 #define BOM "\xef\xbb\xbf"
 
@@ -75,7 +76,7 @@ struct stanza {
 	struct quorum quorum;
 	struct strings pins, capath, client_capath, crlpath, client_crlpath;
 	const char *root_becomes; /* may be NULL */
-	bool require_client_cert, debug, exempt_from_run;
+	bool require_client_cert, debug, log_peers, exempt_from_run;
 	unsigned stall_timeout; /* in seconds */
 	unsigned min_version;   /* as on the wire */
 	struct strings ciphers, key_exchange;

@@ -53,6 +53,7 @@ static const struct setting {
 	{ "client_crlpath", IN_BOTH | FOR_SERVERS | LIST_OR_NONE, read_path,
 	  AT(stanza.client_crlpath) },
 	{ "debug", IN_BOTH, read_bool, AT(stanza.debug) },
+	{ "log_peers", IN_BOTH, read_bool, AT(stanza.log_peers) },
 	{ "stall_timeout", IN_BOTH, read_count, AT(stanza.stall_timeout) },
 	{ "exempt_from_run", IN_STANZA, read_bool, AT(stanza.exempt_from_run) },
 	{ "capath", IN_BOTH | LIST, read_anchor, AT(stanza.capath) },

@@ -15,6 +15,9 @@
  */
 #define KEEPER_FD 4
 
+/* In a keeper of the service, this leads to the listener. In any other it is /dev/null. */
+#define SERVICE_LOG_FD STDOUT_FILENO
+
 /* Leaves the reason with the application or, if there is none, on standard error. */
 noreturn void die(tlssep_status_t status, const char *format, ...) PRINTF(2, 3);
 noreturn void die_errno(const char *what);

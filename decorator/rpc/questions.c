@@ -59,6 +59,7 @@ void code_rule(struct codec codec, struct rule *rule)
 	code_string(codec, &rule->place.file);
 	code_u32(codec, &rule->place.line);
 	code_bool(codec, &rule->debug);
+	code_bool(codec, &rule->log_peers);
 	code_u32(codec, &rule->stall_timeout);
 	code_trust(codec, &rule->trust);
 	code_require(codec, rule->place.file != NULL);
@@ -107,6 +108,25 @@ void code_identities_answer(struct codec codec, struct identities_answer *answer
 		code_bytes(codec, &answer->item[i].chain);
 		code_bytes(codec, &answer->item[i].staple);
 	}
+}
+
+void code_standing_question(struct codec codec, struct standing_question *question)
+{
+	code_identities_question(codec, &question->wish);
+	code_u32(codec, &question->identity);
+}
+
+void code_standing_answer(struct codec codec, struct standing_answer *answer)
+{
+	code_u32(codec, &answer->standing);
+	code_require(codec, answer->standing < STANDING_COUNT);
+}
+
+void code_admission_question(struct codec codec, struct admission_question *question)
+{
+	code_string(codec, &question->host);
+	code_string(codec, &question->text);
+	code_require(codec, question->text != NULL);
 }
 
 void code_sign_question(struct codec codec, struct sign_question *question)

@@ -27,6 +27,8 @@ enum question {
 	ASK_PIN,        /* pin_question; pin_answer */
 	ASK_RESOLVER,   /* host_question; no body, but a socket to a new resolver */
 	ASK_LOG,        /* log_question; it is not answered */
+	ASK_STANDING,   /* standing_question; standing_answer */
+	ASK_ADMISSION,  /* admission_question; no body, once the line is in the log */
 	ASK_COUNT
 };
 
@@ -90,6 +92,7 @@ void code_narrowing(struct codec codec, struct narrowing *narrowing);
 struct rule {
 	struct place place;
 	bool debug;
+	bool log_peers;
 	uint32_t stall_timeout; /* in seconds */
 	struct trust trust;
 };
@@ -140,6 +143,33 @@ struct identities_answer {
 	struct offered_identity item[IDENTITIES_MAX];
 };
 void code_identities_answer(struct codec codec, struct identities_answer *answer);
+
+/* Asks about an identity that a live connection has presented. */
+struct standing_question {
+	struct identities_question wish; /* as it was asked then */
+	uint32_t identity;
+};
+void code_standing_question(struct codec codec, struct standing_question *question);
+
+enum standing {
+	STANDING_GRANTED,
+	STANDING_REPLACED, /* It has gone from the stanza, and a handshake would get another. */
+	STANDING_REMOVED,
+	STANDING_NOT_GRANTED,
+	STANDING_NO_PROFILE,
+	STANDING_COUNT
+};
+
+struct standing_answer {
+	uint32_t standing; /* an enum standing */
+};
+void code_standing_answer(struct codec codec, struct standing_answer *answer);
+
+struct admission_question {
+	const char *host; /* as for ASK_RULE */
+	const char *text;
+};
+void code_admission_question(struct codec codec, struct admission_question *question);
 
 struct sign_question {
 	uint32_t key;

@@ -2,7 +2,9 @@ decorator_sources += files(
   'check.c',
   'orders.c',
   'requests.c',
+  'review.c',
   'round.c',
+  'rulings.c',
   'setup.c',
   'worker.c',
 )

@@ -1,6 +1,7 @@
 #include "decorator/worker/round.h"
 
 #include "decorator/worker/check.h"
+#include "decorator/worker/review.h"
 #include "decorator/worker/stream/ring_transport.h"
 #include "decorator/worker/stream/room.h"
 #include "decorator/worker/stream/turn.h"
@@ -90,9 +91,10 @@ void round_serve(void)
 	serve_handshakes();
 	check_serve();
 	expire_timers();
+	review_serve();
 }
 
 bool round_has_work(void)
 {
-	return queue.count > 0 || check_is_due() || lane_has_work();
+	return queue.count > 0 || check_is_due() || review_is_due() || lane_has_work();
 }

@@ -15,10 +15,38 @@
 
 #define FLIGHT_NS 600000 /* for a near peer to do its part of a handshake */
 
+static bool holds_up_termination(const struct connection *connection)
+{
+	if (!connection)
+		return false;
+	if (relay_transport_is_detached(connection) && !connection->tls.is_tied)
+		return false;
+	return !connection->released || connection->phase == PHASE_FLUSHING;
+}
+
+/* The application has exited, or nothing is left for it to wait for. */
+static void cut_tied_relays(void *unused, uint32_t events)
+{
+	static const struct error stopped = { TLSSEP_STATUS_CLOSED, "its program has stopped" };
+
+	(void)unused, (void)events;
+	events_forget(CONTEXT_FD);
+	for (uint32_t index = 0; index < lane.slots_used; index++) {
+		struct connection *connection = lane.connections[index];
+
+		if (holds_up_termination(connection) && connection->tls.is_tied &&
+		    connection->transport->calls == &relay_transport_calls)
+			connection_cut(connection, &stopped);
+	}
+}
+
 static void begin_leaving(void)
 {
+	static struct watch hang_up = { .ready = cut_tied_relays };
+
 	lane.leaving = true;
-	events_forget(CONTEXT_FD);
+	if (!events_change(CONTEXT_FD, EPOLLHUP, &hang_up))
+		die_errno("the worker cannot wait for its application");
 	for (uint32_t index = 0; index < lane.slots_used; index++) {
 		struct connection *connection = lane.connections[index];
 
@@ -27,13 +55,6 @@ static void begin_leaving(void)
 			lane_schedule(index);
 		}
 	}
-}
-
-static bool holds_up_termination(const struct connection *connection)
-{
-	if (!connection || relay_transport_is_detached(connection))
-		return false;
-	return !connection->released || connection->phase == PHASE_FLUSHING;
 }
 
 /* Lets tlssep_terminate() return once all is sent, and exits once every connection has ended. */

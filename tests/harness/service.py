@@ -48,7 +48,7 @@ def connect(install, path=SOCKET):
 
 
 @contextlib.contextmanager
-def listening(install, *arguments, path=SOCKET, stale=False, launcher=()):
+def listening(install, *arguments, path=SOCKET, stale=False, launcher=(), stderr=None):
     """Runs the service for the length of the block. With stale, its socket stays behind."""
 
     def ready():
@@ -61,7 +61,8 @@ def listening(install, *arguments, path=SOCKET, stale=False, launcher=()):
 
     install.mkdir(path.parent)
     command = [*launcher, *install.command(DECORATOR, "--listen", path, *arguments)]
-    with subprocess.Popen(command, env=ENVIRONMENT, stdin=subprocess.DEVNULL) as process:
+    streams = {"stdin": subprocess.DEVNULL, "stderr": stderr}
+    with subprocess.Popen(command, env=ENVIRONMENT, **streams) as process:
         try:
             wait_until(ready, "the service")
             yield process

@@ -13,6 +13,7 @@ SERVER, NONBLOCK, CLIENT_CERT, OPTIONAL_CERT, NO_SOCKET, TLS13, EXPLAIN = (1 << 
 READ, WRITE, CLOSE = (1 << bit for bit in range(3))
 NO_IDENTITY = 1 << 7
 NAMELESS = 1 << 8
+TIED = 1 << 9
 FEED_END = -1
 KEY_CLIENT, KEY_PSS = 1 << 0, 1 << 1
 MAX_SIGNATURE_SIZE = 2048
@@ -49,7 +50,8 @@ class _ContextOptions(ctypes.Structure):
         ("lanes", c_uint),
         ("program", c_char_p),
         ("timeout", ctypes.c_ulong),
-        ("reserved", c_void_p * 4),
+        ("log_socket", ctypes.POINTER(c_int)),
+        ("reserved", c_void_p * 3),
     )
 
 
@@ -128,14 +130,16 @@ def _environment(variables):
 class Context:
     """Calls that take a socket.socket detach it. Keyword options are tlssep_options_t's fields."""
 
-    def __init__(self, env=None, profile=None, lanes=0, program=None):
+    def __init__(self, env=None, profile=None, lanes=0, program=None, log_socket=None):
         """env holds variables, such as TLSSEP_CONFIG, to set while the decorator starts."""
         self._handle = byref(c_void_p())
         with _environment(env or {}):
-            if profile is None and not lanes and program is None:
+            if profile is None and not lanes and program is None and log_socket is None:
                 _call("init", self._handle)
             else:
                 options = _ContextOptions(_encode(profile), lanes, program and os.fsencode(program))
+                if log_socket is not None:
+                    options.log_socket = ctypes.pointer(c_int(log_socket))
                 _call("init_with", self._handle, byref(options))
 
     def mode(self):

@@ -86,6 +86,29 @@ struct answer *ask_identities(struct identities_question question, struct identi
 	return checked(answer, &body, error);
 }
 
+bool ask_standing(struct standing_question question, enum standing *ret, struct error *error)
+{
+	struct message message = question_begin(ASK_STANDING);
+	struct standing_answer decoded;
+
+	code_standing_question(ENCODER(&message), &question);
+	AUTO(answer_t) answer = keeper_ask(&message, QUEUE_GENERAL, error);
+	struct message body = body_of(answer);
+	code_standing_answer(DECODER(&body), &decoded);
+	*ret = (enum standing)decoded.standing;
+	answer = checked(answer, &body, error);
+	return answer != NULL;
+}
+
+bool ask_admission(struct admission_question question, struct error *error)
+{
+	struct message message = question_begin(ASK_ADMISSION);
+
+	code_admission_question(ENCODER(&message), &question);
+	AUTO(answer_t) answer = keeper_ask(&message, QUEUE_STORE, error);
+	return answer != NULL;
+}
+
 struct answer *ask_anchors(struct anchors_question question, struct anchors_answer *ret,
                            struct error *error)
 {

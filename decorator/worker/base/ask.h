@@ -18,6 +18,12 @@ struct answer *ask_rule(const char *host, struct rule *ret, struct error *error)
 struct answer *ask_identities(struct identities_question question, struct identities_answer *ret,
                               struct error *error);
 
+MUST_CHECK bool ask_standing(struct standing_question question, enum standing *ret,
+                             struct error *error);
+
+/* Has a peer logged. It waits, since a line that was only sent could be dropped in a burst. */
+MUST_CHECK bool ask_admission(struct admission_question question, struct error *error);
+
 struct answer *ask_anchors(struct anchors_question question, struct anchors_answer *ret,
                            struct error *error);
 

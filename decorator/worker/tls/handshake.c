@@ -1,6 +1,7 @@
 #include "decorator/worker/tls/handshake.h"
 
 #include "decorator/worker/base/ask.h"
+#include "decorator/worker/tls/admission.h"
 #include "decorator/worker/tls/basis.h"
 #include "decorator/worker/tls/context.h"
 #include "decorator/worker/tls/debug.h"
@@ -198,6 +199,13 @@ static bool finish(struct tls *tls, struct error *error)
 	if (must_verify && proof.methods == 0)
 		return fail_untrusted(error, "the peer was not verified");
 
+	tls->grounds.own = proof.own;
+	if (!lineage_keep(proof.lineage, &tls->grounds.peer))
+		return fail_memory(error);
+	if (handshake->rule.log_peers && !verification->explanation &&
+	    !admission_log(tls, proof.peer_name, error))
+		return false;
+
 	tls->stall_timeout = handshake->rule.stall_timeout;
 	return facts_publish(tls, &proof, error) &&
 	       basis_note_success(tls, proof.peer_name, group_of(tls->ssl), error);
@@ -280,6 +288,7 @@ bool handshake_begin(struct tls *tls, const struct open_request *untrusted, stru
 	tls->handshake = handshake;
 	tls->woken = setup.woken;
 	tls->owner = setup.owner;
+	tls->grounds.reviewed = keeper_notice.changes;
 	tls->task = (struct task){ .work = run_step, .woken = wake_owner, .owner = tls };
 	return options_read(untrusted, setup.socket, tls, error);
 }
@@ -327,6 +336,7 @@ void tls_end(struct tls *tls)
 	free(TAKE(tls->wish.host));
 	free(TAKE(tls->wish.name));
 	supplied_release(TAKE(tls->wish.supplied));
+	lineage_release(&tls->grounds.peer);
 	tls->may_be_refused = false;
 }
 

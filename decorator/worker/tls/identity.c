@@ -12,6 +12,7 @@
 struct own {
 	certificates *chain; /* the leaf first */
 	EVP_PKEY *key;
+	uint64_t names; /* from names_digest() */
 };
 
 static void own_free(void *pointer)
@@ -47,6 +48,7 @@ static const struct own *decode_own(struct offered_identity identity, struct err
 		     openssl_cause());
 		return NULL;
 	}
+	own->names = names_digest(sk_X509_value(own->chain, 0));
 	if (!cache_put(&own_cache, KEY_OF(identity.key), own, 4 * identity.chain.size, NEVER,
 	               error))
 		return NULL;
@@ -124,6 +126,20 @@ static bool present(struct tls *tls, const certificates *chain, EVP_PKEY *key, s
 	return true;
 }
 
+/* After the handshake only a client presents an identity, and it uses the last that it was given.
+ */
+static void note_offer(struct tls *tls, size_t index, const struct own *own, uint32_t number)
+{
+	struct presented offer = { number, own->names };
+
+	if (!tls->handshake) {
+		tls->grounds.own = offer;
+		return;
+	}
+	tls->handshake->offers[index] = offer;
+	tls->handshake->leaves[index] = sk_X509_value(own->chain, 0);
+}
+
 /* How well an identity answers a server's request, from worst to best. */
 enum fit { FIT_NONE, FIT_KEY, FIT_KEY_AND_ISSUER };
 
@@ -161,8 +177,7 @@ static bool present_all(struct tls *tls, const struct identities_answer *identit
 		best = fit;
 		if (!present(tls, own->chain, own->key, error))
 			return false;
-		if (tls->handshake)
-			tls->handshake->leaves[i] = sk_X509_value(own->chain, 0);
+		note_offer(tls, i, own, identities->item[i].identity);
 	}
 	basis_note_identities(tls, identities);
 	return true;

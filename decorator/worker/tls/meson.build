@@ -1,9 +1,11 @@
 decorator_sources += files(
+  'admission.c',
   'basis.c',
   'context.c',
   'debug.c',
   'facts.c',
   'failure.c',
+  'grounds.c',
   'handshake.c',
   'identity.c',
   'narrow.c',

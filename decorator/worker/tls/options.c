@@ -6,7 +6,7 @@
 #define CLIENT_FLAGS ((uint32_t)(TLSSEP_EXPLAIN | TLSSEP_NO_IDENTITY))
 #define KNOWN_FLAGS \
 	(CERT_FLAGS | CLIENT_FLAGS | TLSSEP_SERVER | TLSSEP_NONBLOCK | TLSSEP_NO_SOCKET | \
-	 TLSSEP_TLS13)
+	 TLSSEP_TLS13 | TLSSEP_TIED)
 
 #define fail_invalid(error, ...) fail(error, TLSSEP_STATUS_INVALID, __VA_ARGS__)
 
@@ -145,6 +145,7 @@ bool options_read(const struct open_request *untrusted, int socket, struct tls *
 	if (untrusted->flags & ~KNOWN_FLAGS)
 		return fail_invalid(error, "the options hold an unknown flag");
 	handshake->tls13_only = untrusted->flags & TLSSEP_TLS13;
+	tls->is_tied = untrusted->flags & TLSSEP_TIED;
 	memcpy(handshake->supplies.sizes, untrusted->supplied_sizes,
 	       sizeof handshake->supplies.sizes);
 	if (!read_socket(socket, handshake, error) ||

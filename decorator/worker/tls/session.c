@@ -22,6 +22,9 @@ static void code_proof(struct codec codec, struct proof *proof)
 	code_string(codec, &proof->peer_name);
 	code_bool(codec, &proof->certificate_requested);
 	code_raw(codec, &proof->keys, sizeof proof->keys);
+	code_u32(codec, &proof->own.identity);
+	code_u64(codec, &proof->own.names);
+	code_bytes(codec, &proof->lineage);
 }
 
 static bool read_proof(SSL_SESSION *session, struct proof *ret)
@@ -66,10 +69,21 @@ static struct key_numbers keys_of(const struct handshake *handshake)
 	return keys;
 }
 
+static struct presented presented_by(const struct tls *tls)
+{
+	const struct handshake *handshake = tls->handshake;
+
+	for (size_t i = 0; i < handshake->identities.count; i++)
+		if (handshake->leaves[i] == SSL_get_certificate(tls->ssl))
+			return handshake->offers[i];
+	return (struct presented){ .identity = 0 };
+}
+
 /* Later sessions of a connection are copies of its first, and so have the proof already. */
 static bool attach_proof(const struct tls *tls, SSL_SESSION *session)
 {
-	static uint8_t buffer[FACTS_MAX];
+	static uint8_t buffer[FACTS_MAX], lineage_buffer[FACTS_MAX];
+	struct message lineage = MESSAGE(lineage_buffer, sizeof lineage_buffer);
 	const struct handshake *handshake = tls->handshake;
 	struct message stored = MESSAGE(buffer, sizeof buffer);
 
@@ -78,6 +92,9 @@ static bool attach_proof(const struct tls *tls, SSL_SESSION *session)
 	if (!handshake || SSL_session_reused(tls->ssl))
 		return false;
 
+	put_lineage(&lineage, SSL_SESSION_get0_peer(session), handshake->verification.chain);
+	if (lineage.bad)
+		return false;
 	int64_t expires = MIN(handshake->verification.expires, time(NULL) + SESSION_SECONDS);
 	struct proof proof = {
 		.expires = (uint64_t)MAX(expires, 0),
@@ -85,6 +102,8 @@ static bool attach_proof(const struct tls *tls, SSL_SESSION *session)
 		.peer_name = handshake->verification.peer_name,
 		.certificate_requested = handshake->certificate_requested,
 		.keys = keys_of(handshake),
+		.own = presented_by(tls),
+		.lineage = message_view(&lineage),
 	};
 	code_proof(ENCODER(&stored), &proof);
 	put_peer_chain(&stored, tls->ssl);

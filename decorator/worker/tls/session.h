@@ -21,7 +21,9 @@ struct proof {
 	const char *peer_name;
 	bool certificate_requested; /* of us, as a client */
 	struct key_numbers keys;    /* that we then offered */
-	struct message chain;       /* the peer's, in DER */
+	struct presented own;
+	struct message lineage; /* the peer's, from put_lineage() */
+	struct message chain;   /* the peer's, in DER */
 };
 
 void session_configure(SSL_CTX *context);

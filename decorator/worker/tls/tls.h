@@ -8,6 +8,7 @@
 #include "decorator/worker/base/address.h"
 #include "decorator/worker/base/keeper_link.h"
 #include "decorator/worker/base/task.h"
+#include "decorator/worker/tls/grounds.h"
 #include "decorator/worker/verify/supplied.h"
 #include "decorator/worker/verify/verification.h"
 
@@ -32,6 +33,7 @@ struct handshake {
 	struct answer *identities_answer; /* NULL until they have been asked for */
 	struct identities_answer identities;
 
+	struct presented offers[IDENTITIES_MAX];
 	X509 *leaves[IDENTITIES_MAX]; /* of those identities; the SSL holds them */
 	bool certificate_requested;   /* of us, as a client */
 	struct verification verification;
@@ -70,6 +72,8 @@ struct tls {
 	struct basis basis;
 
 	uint8_t binding[SHA256_DIGEST_LENGTH]; /* what a session must not cross; see session.h */
+	struct grounds grounds;
+	bool is_tied; /* TLSSEP_TIED */
 	bool keeps_sessions;
 	bool asked_late;             /* The server asked for our certificate after the handshake. */
 	bool declined_renegotiation; /* and no data has come since */

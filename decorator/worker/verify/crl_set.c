@@ -49,18 +49,19 @@ static struct crl_index *map_source(struct source_id source, int fd, struct erro
 	return index;
 }
 
-static struct crl_index *index_of(struct verification *verification, struct source_id source,
+static struct crl_index *index_of(struct source_id source, struct digest *ret_used,
                                   struct error *error)
 {
 	struct crl_index *index = find_mapped(source);
 	struct crls_answer latest;
 
+	*ret_used = source.digest;
 	if (index)
 		return index;
 	AUTO(answer_t) answer = ask_crls(source.number, &latest, error);
 	if (!answer)
 		return NULL;
-	note_source_digest(verification, &source, &latest.digest);
+	*ret_used = latest.digest;
 	source.digest = latest.digest;
 
 	/* Another handshake may have mapped it while we waited. */
@@ -83,17 +84,26 @@ static bool add_index(struct crl_set *set, struct crl_index *index, struct error
 	return true;
 }
 
+bool crl_set_add_source(struct crl_set *set, struct source_id source, struct digest *ret_used,
+                        struct error *error)
+{
+	struct crl_index *index = index_of(source, ret_used, error);
+
+	return index && add_index(set, index, error);
+}
+
 bool crl_set_add_policy(struct crl_set *set, struct verification *verification, struct error *error)
 {
 	struct message sources = verification->trust.crl_sources;
 
 	while (!sources.bad && sources.at < sources.size) {
 		struct source_id source;
+		struct digest used;
 
 		code_source_id(DECODER(&sources), &source);
-		struct crl_index *index = index_of(verification, source, error);
-		if (!index || !add_index(set, index, error))
+		if (!crl_set_add_source(set, source, &used, error))
 			return false;
+		note_source_digest(verification, &source, &used);
 	}
 	return true;
 }

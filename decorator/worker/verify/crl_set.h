@@ -14,6 +14,10 @@ struct crl_set {
 #define AUTO_CRL_SET __attribute__((cleanup(crl_set_clear))) struct crl_set
 void crl_set_clear(struct crl_set *set);
 
+/* May wait for the keeper. *ret_used differs from the source's digest if that has changed since. */
+MUST_CHECK bool crl_set_add_source(struct crl_set *set, struct source_id source,
+                                   struct digest *ret_used, struct error *error);
+
 /* These add nothing if there are no CRLs. The first may wait for the keeper. */
 MUST_CHECK bool crl_set_add_policy(struct crl_set *set, struct verification *verification,
                                    struct error *error);

@@ -5,6 +5,7 @@ decorator_sources += files(
   'dane.c',
   'first_use.c',
   'leaf.c',
+  'lineage.c',
   'methods.c',
   'names.c',
   'path.c',

@@ -465,7 +465,7 @@ def test_a_stop_waits_for_every_client(serve, link, accept, client, kind):
 
 
 @pytest.mark.parametrize("grace", [0.05, 1000])
-def test_the_grace_or_a_second_signal_ends_the_wait(serve, link, accept, client, grace):
+def test_the_grace_or_a_second_signal_ends_the_wait(serve, link, accept, client, config, grace):
     proxy = serve("--grace", grace, link.port)
     ends = proxy.tls(client), accept()
     check_both_ways(*ends)
@@ -474,7 +474,9 @@ def test_the_grace_or_a_second_signal_ends_the_wait(serve, link, accept, client,
         wait_until(lambda: not is_listening(proxy.address), "the listener to close")
         proxy.process.terminate()
     assert proxy.process.wait(PATIENCE) == 0 and "without waiting" in proxy.log
-    check_both_ways(*ends)
+    for end in ends:
+        check_cut(end)
+    config.log.wait_for("cut the connection with 127.0.0.1:.*: its program has stopped")
 
 
 @pytest.mark.parametrize("role", ["spawner", "keeper"])

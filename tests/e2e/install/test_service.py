@@ -1,6 +1,7 @@
 """Service mode: callers without setuid, limits for each user, and sockets bound to a profile."""
 
 import contextlib
+import os
 import re
 import signal
 import socket
@@ -12,8 +13,9 @@ import pytest
 
 import service
 from conversation import GREETING, fails
-from installs import DECORATOR, ENVIRONMENT, LIBRARY, SYSCONFDIR, USERS
-from peers import Client, Server
+from installs import COMMAND, DECORATOR, ENVIRONMENT, LIBRARY, SYSCONFDIR, USERS
+from peers import Client, Server, reserved_port
+from proxy import Proxy, check_both_ways, check_cut
 from service import SOCKET, listening
 from support import PATIENCE, run, wait_until
 from tlssep import Error, Mode, Status
@@ -267,3 +269,38 @@ class TestBoundSocket:
         with listening(install, "--profile", "shop", path=BOUND):
             fetch(before)
             fetch(start())
+
+
+def test_with_no_syslog_the_service_logs_to_standard_error(install, link, ca, leaf, tmp_path):
+    identity = install.identity(leaf) | {"users": ["alice"]}
+    install.configure(log_socket="/dev/none", log_peers=True, **identity)
+    log = tmp_path / "stderr"
+    with open(log, "w") as stderr, listening(install, stderr=stderr):
+        app = install.app("alice", no_new_privs=True)
+        link.succeeds(Client(ca), app.server())
+        wait_until(lambda: "admitted client" in log.read_text(), "the line")
+        for worker in service.processes(install, "worker"):
+            assert os.readlink(f"/proc/{worker}/fd/1") == "/dev/null"
+    assert "uid 61001" in log.read_text() and "using the key of" in log.read_text()
+
+
+def test_a_user_who_loses_the_grant_is_cut(install, www, link, ca, cleanup):
+    """Alice's proxy is setuid, and Bob's and Carol's use the service."""
+
+    def served_by(user):
+        port = cleanup.enter_context(reserved_port())
+        words = COMMAND, "serve", port, "--", "cat"
+        command = install.command(*words, user=user, no_new_privs=user != "alice")
+        log = install.outside(SYSCONFDIR / user)
+        tls = Proxy(cleanup, command, ENVIRONMENT, ("127.0.0.1", port), log).tls(Client(ca))
+        check_both_ways(tls, tls)
+        return tls
+
+    install.configure(users=list(USERS), **www)
+    with listening(install):
+        alice, bob, carol = map(served_by, USERS)
+        install.configure(groups=["web"], **www)
+        check_cut(alice)
+        check_cut(bob)
+        check_both_ways(carol, carol)
+    install.log.wait_for("uid 61001.* cut the connection .* no longer grants it to this user")

@@ -4,7 +4,12 @@ fuzzing = '-fsanitize=fuzzer-no-link' in get_option('c_args')
 fuzz_support = static_library('fuzz', 'fuzz.c', fuzzing ? [] : 'replay.c', dependencies: decorator_deps)
 
 targets = {
+  'answers': {},
   'config': {},
+  'connection': {
+    'sources': files('connection/application.c', 'connection/peer.c', 'connection/stream.c'),
+    'wrapped': ['answer_question', 'connection_free'],
+  },
   'files': {},
   'greeting': {},
   'keeper': {},

@@ -44,6 +44,9 @@ ASK = enumeration("decorator/rpc/questions.h", "question", "ASK")
 STEP = enumeration("tests/fuzz/worker.c", "step", "STEP")
 KIND = enumeration("tests/fuzz/files.c", "kind")
 DESCRIPTOR = enumeration("tests/fuzz/lane.c", "descriptor")
+ACT = enumeration("tests/fuzz/connection.c", "act", "ACT")
+FINALE = enumeration("tests/fuzz/connection.c", "finale", "FINALE")
+USE = enumeration("tests/fuzz/connection/application.h", "use", "USE")
 VERSION = int(re.search(r"_VERSION (\d+)", (SOURCE / "channel/protocol.h").read_text())[1])
 FLAG_BITS = int(re.search(r"FLAG_BITS = (\d+)", (SOURCE / "channel/ring.h").read_text())[1])
 SERVER, CLIENT_CERT, NO_SOCKET, EXPLAIN = 1, 4, 16, 64
@@ -378,12 +381,65 @@ def worker_inputs(home, dane):
             record = bytes([usage, 1, 1]) + home.key_hash
             answer = message(0, "dane.a.test", 443, "dane.a.test", 60, None, message(record))
             yield f"good-dane-{usage}", pair("dane.a.test:443") + step("RESOLVER", answer)
-        yield "late-dane", pair("dane.a.test:443") + step("TIME", b"\6")
+        # On another port, or it would resume a session of those above.
+        yield "late-dane", pair("dane.a.test:444") + step("TIME", b"\6")
     yield "explained", opening(0, flags=SERVER) + opening(1, "b.test", EXPLAIN)
     yield "hello", opening(0, flags=SERVER) + step("PEER", client_hello()) + step("TIME", b"\x40")
     yield "wild-tail", usual + step("HEADERS", out_tail + struct.pack("=Q", 1 << 40))
     yield "oversupplied", request("OPEN", 0, 0, 1, 0, 0, "a.test", *[None] * 4, 1, 500000, 0, 0, 0)
     yield "wrong-state", usual + opening(0, "a.test")
+
+
+def connection_inputs():
+    def story(use, finale, *events, handshake_first=True):
+        head = bytes([USE[use], 2 if handshake_first else 0, FINALE[finale]])
+        return head + b"".join(bytes([ACT[act], amount]) for act, amount in events)
+
+    talk = [("WRITE", 100), ("HAND_OVER", 0), ("PEER_WRITE", 255), ("WRITE", 255)]
+    unread = [("WRITE", 200), ("HAND_OVER", 0), ("PEER_WRITE", 100)]
+    paused = [("PAUSE_KEEPER", 0), ("WAIT", 0)]
+    for use in ("RINGS", "FEED", "RELAY", "DETACH"):
+        name = use.lower()
+        yield f"good-{name}", story(use, "BOTH_READ", *talk)
+        yield f"good-{name}-file", story(use, "BOTH_READ", ("SEND_FILE", 150), *talk)
+        yield f"{name}-stalled", story(use, "APPLICATION_LEAVES", *unread)
+        yield f"{name}-damaged", story(use, "PEER_LEAVES", *unread, ("PEER_DAMAGE", 0))
+        yield f"{name}-cancelled", story(use, "APPLICATION_LEAVES", *paused, handshake_first=False)
+
+
+def answers_inputs():
+    def packet(data, descriptor=False):
+        return part(bytes([descriptor]) + data)
+
+    def notice(changes=0, hosts_matter=1):
+        return packet(message(2**32 - 1, 0, changes, 0, 3, hosts_matter) + bytes(160))
+
+    def asked(question, *packets):
+        return bytes([ASK[question]]) + notice() + b"".join(packets)
+
+    digest, again, denied = bytes(32), 1, 12
+    trust = message(1, 1, 0, 0, 0, b"", b"", b"") + digest + message(0, b"", b"")
+    rule = message(0, 0, "/a.cfg", 1, 0, 900) + trust
+    identities = message(0, 0, 0, 0, 1, 7, 0, 0, b"chain", b"")
+    yield "good-rule", asked("RULE", packet(rule))
+    yield "good-outdated", asked("RULE", notice(changes=1), packet(rule))
+    yield "good-again", asked("RULE", packet(message(0, again, "name the host")), packet(rule))
+    yield "good-identities", asked("IDENTITIES", packet(identities))
+    yield "good-anchors", asked("ANCHORS", packet(message(0, 0) + digest + message(b"a")))
+    yield "good-crls", asked("CRLS", packet(message(0, 0) + digest, descriptor=True))
+    yield "good-signature", asked("SIGN", packet(message(16, 0, b"signature")))
+    yield "good-pin", asked("PIN", packet(message(0, 0, "a" * 500)))
+    yield "good-resolver", asked("RESOLVER", packet(message(0, 0), descriptor=True))
+    yield "too-large", asked("LOG")
+    yield "no-notice", bytes([ASK["RULE"]]) + packet(rule)
+    yield "cut-notice", asked("RULE", packet(message(2**32 - 1, 0, 1)), packet(rule))
+    yield "unknown-id", asked("RULE", packet(message(1000, 0)), packet(rule))
+    yield "unasked-id", asked("RULE", packet(message(5, 0)), packet(rule))
+    yield "trailing", asked("RULE", packet(rule + b"a", descriptor=True))
+    yield "refusal", asked("RULE", packet(message(0, denied, "\x1b[2J")))
+    yield "many-identities", asked("IDENTITIES", packet(message(0, 0, 0, 0, 1000)))
+    yield "no-pin", asked("PIN", packet(message(0, 0, None)))
+    yield "no-resolver", asked("RESOLVER", packet(message(0, 0)))
 
 
 def make(path, build):
@@ -392,7 +448,9 @@ def make(path, build):
     home = Home(path.resolve())
     home.write("tlssep.cfg", home.policy(dane))
     for target, inputs in {
+        "answers": answers_inputs(),
         "config": config_inputs(home),
+        "connection": connection_inputs(),
         "files": files_inputs(home),
         "greeting": greeting_inputs(home),
         "keeper": keeper_inputs(home),

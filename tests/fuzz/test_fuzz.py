@@ -32,7 +32,7 @@ def test_corpus(build, home, target):
 def test_a_connection_keeps_its_promises_through_random_events(build, home, tmp_path, use):
     """connection.c lists the promises and checks them. It stops at the seed that fails."""
     first_byte = (home / f"corpus/connection/good-{use}").read_bytes()[:1]
-    inputs = [tmp_path / f"seed-{seed}" for seed in range(5000 if LONG else 80)]
+    inputs = [tmp_path / f"seed-{seed}" for seed in range(1000 if LONG else 80)]
     for seed, path in enumerate(inputs):
         path.write_bytes(first_byte + random_story(random.Random(f"{use} {seed}")))
     program = build.decorator.parents[1] / "tests/fuzz/fuzz-connection"

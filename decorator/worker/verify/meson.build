@@ -4,6 +4,7 @@ decorator_sources += files(
   'crl_set.c',
   'dane.c',
   'first_use.c',
+  'known_paths.c',
   'leaf.c',
   'lineage.c',
   'methods.c',

@@ -4,6 +4,7 @@
  */
 #include "decorator/worker/verify/path.h"
 
+#include "decorator/worker/verify/known_paths.h"
 #include "decorator/worker/verify/revocation.h"
 #include "decorator/worker/verify/routes.h"
 #include "decorator/worker/verify/strict.h"
@@ -39,7 +40,8 @@ struct attempt {
 
 static void attempt_clear(struct attempt *attempt)
 {
-	certificates_free(TAKE(attempt->chain));
+	certificates_free(attempt->chain);
+	*attempt = (struct attempt){ .progress = NOT_TRIED };
 }
 
 /* Whether a certificate has this fault whatever the rest of the path is. */
@@ -78,6 +80,18 @@ static void note_refusal(const struct trial *trial, X509_STORE_CTX *verifier, st
 		ret->progress = FAULTY;
 }
 
+/* The last step of an attempt whose chain is otherwise valid. */
+static void hold_against_crls(const struct trial *trial, struct attempt *attempt)
+{
+	attempt->progress = VALID;
+	if (sk_X509_num(attempt->chain) < 2 ||
+	    crls_admit(trial, attempt->chain, &attempt->culprit, &attempt->reason))
+		return;
+	/* No other route helps with a file that cannot be read, and check_crls() will report it. */
+	if (attempt->reason.status == TLSSEP_STATUS_UNTRUSTED)
+		attempt->progress = REFUSED_BY_CRLS;
+}
+
 /* Judges the path that OpenSSL builds from these. Fails only for lack of memory. */
 static bool attempt_path(const struct trial *trial, struct path_goal goal, certificates *issuers,
                          struct attempt *ret, struct error *error)
@@ -100,13 +114,7 @@ static bool attempt_path(const struct trial *trial, struct path_goal goal, certi
 		ret->progress = FAULTY;
 		return true;
 	}
-	ret->progress = VALID;
-	if (sk_X509_num(ret->chain) < 2 ||
-	    crls_admit(trial, ret->chain, &ret->culprit, &ret->reason))
-		return true;
-	/* No other route helps with a file that cannot be read, and check_crls() will report it. */
-	if (ret->reason.status == TLSSEP_STATUS_UNTRUSTED)
-		ret->progress = REFUSED_BY_CRLS;
+	hold_against_crls(trial, ret);
 	return true;
 }
 
@@ -204,6 +212,38 @@ static bool try_other_routes(const struct trial *trial, struct path_goal goal, s
 	return true;
 }
 
+static bool search(const struct trial *trial, struct path_goal goal, struct attempt *ret,
+                   struct error *error)
+{
+	if (!attempt_path(trial, goal, trial->sent, ret, error))
+		return false;
+	if (ret->progress == VALID)
+		return true;
+	return try_other_routes(trial, goal, ret, error);
+}
+
+/* Takes the path that an earlier search has found, unless the CRLs now refuse it. */
+static bool recall_or_search(const struct trial *trial, struct path_goal goal, struct attempt *ret,
+                             struct error *error)
+{
+	struct digest key;
+
+	if (!known_path_key(trial, goal.anchors, goal.strict, &key, error))
+		return false;
+	ret->chain = known_path_get(&key);
+	if (ret->chain) {
+		hold_against_crls(trial, ret);
+		if (ret->progress == VALID)
+			return true;
+		attempt_clear(ret);
+	}
+	if (!search(trial, goal, ret, error))
+		return false;
+	if (ret->progress == VALID)
+		return known_path_put(&key, ret->chain, error);
+	return true;
+}
+
 /*
  * check_crls() sees one chain, though several methods may each find one. A chain with a revoked
  * certificate must get there, and otherwise the longest does.
@@ -228,9 +268,11 @@ bool path_find(const struct trial *trial, struct path_goal goal, struct error *r
 	struct verification *verification = trial->verification;
 	AUTO_ATTEMPT best = { .progress = NOT_TRIED };
 
-	if (!attempt_path(trial, goal, trial->sent, &best, reason))
+	/* The caller reads from OpenSSL which TLSA record has matched, so that must run each time.
+	 */
+	if (goal.dane && !search(trial, goal, &best, reason))
 		return false;
-	if (best.progress != VALID && !try_other_routes(trial, goal, &best, reason))
+	if (!goal.dane && !recall_or_search(trial, goal, &best, reason))
 		return false;
 
 	if (best.progress != VALID)
@@ -243,11 +285,7 @@ bool path_find(const struct trial *trial, struct path_goal goal, struct error *r
 		return false;
 	}
 
-	for (int i = 0; i < sk_X509_num(best.chain); i++) {
-		int64_t end = certificate_time(X509_get0_notAfter(sk_X509_value(best.chain, i)));
-
-		verification->expires = MIN(verification->expires, end);
-	}
+	verification->expires = MIN(verification->expires, chain_expires(best.chain));
 	if (should_keep(trial, &best)) {
 		certificates_free(verification->chain);
 		verification->chain = TAKE(best.chain);

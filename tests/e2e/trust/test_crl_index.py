@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -47,7 +48,8 @@ COMPROMISE = frozenset([x509.ReasonFlags.key_compromise])
 UNSUPPORTED = {
     "delta": ([NUMBER, x509.DeltaCRLIndicator(1)], [], "a delta CRL"),
     "indirect": ([scope(indirect=True)], [], "an indirect CRL"),
-    "entry of another issuer": ([], [OTHER_ISSUER], "an indirect CRL"),
+    # OpenSSL 4 will not even decode this one.
+    "entry of another issuer": ([], [OTHER_ISSUER], "(an indirect CRL|no CRL)"),
     "some reasons": ([scope(reasons=COMPROMISE)], [], "split by reason"),
     "unknown entry": ([], [UNKNOWN], "critical extension in an entry"),
 }
@@ -76,7 +78,8 @@ def test_unsupported_kind_is_refused_with_its_cause(
     link.client_refuses(ours(context, "a.test"), Server(leaf), Status.CONFIG, f"odd.crl .*{cause}")
     check_error(verdict(leaf, data).error, Status.INVALID, f"program's crl .*{cause}")
     result = run(build.command, "check", env=context.config.env, check=False)
-    assert (result.returncode, cause in result.stdout.decode()) == (2, True)
+    assert result.returncode == 2
+    assert re.search(cause, result.stdout.decode())
 
 
 @pytest.mark.parametrize("key", ["p256", "same rsa", "ed25519"])

@@ -358,3 +358,14 @@ def test_feeding_does_not_wait_for_the_look_up(link, start, world):
         connection.write(GREETING)
         fed.finish()
         assert served.result().ok
+
+
+@pytest.mark.parametrize("host", ["usage0-root", "usage2"])
+def test_record_is_reached_by_another_route(link, common, world, ca, other_ca, host):
+    root = ca if host == "usage0-root" else world.private.issuer
+    sound = root.intermediate()
+    same = {"subject": sound.subject, "key": sound.key}
+    others = [other_ca.intermediate(**same), root.intermediate(purposes=[pki.CLIENT_AUTH], **same)]
+    client, peer = to(common(verification="dane"), host), sound.issue(*ANY)
+    link.succeeds(client, Server(peer.sending(*others, sound, root)))
+    link.client_refuses(client, Server(peer.sending(*others, root)), Status.UNTRUSTED, "purpose")

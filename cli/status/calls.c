@@ -1,6 +1,8 @@
 #include "cli/status/calls.h"
 
+#include "channel/start.h"
 #include "cli/cli.h"
+#include "decorator/boot/privilege.h"
 #include "lib/internal.h"
 
 #include <grp.h>
@@ -10,6 +12,7 @@
 
 #define NOBODY 65534
 #define AT_ONCE 256 /* Each call has a descriptor, and the usual limit is 1,024. */
+#define RETRY_PAUSE_MS 2
 #define AGENT_PATIENCE_MS 30000
 #define ANSWER_MAX ((size_t)256 * 1024 * 1024)
 
@@ -58,6 +61,11 @@ void calls_begin(int patience_ms)
 	unsetenv("TLSSEP_PROFILE");
 	if (!launch((tlssep_context_options_t){ .program = AGENT_PROGRAM }, agent))
 		exit_with(&last_error);
+	if (agent->mode == TLSSEP_MODE_SAME_USER && !variable("TLSSEP_CONFIG") &&
+	    service_account(&(uid_t){ 0 }, &(gid_t){ 0 }))
+		refuse(EXIT_OK,
+		       "the setuid bit has no effect here and no service runs, so programs "
+		       "in setuid mode are out of reach");
 }
 
 /* An agent that has given up has left its reason. */
@@ -82,6 +90,7 @@ static void send_request(struct call *call)
 		exit((int)refuse(EXIT_OTHER, "cannot make a socket pair: %m"));
 	AUTO_CLOSE int theirs = pair[1];
 	call->socket = pair[0];
+	call->tries++;
 	call->untrusted = MESSAGE(NULL, 0);
 	error_set(&call->result, TLSSEP_STATUS_TIMEOUT, "no answer came in time");
 	code_control_request(ENCODER(&request), &call->request);
@@ -120,20 +129,59 @@ static void receive_packet(struct call *call)
 		finish_call(call);
 }
 
-static void collect(struct call *calls, size_t count, int64_t deadline)
+/*
+ * A keeper's queue may hold only ten requests, and the agent does not wait for room. A keeper or a
+ * worker that is just ending takes its request with it; asked again, it is known to be gone.
+ */
+static bool deserves_retry(const struct call *call)
+{
+	tlssep_status_t status = call->result.status;
+
+	if (call->socket >= 0)
+		return false;
+	if (status == TLSSEP_STATUS_LIMIT)
+		return true;
+	return (status == TLSSEP_STATUS_DIED || status == TLSSEP_STATUS_SYSTEM) && call->tries < 3;
+}
+
+/* Returns how many calls are still open. */
+static size_t retry_where_deserved(struct call *calls, size_t count)
+{
+	bool has_paused = false;
+	size_t open = 0;
+
+	for (struct call *call = calls; call < calls + count; call++) {
+		if (deserves_retry(call)) {
+			if (!has_paused)
+				poll(NULL, 0, RETRY_PAUSE_MS);
+			has_paused = true;
+			free(call->untrusted.data);
+			send_request(call);
+		}
+		if (call->socket >= 0)
+			open++;
+	}
+	return open;
+}
+
+static void make_batch(struct call *calls, size_t count, int patience_ms)
 {
 	struct pollfd watch[AT_ONCE];
 
-	for (size_t open = count; open > 0 && now_ms() < deadline;) {
+	for (size_t i = 0; i < count; i++) {
+		calls[i].tries = 0;
+		send_request(&calls[i]);
+	}
+	int64_t began = now_ms(), deadline = deadline_in(patience_ms);
+	while (now_ms() < deadline && retry_where_deserved(calls, count) > 0) {
 		for (size_t i = 0; i < count; i++)
 			watch[i] = (struct pollfd){ .fd = calls[i].socket, .events = POLLIN };
 		poll(watch, count, ms_until(deadline));
-		open = 0;
 		for (size_t i = 0; i < count; i++) {
-			if (watch[i].revents)
+			if (watch[i].revents) {
 				receive_packet(&calls[i]);
-			if (calls[i].socket >= 0)
-				open++;
+				calls[i].took_ms = now_ms() - began;
+			}
 		}
 	}
 	for (size_t i = 0; i < count; i++)
@@ -142,21 +190,15 @@ static void collect(struct call *calls, size_t count, int64_t deadline)
 
 void calls_make(struct call *calls, size_t count)
 {
-	for (size_t first = 0; first < count; first += AT_ONCE) {
-		size_t batch = MIN(count - first, (size_t)AT_ONCE);
-
-		for (size_t i = first; i < first + batch; i++)
-			send_request(&calls[i]);
-		collect(calls + first, batch, deadline_in(patience));
-	}
+	for (size_t first = 0; first < count; first += AT_ONCE)
+		make_batch(calls + first, MIN(count - first, (size_t)AT_ONCE), patience);
 }
 
 struct message call_agent(enum control control)
 {
 	struct call call = { .request = { .control = control, .keeper.name = "" } };
 
-	send_request(&call);
-	collect(&call, 1, deadline_in(AGENT_PATIENCE_MS));
+	make_batch(&call, 1, AGENT_PATIENCE_MS);
 	if (call.result.status != TLSSEP_STATUS_OK)
 		exit_without_agent();
 	return call.untrusted;

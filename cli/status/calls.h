@@ -15,7 +15,11 @@ struct call {
 	struct error result;
 	struct message
 		untrusted; /* all the packets of the answer, to be read from after its status */
+	int64_t took_ms;
+
+	/* For calls.c. */
 	int socket;
+	unsigned tries;
 };
 
 /* Starts an agent, or exits. */

@@ -78,11 +78,8 @@ static void plan(const struct live_context *context, struct batch *for_keepers,
 }
 
 /* Whether a keeper did as it was asked. It is no failure if what was meant has ended meanwhile. */
-static bool check_done(struct call *call)
+static bool check_done(const struct call *call)
 {
-	if (call->result.status == TLSSEP_STATUS_DIED ||
-	    call->result.status == TLSSEP_STATUS_SYSTEM)
-		calls_make(call, 1);
 	if (call->result.status == TLSSEP_STATUS_OK)
 		return true;
 	if (call->result.status != TLSSEP_STATUS_ABSENT) {

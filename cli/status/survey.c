@@ -7,8 +7,8 @@
 /* An honest worker needs fewer, even if all of its peers have the longest names. */
 #define PAGES_MAX (TLSSEP_MAX_CONNECTIONS / 100)
 
-/* Lying workers could draw their pages out, so no new page is asked for after this long. */
-#define PAGING_MS 10000
+/* A worker could draw its pages out, so it gets only this long for all of them. */
+#define PAGING_MS 5000
 
 static bool take_description(struct live_context *context, struct message answer)
 {
@@ -52,21 +52,6 @@ static void add_context(struct survey *survey, const struct call *call)
 		*context = silent;
 }
 
-/*
- * A keeper or a worker that is just ending takes the request with it, and so looks like one that
- * has dropped it. When it is asked again, it is known to be gone.
- */
-static void call_and_confirm(struct call *calls, size_t count)
-{
-	calls_make(calls, count);
-	for (size_t i = 0; i < count; i++) {
-		tlssep_status_t status = calls[i].result.status;
-
-		if (status == TLSSEP_STATUS_DIED || status == TLSSEP_STATUS_SYSTEM)
-			calls_make(&calls[i], 1);
-	}
-}
-
 struct survey survey_contexts(void)
 {
 	struct message list = call_agent(CONTROL_LIST);
@@ -80,7 +65,7 @@ struct survey survey_contexts(void)
 		call->request.control = CONTROL_DESCRIBE;
 		code_keeper_address(DECODER(&list), &call->request.keeper);
 	}
-	call_and_confirm(calls, count);
+	calls_make(calls, count);
 	for (size_t i = 0; i < count; i++)
 		if (calls[i].result.status != TLSSEP_STATUS_ABSENT)
 			add_context(&survey, &calls[i]);
@@ -120,7 +105,8 @@ uint32_t survey_take_page(struct live_worker *worker, uint32_t first_slot, struc
 
 static uint32_t take_answer(struct live_worker *worker, const struct call *call)
 {
-	if (call->result.status == TLSSEP_STATUS_OK)
+	worker->took_ms += call->took_ms;
+	if (call->result.status == TLSSEP_STATUS_OK && worker->took_ms < PAGING_MS)
 		return survey_take_page(worker, call->request.first_slot, call->untrusted);
 	if (call->result.status == TLSSEP_STATUS_ABSENT)
 		return NO_SLOT;
@@ -132,7 +118,6 @@ void survey_connections(struct survey *survey, bool in_detail)
 	AUTO_FREE struct call *calls = NULL;
 	AUTO_FREE struct live_worker **workers = NULL; /* for each call, whose answer it gets */
 	size_t count = 0, worker_count = 0;
-	int64_t deadline = deadline_in(PAGING_MS);
 
 	for (size_t i = 0; i < survey->count; i++) {
 		struct live_context *context = &survey->contexts[i];
@@ -147,10 +132,10 @@ void survey_connections(struct survey *survey, bool in_detail)
 			};
 		}
 	}
-	for (int page = 0; count > 0 && page < PAGES_MAX && now_ms() < deadline; page++) {
+	for (int page = 0; count > 0 && page < PAGES_MAX; page++) {
 		size_t unfinished = 0;
 
-		call_and_confirm(calls, count);
+		calls_make(calls, count);
 		for (size_t i = 0; i < count; i++) {
 			calls[i].request.first_slot = take_answer(workers[i], &calls[i]);
 			if (calls[i].request.first_slot == NO_SLOT)
@@ -162,7 +147,7 @@ void survey_connections(struct survey *survey, bool in_detail)
 		count = unfinished;
 	}
 	for (size_t i = 0; i < count; i++)
-		workers[i]->is_silent = true;
+		distrust(workers[i]);
 }
 
 uint64_t count_connections(const struct live_context *context)

@@ -8,6 +8,7 @@
 struct live_worker {
 	struct worker_facts facts;
 	bool is_silent; /* It gave no answer, or a malformed one. */
+	int64_t took_ms;
 	uint32_t total;
 	struct connection_facts *connections;
 	size_t connection_count;

@@ -45,6 +45,21 @@ static int open_private(const char *path, bool make, struct error *error)
 	return take_fd(&fd);
 }
 
+/* The file itself may be a link that is pointed elsewhere at each update, so that is not followed.
+ */
+static struct digest_text digest_of_policy_path(const char *absolute)
+{
+	const char *file = strrchr(absolute, '/');
+	AUTO_FREE char *directory = strndup(absolute, (size_t)(file - absolute));
+	AUTO_FREE char *resolved = directory ? realpath(directory, NULL) : NULL;
+	char path[PATH_MAX];
+
+	if (!resolved)
+		return digest_in_hex(absolute);
+	(void)snprintf(path, sizeof path, "%s%s", resolved, file);
+	return digest_in_hex(path);
+}
+
 int place_open(const struct caller *caller, uid_t user, bool make, struct place_path *ret_path,
                struct error *error)
 {
@@ -57,9 +72,7 @@ int place_open(const struct caller *caller, uid_t user, bool make, struct place_
 	if (caller->mode != TLSSEP_MODE_SAME_USER) {
 		(void)snprintf(name, sizeof name, "%u", user);
 	} else if (caller->config) {
-		AUTO_FREE char *policy = realpath(caller->config, NULL);
-
-		memcpy(name, digest_in_hex(policy ?: caller->config).text, sizeof name - 1);
+		memcpy(name, digest_of_policy_path(caller->config).text, sizeof name - 1);
 	}
 	(void)snprintf(ret_path->text, sizeof ret_path->text, "%.90s/%s", parent.text, name);
 	return open_private(ret_path->text, make, error);

@@ -16,7 +16,7 @@ LABEL = re.compile(r'(\w+)="([^"]*)"')
 
 def status_directory(policy):
     """Where the keepers of a same-user policy have their sockets and counters."""
-    name = hashlib.sha256(bytes(policy.resolve())).hexdigest()[:16]
+    name = hashlib.sha256(bytes(policy.parent.resolve() / policy.name)).hexdigest()[:16]
     return Path(f"/tmp/tlssep-{os.geteuid()}") / name
 
 

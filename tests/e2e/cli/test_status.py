@@ -123,6 +123,24 @@ def test_restart_is_due_after_an_upgrade(init, config, admin, build, tmp_path, n
     assert admin.metrics()("contexts_restart_due") == 1
 
 
+def test_a_policy_behind_a_changing_link(init, config, admin, tmp_path):
+    config.path.rename(tmp_path / "first")
+    config.path.symlink_to("first")
+    init(config)
+    config.path.unlink()
+    config.path.symlink_to(shutil.copy(tmp_path / "first", tmp_path / "second"))
+    assert len(admin.contexts()) == 1
+
+
+def test_more_workers_than_the_keeper_queues_requests(init, config, admin):
+    context = init(config, lanes=48)
+    for _ in range(48):
+        context.check_identity()
+    assert len(decorator_processes(config.path, "worker")) == 48
+    assert admin.contexts()[0]["answering"]
+    assert admin.text("disconnect", "--peer", "a.test") == "cut 0 connections\n"
+
+
 def connect_to_itself(cleanup, context, count, name="a.test"):
     for _ in range(count):
         one, other = socket.socketpair()

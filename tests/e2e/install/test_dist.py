@@ -82,7 +82,18 @@ class TestCompletion:
         return lambda *words: set(run(*command, *words).stdout.decode().split())
 
     def test_commands(self, complete):
-        commands = {"connect", "serve", "run", "explain", "check", "identity", "pins", "dev"}
+        commands = {
+            "connect",
+            "serve",
+            "run",
+            "disconnect",
+            "status",
+            "explain",
+            "check",
+            "identity",
+            "pins",
+            "dev",
+        }
         assert complete("") == commands | {"--help", "--version"}
         assert complete("con") == {"connect"}
 

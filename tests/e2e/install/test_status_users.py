@@ -78,7 +78,8 @@ def test_root_reaches_all_and_a_user_their_own(install, talk, mode):
 
         after = root.metrics()
         for uid in (str(USERS["alice"]), str(USERS["bob"])):
-            assert after("handshakes_total", uid=uid) == before("handshakes_total", uid=uid) + 1
+            labels = {"uid": uid, "result": "ok"}
+            assert after("handshakes_total", **labels) == before("handshakes_total", **labels) + 1
         assert {labels["uid"] for _, labels, _ in bob.metrics().samples} == {str(USERS["bob"])}
 
         refused = bob.command("disconnect", "--user", "alice", check=False)
@@ -120,3 +121,8 @@ def test_a_socket_for_a_profile_tells_nothing(install):
     with service.listening(install, "--profile", "web", path=path):
         refused = install.run(COMMAND, "status", env={"TLSSEP_SOCKET": path}, check=False)
     assert refused.returncode == 3 and b"bound to a profile" in refused.stderr
+
+
+def test_it_says_when_isolated_programs_are_out_of_reach(install):
+    said = install.run(COMMAND, "status", user="alice", no_new_privs=True).stderr
+    assert b"programs in setuid mode are out of reach" in said

@@ -1,7 +1,6 @@
 #include "decorator/pki/digest.h"
 
 #include <openssl/sha.h>
-#include <stdio.h>
 #include <string.h>
 
 bool digest_add(struct digest *digest, const void *data, size_t size, struct error *error)
@@ -21,12 +20,16 @@ bool digests_equal(const struct digest *a, const struct digest *b)
 
 struct digest_text digest_bytes_in_hex(const void *data, size_t size)
 {
+	static const char digits[] = "0123456789abcdef";
 	struct digest digest;
 	struct digest_text hex = { "" };
 
-	if (SHA256(data, size, digest.bytes))
-		for (size_t i = 0; i < sizeof digest.bytes; i++)
-			(void)snprintf(hex.text + 2 * i, 3, "%02x", digest.bytes[i]);
+	if (!SHA256(data, size, digest.bytes))
+		return hex;
+	for (size_t i = 0; i < sizeof digest.bytes; i++) {
+		hex.text[2 * i] = digits[digest.bytes[i] >> 4];
+		hex.text[2 * i + 1] = digits[digest.bytes[i] & 0xf];
+	}
 	return hex;
 }
 

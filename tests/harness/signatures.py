@@ -2,7 +2,6 @@
 
 import os
 
-import pytest
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
 
@@ -43,9 +42,11 @@ def assert_signs(signer, certificate, role="server"):
 
 def refusal(call, *arguments, **keywords):
     """The tlssep.Error that the call must raise, as text: "DENIED: the cause"."""
-    with pytest.raises(tlssep.Error) as raised:
+    try:
         call(*arguments, **keywords)
-    return str(raised.value)
+    except tlssep.Error as error:
+        return str(error)
+    raise AssertionError(f"{call.__name__} was not refused")
 
 
 def has_stopped(signer):

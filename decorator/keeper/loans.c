@@ -140,9 +140,10 @@ static struct key *find_granted(struct loan *loan, const struct snapshot *policy
 static void review(struct loan *loan, const struct snapshot *policy, bool afresh,
                    struct error *error)
 {
-	AUTO(key_s) old = loan->key;
+	struct key *key = policy ? find_granted(loan, policy, afresh, error) : NULL;
 
-	loan->key = policy ? find_granted(loan, policy, afresh, error) : NULL;
+	key_release(loan->key);
+	loan->key = key;
 	loan->version = policy ? policy->version : 0;
 	loan->reviewed = now_ms();
 }

@@ -5,6 +5,7 @@
 #include "decorator/keeper/log.h"
 #include "decorator/keeper/pool.h"
 #include "decorator/keeper/sign.h"
+#include "decorator/keeper/state.h"
 #include "decorator/process/process.h"
 
 #include <openssl/err.h>
@@ -38,12 +39,24 @@ static bool describe(const struct credential *credential, struct message room,
 	return true;
 }
 
+/* A script may add a site and reload its server at once, before we have seen the new policy. */
+static struct key *take_key(const struct signing_question *question, struct error *error)
+{
+	bool opening = question->request == SIGNING_OPEN;
+	struct key *key = loans_take(&question->key, opening, error);
+
+	if (key || !opening)
+		return key;
+	state_look_now();
+	return loans_take(&question->key, true, error);
+}
+
 /* A liar gains what any peer is shown of a key that is granted with signing, and handshakes. */
 static bool serve(const struct signing_question *question, struct workspace *workspace,
                   struct message *answer, struct error *error)
 {
 	const struct signing signing = { question->digest, question->pss, question->message };
-	AUTO(key_s) key = loans_take(&question->key, question->request == SIGNING_OPEN, error);
+	AUTO(key_s) key = take_key(question, error);
 	struct signature signature;
 
 	if (!key)

@@ -178,6 +178,11 @@ static void look_if_older_than(int64_t pause)
 	pthread_mutex_unlock(&reloader.lock);
 }
 
+void state_look_now(void)
+{
+	look_if_older_than(0);
+}
+
 void state_look_when_idle(void)
 {
 	look_if_older_than(LOOK_INTERVAL_MS + reloader.idle_pause);

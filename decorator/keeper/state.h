@@ -30,6 +30,9 @@ MUST_CHECK bool state_load(const struct caller *caller, struct program *program,
 /* Takes up any change, at most twice a second, and gives the policy if it serves this program. */
 struct snapshot *state_acquire(struct error *error);
 
+/* Takes up any change, however recent the last look was. */
+void state_look_now(void);
+
 /* The last policy that loaded, without looking for changes. Never waits for a file. */
 struct snapshot *state_last(void);
 

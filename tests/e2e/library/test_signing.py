@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import resource
 import signal
 import socket
 import stat
@@ -113,6 +114,13 @@ def test_signing_is_a_grant_of_its_own(init, syslog, leaf, ca):
     assert "signing = true" in wait_until(lambda: has_stopped(key), "the end", RELOAD_TIME)
 
 
+def test_a_site_can_be_opened_as_soon_as_it_is_added(init, leaf):
+    context = init(**leaf.as_server, signing=True)
+    for name in ("first", "second", "third"):
+        context.config.write(identities=[{"name": name, **leaf.as_server}], signing=True)
+        assert context.open_key(name).chain() == leaf.chain_der
+
+
 def test_signing_is_not_inherited_by_other_keys(init, leaf, ca):
     stanza = {"profile": "p", **ca.issue("b.test").as_server}
     context = init(profile="p", **leaf.as_server, signing=True, programs=[stanza])
@@ -174,6 +182,25 @@ def test_children_and_their_parent_sign_at_once(context, leaf):
     work()
     for join in children:
         join()
+
+
+def test_a_keeper_that_is_out_of_descriptors_says_so(init, leaf):
+    context = init(**leaf.as_server, signing=True)
+    key = context.open_key()
+    (keeper,) = decorator_processes(context.config.path, "keeper")
+    resource.prlimit(keeper, resource.RLIMIT_NOFILE, (24, 24))
+
+    def hold_sockets_until_refused(depth):
+        assert depth < 24
+        cause = has_stopped(key)
+        if cause:
+            assert cause.startswith("LIMIT")
+            assert "RLIMIT_NOFILE" in cause
+            return
+        fork(lambda: hold_sockets_until_refused(depth + 1))()
+
+    fork(lambda: hold_sockets_until_refused(0))()
+    fork(lambda: wait_until(lambda: not has_stopped(key), "room in the keeper"))()
 
 
 def test_reused_descriptors_are_left_alone(init, leaf):

@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 
 DEFINE_AUTO(EVP_PKEY_CTX, EVP_PKEY_CTX_free)
+DEFINE_AUTO(OSSL_PARAM, OSSL_PARAM_free)
 
 /* Another thread may still be signing with a replaced version, so each lasts as long as its key. */
 struct version {
@@ -104,6 +105,25 @@ static int key_import(struct standin_key *key, int selection, const OSSL_PARAM *
 	                         (OSSL_PARAM *)params) == 1;
 }
 
+struct recipient {
+	OSSL_CALLBACK *callback;
+	void *argument;
+};
+
+/*
+ * A process can have two hosts, and OpenSSL then tries to sign with the wrong one, on a copy of the
+ * public half. The mark makes that host's import fail, so OpenSSL comes back to the key's own.
+ */
+static int pass_marked(const OSSL_PARAM *params, void *argument)
+{
+	static const OSSL_PARAM mark[] = { OSSL_PARAM_octet_string(STANDIN_NAME, "", 0),
+		                           OSSL_PARAM_END };
+	const struct recipient *recipient = argument;
+
+	AUTO(OSSL_PARAM) marked = OSSL_PARAM_merge(params, mark);
+	return marked && recipient->callback(marked, recipient->argument);
+}
+
 static int key_export(const struct standin_key *key, int selection, OSSL_CALLBACK *callback,
                       void *argument)
 {
@@ -112,7 +132,7 @@ static int key_export(const struct standin_key *key, int selection, OSSL_CALLBAC
 	if (!standin)
 		return 0;
 	return EVP_PKEY_export(standin->public, selection & ~OSSL_KEYMGMT_SELECT_PRIVATE_KEY,
-	                       callback, argument);
+	                       pass_marked, &(struct recipient){ callback, argument });
 }
 
 static int key_has(const struct standin_key *key, int selection)

@@ -8,8 +8,10 @@ import pytest
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
 
 import installs
+import peers
 import references
-from support import run
+from conversation import GREETING
+from support import PATIENCE, run
 
 WRONG_ORDER = """
 openssl_conf = start
@@ -89,6 +91,14 @@ def test_a_reference_is_refused_in_the_wrong_order(setup, openssl_command):
     assert b"must activate the provider default before the provider tlssep" in result.stderr
 
 
+def test_programs_go_on_without_a_module_that_they_cannot_load(provider, leaf, tmp_path):
+    setup = provider()
+    config = tmp_path / "provider.cnf"
+    config.write_text(config.read_text().replace("/tlssep.so", "/absent.so"))
+    result = setup.openssl("pkey", "-in", leaf.keypath, "-pubout", "-outform", "DER")
+    assert (result.stdout, result.stderr) == (leaf.spki, b"")
+
+
 SYSTEM_POLICY = """
 openssl_conf = openssl_init
 [openssl_init]
@@ -133,14 +143,19 @@ def whole_machine(install):
 
 
 @pytest.mark.usefixtures("whole_machine")
-def test_for_the_whole_machine(install, openssl_command, leaf):
+def test_for_the_whole_machine(install, link, ca, leaf):
     """The decorator then has the provider too, and must never follow a reference itself."""
     reference = install.put(installs.SYSCONFDIR / "reference", references.pem(references.der()))
     settings = install.identity(leaf) | {"signing": True, "users": "alice"}
     install.configure(**settings)
     load = ["openssl", "pkey", "-in", reference, "-pubout", "-outform", "DER"]
     assert install.run(*load, user="alice").stdout == leaf.spki
-    assert install.app("alice").check_identity() is None
+    served = link.serve(install.app("alice").server())
+    with peers.Client(ca).wrap(link.connect()) as tls:
+        assert tls.getpeercert(binary_form=True) == leaf.der
+        assert tls.recv(100) == GREETING
+        tls.unwrap()
+    served.result(PATIENCE)
 
     relabelled = references.pem(references.der()).replace(b"TLSSEP KEY REFERENCE", b"PRIVATE KEY")
     for data in (references.pem(references.der()), references.der(), relabelled):

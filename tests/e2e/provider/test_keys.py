@@ -4,6 +4,7 @@ import contextlib
 import socket
 import subprocess
 import sys
+import types
 
 import pytest
 from cryptography.hazmat.primitives.serialization import Encoding
@@ -74,6 +75,15 @@ def test_rsa_also_signs_with_the_old_padding(provider, s_server, ca):
     identity = ca.issue("a.test", key="same rsa")
     port = s_server(provider(**signing(identity)), identity, "-sigalgs", "RSA+SHA384")
     assert presented(ca, port, "1.2") == identity.der
+
+
+def test_a_key_that_is_only_for_pss_signs(provider, s_server, tmp_path):
+    identity = types.SimpleNamespace(certpath=tmp_path / "cert", keypath=tmp_path / "key")
+    request = "req -x509 -noenc -subj /CN=a.test -newkey rsa-pss -addext basicConstraints=CA:false"
+    run("openssl", *request.split(), "-out", identity.certpath, "-keyout", identity.keypath)
+    setup = provider(certpath=identity.certpath, privkeypath=identity.keypath, signing=True)
+    client = ["openssl", "s_client", "-connect", f"127.0.0.1:{s_server(setup, identity)}"]
+    assert b"New, TLSv1.3" in run(*client).stdout
 
 
 @pytest.mark.parametrize("layout", ["chain, key", "key, chain", "text, chain, key with CRLF"])

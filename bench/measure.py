@@ -15,7 +15,7 @@ from pathlib import Path
 
 from plan import Command, Daemon, Plan
 from policy import GROUP, SUITE_13
-from rows import Row
+from rows import WEIGHED, Row
 
 PR_SET_CHILD_SUBREAPER = 36
 TIME_LIMIT = 120  # seconds for one process
@@ -127,6 +127,18 @@ def running(command: Command, output: int = subprocess.PIPE) -> Iterator[Process
             process.kill()
 
 
+@contextmanager
+def placed(one_core: bool) -> Iterator[None]:
+    """What we start meanwhile inherits the place."""
+    cores = os.sched_getaffinity(0)
+    if one_core:
+        os.sched_setaffinity(0, {min(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
 def expect(process: Process, word: str) -> dict[str, float]:
     assert process.stdout
     words = process.stdout.readline().split()
@@ -176,13 +188,16 @@ def time_work(plan: Plan, row: Row, others: set[int], server: set[int]) -> Sampl
         done = expect(client, "done")
         client_cpu, server_cpu = cpu_since(before, {client.pid}), cpu_since(before, server)
         rest_cpu = cpu_since(before, descendants() - others - server - {client.pid})
+        servers = before.keys() - {client.pid}
+        busiest = max((cpu_since(before, {pid}) for pid in servers), default=0)
         finish(client)
+    cost = {"time": done["seconds"], "application": server_cpu, "busiest": busiest}[row.clock]
     cpu = client_cpu + server_cpu + rest_cpu
     units = row.number("count") * row.number("threads")
     units *= row.number("size") if row.workload == "stream" else 1
     resumed = max(done["resumed"], check_stunnels(plan, row))
     return Sample(
-        done["seconds"] / units,
+        cost / units,
         None if row.workload == "contexts" else cpu / units,  # those decorators are gone by now
         resumed / units if row.workload == "connects" else None,
         client_cpu / units if row.tunnel else None,
@@ -248,7 +263,7 @@ def time_downloads(plan: Plan, row: Row) -> Sample:
 
 def measure(plan: Plan, row: Row, first: bool) -> Sample:
     """Before its first round, a program that cannot check its bytes has them checked for it."""
-    idle = row.workload == "idle"
+    idle = row.workload in WEIGHED
     reap_orphans(5 if idle else 0)  # One that ended later would change the shares of shared pages.
     with ExitStack() as stack:
         busy_loop = Command(["sh", "-c", "while kill -0 $PPID; do :; done"], {})
@@ -264,8 +279,10 @@ def measure(plan: Plan, row: Row, first: bool) -> Sample:
             check_download(plan.client, plan.download)
         if plan.download:
             sample = time_downloads(plan, row)
-        elif idle or row.has("cold"):
-            sample = (weigh_idle if idle else time_processes)(plan, row, others)
+        elif idle:
+            sample = weigh_idle(plan, row, others)
+        elif row.has("cold"):
+            sample = time_processes(plan, row, others)
         else:
             sample = time_work(plan, row, others, {server.pid} if server else set())
         if server:

@@ -20,6 +20,7 @@ SUITE_12 = "ECDHE-ECDSA-AES128-GCM-SHA256"
 KEY_OPTIONS = {
     "ecdsa": "ec -pkeyopt ec_paramgen_curve:P-256",
     "rsa": "rsa:2048",
+    "chain": "ec -pkeyopt ec_paramgen_curve:P-256",  # the server sends three certificates
     "rsa4096": "rsa:4096",
 }
 
@@ -36,15 +37,24 @@ class Keys:
 @cache
 def make_keys(files: Path, kind: str) -> Keys:
     """A CA and a server identity. The wildcard gives each full handshake a name of its own."""
-    for request in (
-        f"-subj /CN=bench-ca -out {kind}-ca.pem -keyout {kind}-ca.key"
-        " -addext basicConstraints=critical,CA:true -addext keyUsage=critical,keyCertSign",
-        f"-subj /CN=bench -out {kind}.pem -keyout {kind}.key"
-        f" -CA {kind}-ca.pem -CAkey {kind}-ca.key -addext extendedKeyUsage=serverAuth"
-        " -addext subjectAltName=DNS:*.bench.example,IP:127.0.0.1",
-    ):
-        line = f"openssl req -config /dev/null -x509 -nodes -newkey {KEY_OPTIONS[kind]} {request}"
+    algorithm = KEY_OPTIONS[kind]
+
+    def issue(name: str, issuer: str | None, extensions: list[str]) -> None:
+        line = f"openssl req -config /dev/null -x509 -nodes -newkey {algorithm} -subj /CN={name}"
+        line += f" -out {name}.pem -keyout {name}.key"
+        line += f" -CA {issuer}.pem -CAkey {issuer}.key" if issuer else ""
+        line += "".join(f" -addext {extension}" for extension in extensions)
         subprocess.run(line.split(), cwd=files, check=True, capture_output=True)
+
+    between = ["chain-upper", "chain-lower"] if kind == "chain" else []
+    issuer = None
+    for name in (f"{kind}-ca", *between):
+        issue(name, issuer, ["basicConstraints=critical,CA:true", "keyUsage=critical,keyCertSign"])
+        issuer = name
+    names = "subjectAltName=DNS:*.bench.example,IP:127.0.0.1"
+    issue(kind, issuer, ["extendedKeyUsage=serverAuth", names])
+    with (files / f"{kind}.pem").open("a") as chain:
+        chain.writelines((files / f"{name}.pem").read_text() for name in reversed(between))
     return Keys(files / f"{kind}-ca.pem", files / f"{kind}.pem", files / f"{kind}.key")
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from html import escape
 
 from measure import Sample
-from rows import LABELS, Goal, Row
+from rows import BEST, LABELS, Goal, Row
 
 Results = dict[tuple[str, str], list[Sample]]  # by row name and contestant
 
@@ -21,6 +21,11 @@ def cost(results: Results, row: str, contestant: str) -> float | None:
     return statistics.median(sample.cost for sample in samples) if samples else None
 
 
+def best_rival(results: Results, row: Row) -> str | None:
+    costs = {name: found for name in row.rivals if (found := cost(results, row.name, name))}
+    return min(costs, key=costs.__getitem__) if costs else None
+
+
 def divide(a: float | None, b: float | None) -> float | None:
     return a / b if a is not None and b is not None and b > 0 else None
 
@@ -33,6 +38,12 @@ def ratio(results: Results, row: str, contestant: str, other: str) -> float | No
 def median_cpu(samples: list[Sample], part: str = "cpu") -> float | None:
     times = [time for sample in samples if (time := getattr(sample, part)) is not None]
     return statistics.median(times) if times else None
+
+
+def cpu_ratio(results: Results, row: str, other: str) -> float | None:
+    """Lower is better."""
+    ours, theirs = (median_cpu(results.get((row, name), [])) for name in ("tlssep", other))
+    return divide(ours, theirs)
 
 
 def show_cost(row: Row, value: float | None) -> str:
@@ -57,7 +68,9 @@ def show_ratio(value: float | None) -> str:
 
 def show_goal(results: Results, row: Row, goal: Goal) -> str:
     ours = cost(results, row.name, "tlssep")
-    if goal.other in LABELS:
+    if goal.other == BEST:
+        theirs, other = cost(results, row.name, BEST), "the baseline"
+    elif goal.other in LABELS:
         theirs, other = cost(results, row.name, goal.other), LABELS[goal.other]
     else:
         theirs, other = cost(results, goal.other, "tlssep"), f"`{goal.other}`"
@@ -74,8 +87,10 @@ def show_goal(results: Results, row: Row, goal: Goal) -> str:
             value, what = None, f"x the time that {other} adds"
             if ours and theirs and plain:
                 value = divide(ours - plain, theirs - plain)
+        case "spends":
+            value, what = cpu_ratio(results, row.name, goal.other), f"x the CPU of {other}"
         case "keeps":
-            ratios = (ratio(results, name, "tlssep", "openssl") for name in (row.name, goal.other))
+            ratios = (ratio(results, name, "tlssep", BEST) for name in (row.name, goal.other))
             value, what = divide(*ratios), f"x the ratio in {other}"
         case "memory":
             value, what = divide(ours, 1000), " KB"
@@ -94,8 +109,9 @@ def show_goal(results: Results, row: Row, goal: Goal) -> str:
     return f"{target}: {'met' if met else '**missed**'} ({value:.2f})"
 
 
-def name_baseline(row: Row) -> str:
-    return "" if row.baseline == "openssl" else f" ({LABELS[row.baseline]})"
+def name_baseline(results: Results, row: Row) -> str:
+    best = best_rival(results, row)
+    return f" ({LABELS[best]})" if best else ""
 
 
 def table(head: list[str], lines: Iterable[list[str]]) -> str:
@@ -104,14 +120,15 @@ def table(head: list[str], lines: Iterable[list[str]]) -> str:
 
 def summary(rows: list[Row], results: Results) -> str:
     return table(
-        ["Row", "Workload", LABELS["tlssep"], "Baseline", "Ratio", "Target"],
+        ["Row", "Workload", LABELS["tlssep"], "Baseline", "Speed", "CPU", "Target"],
         (
             [
                 f"`{row.name}`",
                 row.title,
                 show_cost(row, cost(results, row.name, "tlssep")),
-                show_cost(row, cost(results, row.name, row.baseline)) + name_baseline(row),
-                show_ratio(ratio(results, row.name, "tlssep", row.baseline)),
+                show_cost(row, cost(results, row.name, BEST)) + name_baseline(results, row),
+                show_ratio(ratio(results, row.name, "tlssep", BEST)),
+                "" if row.unit == "KB" else show_ratio(cpu_ratio(results, row.name, BEST)),
                 "; ".join(show_goal(results, row, goal) for goal in row.goals),
             ]
             for row in rows
@@ -136,7 +153,7 @@ def detail(row: Row, contestant: str, results: Results) -> list[str]:
         "" if spread is None else f"{spread:.0%} of {len(costs)} runs",
         "; ".join([show_cpu(row, median_cpu(samples)), *parts]),
         f"{statistics.mean(resumed):.0%}" if resumed else "",
-        show_ratio(ratio(results, row.name, contestant, row.baseline)),
+        show_ratio(ratio(results, row.name, contestant, BEST)),
     ]
 
 
@@ -149,8 +166,9 @@ def markdown(rows: list[Row], results: Results) -> str:
 
 {details}
 
-Baseline: plain OpenSSL, unless another is named. Ratio: of the medians, against the baseline;
-higher is better. Spread: slowest minus fastest run, over the median. CPU: of all processes at both
+Baseline: the fastest of the row's rivals. Speed and ratio: of the medians, against the baseline;
+higher is better. CPU as a ratio: lower is better. In wrk rows, CPU is the proxy's alone.
+Spread: slowest minus fastest run, over the median. CPU: of all processes at both
 ends, for one byte, request or connection; in idle rows, of the server's processes for all
 their connections. Memory: proportional set size plus page tables, without the kernel's socket
 buffers. Where a row names one end, the other is plain OpenSSL; bare TCP is always at both.
@@ -160,13 +178,13 @@ buffers. Where a row names one end, the other is plain OpenSSL; bare TCP is alwa
 def chart(rows: list[Row], results: Results) -> str:
     """The rows with a target for speed, as bars from 1x on a logarithmic axis."""
     aimed = [row for row in rows if any(goal.kind == "speed" for goal in row.goals)]
-    ratios = [(row, ratio(results, row.name, "tlssep", row.baseline)) for row in aimed or rows]
+    ratios = [(row, ratio(results, row.name, "tlssep", BEST)) for row in aimed or rows]
     bars = [(row, value) for row, value in ratios if value]
-    one, step, top = 560, 22, 50
+    one, step, top = 640, 22, 50
     bottom = top + step * len(bars)
 
     def x(value: float) -> int:
-        return one + round(55 * math.log2(min(max(value, 1 / 4), 32)))
+        return one + round(100 * math.log2(min(max(value, 1 / 4), 4)))
 
     def text(left: int, y: int, anchor: str, words: str) -> str:
         return f'<text x="{left}" y="{y}" text-anchor="{anchor}">{escape(words)}</text>'
@@ -175,17 +193,14 @@ def chart(rows: list[Row], results: Results) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 900 {bottom + 10}"'
         ' font-family="sans-serif" font-size="12">',
         '<rect width="100%" height="100%" fill="white"/>',
-        text(450, 18, "middle", "libtlssep against plain OpenSSL: right is better, | is a target"),
+        text(450, 18, "middle", "libtlssep against the best baseline: right is better"),
     ]
-    for mark in (0.25, 0.5, 1, 2, 4, 8, 16, 32):
+    for mark in (0.25, 0.5, 1, 2, 4):
         parts.append(f'<path d="M{x(mark)} {top}V{bottom}" stroke="#ddd"/>')
         parts.append(text(x(mark), top - 6, "middle", f"{mark:g}x"))
     for y, (row, value) in zip(range(top + step // 2, bottom, step), bars, strict=True):
         colour = "#2b7bba" if value >= 1 else "#d9822b"
-        parts.append(text(x(0) - 10, y + 4, "end", row.title + name_baseline(row)))
+        parts.append(text(x(0) - 10, y + 4, "end", row.title))
         parts.append(f'<path d="M{one} {y}H{x(value)}" stroke="{colour}" stroke-width="14"/>')
         parts.append(text(890, y + 4, "end", show_ratio(value)))
-        for goal in row.goals:
-            if goal.kind == "speed" and goal.other == row.baseline and goal.limit:
-                parts.append(f'<path d="M{x(goal.limit)} {y - 9}v18" stroke="black"/>')
     return "\n".join([*parts, "</svg>\n"])

@@ -10,6 +10,10 @@ LABELS = {
     "tlssep": "libtlssep",
     "openssl": "plain OpenSSL",
     "tuned": "tuned OpenSSL",
+    "openssl-1": "plain OpenSSL on one core",
+    "tuned-1": "tuned OpenSSL on one core",
+    "haproxy": "HAProxy",
+    "hitch": "hitch",
     "libtls": "LibreTLS (libtls on OpenSSL)",
     "stunnel": "stunnel",
     "tcp": "bare TCP",
@@ -19,16 +23,20 @@ LABELS = {
     "softhsm": "SoftHSM behind p11-kit server",
 }
 OURS = ("tlssep", "ca", "worker")
+BEST = "best"  # stands for the fastest of a row's rivals
+ONE_CORE = "-1"  # ends the name of a contestant whose two ends share a core
 PAIR = ("tlssep", "openssl")
 LIBRARIES = (*PAIR, "tuned", "libtls")
 TLS = (*LIBRARIES, "stunnel")
 ALL = (*TLS, "tcp")
 TUNNELS = ("tlssep", "stunnel", "openssl", "tcp")
+TIMED = ("stream", "requests", "connects", "facts", "contexts")  # workloads of workloads.c
+WEIGHED = ("idle", "stalled")  # and those of them whose cost is memory
 PROGRAMS = ("wget", "curl")  # workloads in which these download from lighttpd
 
 SYSTEM_BUNDLE = Path("/etc/ssl/certs/ca-certificates.crt")
 
-Key = Literal["ecdsa", "rsa", "rsa4096"]
+Key = Literal["ecdsa", "rsa", "rsa4096", "chain"]
 End = Literal["server", "client"]
 ENDS: tuple[End, End] = ("server", "client")
 
@@ -41,16 +49,17 @@ class Goal:
     growth: a cost of at most `limit` times that of the contestant, or in the row, `other`
     adds:   at most `limit` ms more than that
     share:  adds to plain OpenSSL at most `limit` times what the contestant `other` adds
-    keeps:  a ratio to plain OpenSSL of at least `limit` times that in the row `other`
+    spends: at most `limit` times the CPU time of the contestant `other`
+    keeps:  a ratio to the baseline of at least `limit` times that in the row `other`
     memory: at most `limit` KB
     time:   at most `limit` ms
     cpu:    at most `limit` percent of a core
     A goal without a limit is only shown.
     """
 
-    kind: Literal["speed", "growth", "adds", "share", "keeps", "memory", "time", "cpu"]
+    kind: Literal["speed", "growth", "adds", "share", "spends", "keeps", "memory", "time", "cpu"]
     limit: float | None
-    other: str = "openssl"
+    other: str = BEST
 
 
 @dataclass(frozen=True)
@@ -61,7 +70,7 @@ class Row:
     settings: dict[str, int | str]
     goals: tuple[Goal, ...] = ()
     ends: End | Literal["both"] = "both"  # any other end is plain OpenSSL
-    contestants: tuple[str, ...] = ALL  # the second is what ratios are taken against
+    contestants: tuple[str, ...] = ALL  # ratios are taken against the second, or see rivals
     key: Key = "ecdsa"
     system_trust: bool = False
     identities: int = 0
@@ -69,6 +78,8 @@ class Row:
     method: str = ""  # that libtlssep applies beside ca
     tunnel: bool = False  # libtlssep is tlssep serve or connect, in front of bare TCP
     busy: bool = False  # with a busy loop for each core
+    # In place of the time: the CPU time of the server's own thread, or of its busiest.
+    clock: Literal["time", "application", "busiest"] = "time"
     rounds: int | None = None  # in place of the usual five
 
     def number(self, setting: str) -> int:
@@ -88,20 +99,32 @@ class Row:
         return replace(self, settings={**self.settings, **sizes})
 
     @property
-    def baseline(self) -> str:
-        return (*self.contestants, "openssl")[1]
+    def rivals(self) -> tuple[str, ...]:
+        """The baseline is the fastest of these."""
+        if self.workload == "wrk":
+            return self.contestants[1:]
+        if self.workload not in TIMED or self.contestants[1:2] != ("openssl",):
+            return self.contestants[1:2]
+        kinds = ("openssl",) if self.has("nonblock") else ("openssl", "tuned")
+        return (*kinds, *(kind + ONE_CORE for kind in kinds))
+
+    @property
+    def field(self) -> list[str]:
+        return list(dict.fromkeys((*self.contestants, *self.rivals)))
 
     @property
     def essential(self) -> set[str]:
         """The contestants without which there is no ratio, or no verdict on a target."""
         others = {goal.other for goal in self.goals if goal.kind in ("speed", "share")}
-        return {"tlssep", self.baseline} | others
+        return {"tlssep", *self.rivals} | others
 
     @property
     def unit(self) -> str:
         if self.has("cold") or self.workload in (*PROGRAMS, "stall"):
             return "ms"
-        return {"stream": "MB/s", "idle": "KB"}.get(self.workload, "µs")
+        if self.workload == "stream" or self.has("bulk"):
+            return "MB/s"
+        return "KB" if self.workload in WEIGHED else "µs"
 
 
 def speed(limit: float, stunnel: float | None = None) -> tuple[Goal, ...]:
@@ -112,7 +135,7 @@ def stream(size: int, total: int, **more: int | str) -> dict[str, int | str]:
     return {"size": size, "count": total // size, **more}
 
 
-def requests(connections: int, count: int, wait: str = "epoll") -> dict[str, int | str]:
+def requests(connections: int, count: int, wait: str = "set") -> dict[str, int | str]:
     return {"size": 256, "connections": connections, "count": count, "wait": wait}
 
 
@@ -130,7 +153,7 @@ FULL: dict[str, int | str] = {"count": 200, "fresh": 1}
 REPEAT: dict[str, int | str] = {"count": 200}
 NGINX_KEYS: list[tuple[Key, str, float]] = [("rsa", "RSA-2048", 0.95), ("ecdsa", "P-256", 0.9)]
 LAUNCH: dict[str, int | str] = {"cold": 1, "runs": 6}
-IDLE = (Goal("memory", 48), Goal("cpu", 0.1))  # "no CPU", with room for a last tidying up
+IDLE = (Goal("memory", 24), Goal("cpu", 0.1))  # "no CPU", with room for a last tidying up
 KEYS: dict[Literal["ecdsa", "rsa"], str] = {"ecdsa": "ECDSA P-256", "rsa": "RSA-2048"}
 
 # fmt: off
@@ -144,29 +167,40 @@ PAPER_PORTS: list[tuple[str, str, int, End | Literal["both"], tuple[Goal, ...]]]
 
 TARGETS = [
     Row("bulk", "Bulk, both ends", "stream", BULK, speed(1.1, stunnel=2)),
-    Row("bulk-send", "Bulk, sending only", "stream", BULK, speed(1.4), "server", TLS),
+    Row("bulk-send", "Bulk, sending only", "stream", BULK, speed(1.1), "server", TLS),
     Row("bulk-receive", "Bulk, receiving only", "stream", BULK, speed(1), "client", TLS),
     Row("file", "Sending a file", "stream", stream(64 * MIB, 384 * MIB, send="file"),
-        speed(1.5), "server", TLS),
-    Row("small", "256-byte writes, both ends", "stream", SMALL, speed(10, stunnel=10)),
+        speed(1.1), "server", TLS),
+    Row("small", "256-byte writes, both ends", "stream", SMALL, speed(1.1, stunnel=2)),
     Row("small-receive", "Receiving a plain peer's 256-byte records", "stream",
         stream(256, 32 * MIB), speed(0.95), "client", TLS),
-    Row("trip", "64-byte round trip, both ends", "requests", TRIP, speed(0.77, stunnel=2)),
+    Row("trip", "64-byte round trip, both ends", "requests", TRIP,
+        (*speed(0.8, stunnel=2), Goal("spends", 2))),
     Row("requests", "Requests over 1,000 busy connections, server side", "requests",
-        requests(1000, 30_000), speed(0.9), "server", TLS, rounds=3),
+        requests(1000, 60_000), speed(1), "server", TLS, rounds=3),
+    *(Row(f"requests-{count}", f"The same over {count} connections", "requests",
+          requests(count, 40_000), speed(0.9), "server", PAIR, rounds=3) for count in (10, 100)),
+    Row("requests-thread", "The application thread's CPU for a request, 1,000 connections",
+        "requests", requests(1000, 60_000), (Goal("growth", 0.1),), "server", PAIR,
+        clock="application", rounds=3),
+    Row("requests-work", "The busiest thread's CPU for a request with 20 µs of work", "requests",
+        requests(1000, 30_000) | {"work": 20}, speed(1.5), "server", PAIR, clock="busiest",
+        rounds=3),
     *(Row(f"full-{key}-server", f"Full handshakes, {title}, server side", "connects", FULL,
           speed(0.9), "server", TLS, key) for key, title in KEYS.items()),
     *(Row(f"full-{key}", f"Full handshakes, {title}, both ends", "connects", FULL,
           speed(0.9), key=key) for key, title in KEYS.items()),
+    Row("full-chain", "Full handshakes, a chain of three, both ends", "connects", FULL,
+        (*speed(1.25), Goal("spends", 1.1)), contestants=PAIR, key="chain"),
     *(Row(f"keeper-{key}", f"Full handshakes, {title}, server side, cost of the keeper", "connects",
           FULL, (Goal("speed", 0.9, "worker"),), "server", ("tlssep", "worker"), key)
       for key, title in KEYS.items()),
     Row("repeat-client", "Repeat connections, RSA-2048, as client", "connects", REPEAT,
-        speed(2), "client", TLS, "rsa"),
+        speed(1), "client", TLS, "rsa"),
     Row("repeat", "Repeat connections, RSA-2048, both ends", "connects", REPEAT,
-        speed(1.7), key="rsa"),
+        speed(1), key="rsa"),
     Row("verdict", "Process start to first verdict, system trust store", "connects", LAUNCH,
-        speed(3), "client", LIBRARIES, system_trust=True),
+        (), "client", LIBRARIES, system_trust=True),
 
     Row("paper-connects", "Paper, Table 2a: serial connections for one byte", "connects", FULL,
         (), "client", TLS, "rsa"),
@@ -181,6 +215,9 @@ TARGETS = [
         "server", PAIR, rounds=1),
     Row("idle-bulk", "Idle server connection, one of 400, after 1 MiB each way", "idle",
         {"size": MIB, "connections": 400}, IDLE, "server", TLS, rounds=1),
+    Row("stalled", "Server connection whose peer does not read, one of 400", "stalled",
+        {"size": 256, "connections": 400, "buffers": 64 * KIB}, (Goal("memory", 96),), "server",
+        PAIR, rounds=1),
     Row("requests-800", "Requests over 800 busy connections, server side", "requests",
         requests(800, 40_000), (), "server", PAIR, rounds=3),
     Row("requests-8000", "Requests over 8,000 busy connections, server side", "requests",
@@ -207,16 +244,27 @@ TARGETS = [
     Row("detach-bulk", "tlssep_detach, bulk, both ends", "stream", BULK | {"detach": 1},
         contestants=PAIR, rounds=3),
     Row("feed-bulk", "tlssep_feed, bulk, both ends", "stream", stream(16 * KIB, 128 * MIB, feed=1),
-        contestants=PAIR, rounds=3),
+        speed(0.8), contestants=PAIR, rounds=3),
+    Row("flush", "A flush after each write of 256 bytes", "stream",
+        stream(256, 256 * 30_000, send="flush"), speed(0.8), "server", PAIR, rounds=3),
+    Row("small-file", "Sending files of 1 KiB", "stream", stream(KIB, 64 * MIB, send="file"),
+        speed(0.8), "server", PAIR, rounds=3),
 
     *(Row(f"serve-{name}", f"tlssep serve, {title}", workload, settings,
-          (Goal("speed", 2, "stunnel"),), "server", TUNNELS, tunnel=True)
+          () if workload == "connects" else speed(2), "server", TUNNELS, tunnel=True, rounds=3)
       for name, title, workload, settings in (
           ("bulk", "bulk", "stream", BULK),
           ("trip", "64-byte round trip", "requests", TRIP | {"count": 5000}),
           ("connects", "connections with full handshakes", "connects", FULL),
           ("crowd", "the same from 16 clients at once", "connects",
            FULL | {"count": 50, "threads": 16}))),
+    *(Row(f"wrk-{name}", f"tlssep serve under wrk, {title}", "wrk", {**settings}, speed(limit),
+          "server", ("tlssep", "haproxy", "hitch"), rounds=3)
+      for name, title, settings, limit in (
+          ("requests", "1 KiB answers on 64 connections", {"size": KIB, "connections": 64}, 1.1),
+          ("bulk", "8 MiB answers", {"size": 8 * MIB, "connections": 4, "bulk": 1}, 2),
+          ("connects", "a connection for each request",
+           {"size": KIB, "connections": 16, "close": 1}, 1.05))),
 
     Row("stall-burst", "tlssep serve, worst round trip during 500 RSA-4096 handshakes", "stall",
         {"count": 500}, (Goal("time", 50),), contestants=("tlssep",), key="rsa4096", rounds=3),
@@ -282,7 +330,8 @@ SWEEP = [replace(row, contestants=PAIR, rounds=3) for row in (
       for wait, title in (("block", "blocking"), ("library", "tlssep_poll"),
                           ("select", "select"), ("epoll", "epoll"))),
     *(Row(f"{wait}-{count}", f"Requests over {count} connections, {wait}", "requests",
-          requests(count, 20_000, wait)) for wait in ("select", "epoll") for count in (10, 100)),
+          requests(count, 20_000, wait))
+      for wait in ("select", "epoll", "set") for count in (10, 100)),
     *(Row(f"tls1{minor}-{name}-{end}", f"TLS 1.{minor}, {name}, {end} side", workload,
           settings | {"tls12": int(minor == 2)}, ends=end)
       for name, workload, settings in (("bulk", "stream", BULK), ("full", "connects", FULL),

@@ -14,16 +14,31 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 import guard
+import proxies
 import report
 import stall
 import stock
-from measure import Failure, adopt_orphans, measure, reap_orphans
+from measure import Failure, adopt_orphans, measure, placed, reap_orphans
 from plan import as_script, make_plan, program_of
 from policy import GROUP, SOURCE, SUITE_13, cleanups
-from rows import ENDS, LABELS, PAIR, PROGRAMS, SWEEP, TARGETS, TLS, End, Row
+from rows import (
+    BEST,
+    ENDS,
+    LABELS,
+    ONE_CORE,
+    PAIR,
+    PROGRAMS,
+    SWEEP,
+    TARGETS,
+    TLS,
+    WEIGHED,
+    End,
+    Row,
+)
 
 BUILD = SOURCE / "build/bench"
-UNPLANNED = ("guard", "stall", "stock")  # These workloads have modules of their own, and no plan.
+# These workloads have modules of their own, and no plan.
+UNPLANNED = ("guard", "stall", "stock", "wrk")
 
 
 def parse_options() -> tuple[argparse.Namespace, list[Row]]:
@@ -113,10 +128,14 @@ def entrants(row: Row, options: argparse.Namespace) -> dict[str, dict[End, str]]
     return {
         name: {
             end: getattr(options, end)
-            or (name if row.ends in (end, "both") or name == "tcp" else "openssl")
+            or (
+                name.removesuffix(ONE_CORE)
+                if row.ends in (end, "both") or name == "tcp"
+                else "openssl"
+            )
             for end in ENDS
         }
-        for name in row.contestants
+        for name in row.field
         if name in options.contestants
         and (name in row.essential or not options.quick)
         and (name != "tcp" or not (options.server or options.client))
@@ -134,18 +153,23 @@ def run_row(row: Row, build: Path, files: Path, options: argparse.Namespace) -> 
             try:
                 if row.workload == "guard":
                     sample = guard.measure_guard(build, files, row, name)
+                elif row.workload == "wrk":
+                    sample = proxies.measure_proxy(build, files, row, name)
                 elif row.workload == "stall":
                     sample = stall.measure_stall(build, files, row)
                 elif row.workload == "stock":
                     sample = stock.measure_stock(build, files, row, name)
                 else:
                     plan = make_plan(build, files, row, ends[name])
-                    sample = measure(plan, row, first=turn == 0)
+                    with placed(one_core=name.endswith(ONE_CORE)):
+                        sample = measure(plan, row, first=turn == 0)
                 results[row.name, name].append(sample)
             except Failure as failure:
                 print(f"{row.name}, {name}: {failure}", file=sys.stderr)
                 order.remove(name)
                 del results[row.name, name]
+    if best := report.best_rival(results, row):
+        results[row.name, BEST] = results[row.name, best]
     return results
 
 
@@ -182,9 +206,9 @@ def main() -> int:
     if options.commands:
         print_commands(rows, build, options)
         return 0
-    if os.geteuid() != 0 and any(row.workload == "idle" for row in rows):
-        print("Skipping the idle rows: only root can weigh a decorator.", file=sys.stderr)
-        rows = [row for row in rows if row.workload != "idle"]
+    if os.geteuid() != 0 and any(row.workload in WEIGHED for row in rows):
+        print("Skipping the rows about memory: only root can weigh a decorator.", file=sys.stderr)
+        rows = [row for row in rows if row.workload not in WEIGHED]
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     adopt_orphans()

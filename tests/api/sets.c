@@ -1,5 +1,6 @@
 /* Sets: one descriptor, and readiness from shared memory, for many connections. */
 #include <seccomp.h>
+#include <signal.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -183,6 +184,38 @@ static void two_sets_share_a_lane(void **state)
 	leave(&ours);
 }
 
+/* The worker may still be marking the last set's connections when the next takes its number. */
+static void a_set_is_woken_whatever_the_last_one_left(void **state)
+{
+	static tlssep_desc_t others[100];
+	struct member member;
+	int fds[2];
+
+	join(&set, *state, &member);
+	pid_t worker = own_process("tlssep-worker");
+	assert_ok(tlssep_setnonblock(&member.pair.client));
+	stop_process(worker);
+	leave(&member);
+	assert_ok(tlssep_set_close(&set));
+
+	/* These requests keep the worker from hearing of the new set in its first round. */
+	for (size_t i = 0; i < COUNT(others); i++)
+		assert_ok(tlssep_start(
+			*state, tcp_bound(),
+			&(tlssep_options_t){ .flags = TLSSEP_SERVER | TLSSEP_NONBLOCK },
+			&others[i]));
+	assert_ok(tlssep_set_open(&set));
+	tcp_pair(fds);
+	assert_ok(start_in(&set, *state, fds[1], &member));
+	must(close(fds[0]));
+	must(kill(worker, SIGCONT));
+	assert_true(polls(set.fd, POLLIN, PATIENCE));
+
+	tlssep_close(&member.pair.server);
+	for (size_t i = 0; i < COUNT(others); i++)
+		tlssep_close(&others[i]);
+}
+
 static void a_busy_program_makes_no_system_call(void **state)
 {
 	if (!in_child())
@@ -325,6 +358,7 @@ int main(void)
 		SET_TEST(the_descriptor_is_readable_only_when_there_may_be_more),
 		SET_TEST(every_connection_gets_its_turn_and_needs_no_descriptor),
 		SET_TEST(two_sets_share_a_lane),
+		SET_TEST(a_set_is_woken_whatever_the_last_one_left),
 		SET_TEST(a_busy_program_makes_no_system_call),
 		SET_TEST(a_dead_worker_is_reported_and_replaced),
 		SET_TEST(a_worker_with_no_descriptor_left_is_reported),

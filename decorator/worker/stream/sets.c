@@ -9,6 +9,12 @@ static struct {
 	int socket;
 } sets[TLSSEP_MAX_SETS];
 
+static void wake(uint32_t number)
+{
+	if (sets[number].known)
+		send(sets[number].socket, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
 void set_adopt(uint32_t number, int *socket)
 {
 	if (sets[number].known)
@@ -16,6 +22,10 @@ void set_adopt(uint32_t number, int *socket)
 	sets[number].known = *socket >= 0;
 	if (sets[number].known)
 		sets[number].socket = lane_keep_descriptor(socket);
+
+	/* A mark for the last set of this number may have cleared the new one's asleep. */
+	if (!lane.board->sets[number].asleep)
+		wake(number);
 }
 
 /* The library sets asleep and then reads the marks, so one of us sees the other. */
@@ -25,6 +35,6 @@ void set_mark(uint32_t number, uint32_t index)
 
 	lane.board->changed[index / 64] |= BIT(index);
 	bell->words[index / 64 / 64] |= BIT(index / 64);
-	if (bell->asleep && atomic_exchange(&bell->asleep, 0) && sets[number].known)
-		send(sets[number].socket, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+	if (bell->asleep && atomic_exchange(&bell->asleep, 0))
+		wake(number);
 }

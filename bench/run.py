@@ -15,6 +15,7 @@ from pathlib import Path
 
 import guard
 import proxies
+import python
 import report
 import stall
 import stock
@@ -38,7 +39,7 @@ from rows import (
 
 BUILD = SOURCE / "build/bench"
 # These workloads have modules of their own, and no plan.
-UNPLANNED = ("guard", "stall", "stock", "wrk")
+UNPLANNED = ("guard", "python", "stall", "stock", "wrk")
 
 
 def parse_options() -> tuple[argparse.Namespace, list[Row]]:
@@ -64,7 +65,8 @@ def parse_options() -> tuple[argparse.Namespace, list[Row]]:
     if not options.scale > 0 or (options.rounds is not None and options.rounds < 1):
         parser.error("--scale and --rounds must be positive")
     options.rounds = options.rounds or (1 if options.quick else None)
-    rows = SWEEP if options.sweep else TARGETS + SWEEP if options.rows else TARGETS
+    targets = TARGETS + python.ROWS
+    rows = SWEEP if options.sweep else targets + SWEEP if options.rows else targets
     for pattern in options.rows:
         if not any(fnmatchcase(row.name, pattern) for row in rows):
             parser.error(f"no row matches {pattern!r}; see --list")
@@ -155,6 +157,8 @@ def run_row(row: Row, build: Path, files: Path, options: argparse.Namespace) -> 
                     sample = guard.measure_guard(build, files, row, name)
                 elif row.workload == "wrk":
                     sample = proxies.measure_proxy(build, files, row, name)
+                elif row.workload == "python":
+                    sample = python.measure_python(build, files, row, name)
                 elif row.workload == "stall":
                     sample = stall.measure_stall(build, files, row)
                 elif row.workload == "stock":

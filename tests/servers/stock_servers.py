@@ -282,6 +282,7 @@ def dovecot(home, grant):
         state_dir = {home.path}/state
         log_path = {home.log}
         protocols = imap
+        shutdown_clients = no
         listen = 127.0.0.1
         passdb {{
             driver = passwd-file

@@ -22,6 +22,12 @@ targets = {
     ),
   },
   'provider': { 'sources': provider_sources },
+  'status': {
+    'sources': [
+      library_sources,
+      files('../../cli/status/calls.c', '../../cli/status/survey.c', '../../cli/status/words.c'),
+    ],
+  },
   'worker': { 'wrapped': ['die_lied_to', 'message_receive'] },
 }
 targets += with_dane ? { 'resolver': {} } : {}

@@ -335,6 +335,21 @@ def program_inputs(home):
     yield "text", b"echo\n"
 
 
+def status_inputs():
+    """The first byte picks a request, a worker's page or a stored record."""
+    last = 0xFFFFFFFF
+    yield "good-request", b"\0" + message(2, 0, "keeper-1-00000000", 1, 0, 0, "a.test")
+    yield "unknown-request", b"\0" + message(99, 0, "keeper-1-00000000", 1, 0, 0, None)
+    yield "no-keeper", b"\0" + message(2, 0, None, 1, 0, 0, None)
+    connection = message(1, "[::1]:443", "a \x1b\n", "TLSv1.3", "x25519", 5) + bytes(16)
+    yield "good-page", b"\1" + message(2, last, connection * 2)
+    yield "short-connection", b"\1" + message(1, last, connection[:-1])
+    yield "no-progress", b"\1" + message(1, 0, connection)
+    yield "too-many", b"\1" + message(last, last, b"")
+    yield "good-record", b"\2" + message(0, 1) + b"\xff" * 1280
+    yield "unknown-ledger", b"\2" + message(0, 2) + bytes(1280)
+
+
 def client_hello():
     sent = ssl.MemoryBIO()
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -460,6 +475,7 @@ def make(path, build):
         "program": program_inputs(home),
         "provider": provider_inputs(home),
         "resolver": resolver_inputs(home),
+        "status": status_inputs(),
         "worker": worker_inputs(home, dane),
     }.items():
         (path / "corpus" / target).mkdir(parents=True)

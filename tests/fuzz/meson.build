@@ -28,6 +28,7 @@ targets = {
       files('../../cli/status/calls.c', '../../cli/status/survey.c', '../../cli/status/words.c'),
     ],
   },
+  'signer': {},
   'worker': { 'wrapped': ['die_lied_to', 'message_receive'] },
 }
 targets += with_dane ? { 'resolver': {} } : {}

@@ -28,6 +28,7 @@ SOURCE = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(SOURCE / "tests/harness"))
 
 import references  # noqa: E402
+import signatures  # noqa: E402
 from config import render  # noqa: E402
 from pki import Certificate  # noqa: E402
 
@@ -119,6 +120,7 @@ class Home:
                 "state_directory": self.path / "state",
                 "dane_anchors": self.write("anchors", b"test. DS 1 13 2 00\n"),
                 "debug": True,
+                "signing": True,
                 "capath": self.ca.certpath,
                 "client_capath": self.ca.certpath,
                 "crlpath": self.write("crl", self.crl.public_bytes(Encoding.PEM)),
@@ -242,6 +244,25 @@ def keeper_inputs(home):
     yield "unlisted-dane", ask("RESOLVER", "dane.a.test") + ask("RESOLVER", "a.test")
 
 
+def signer_inputs(home):
+    def open_key(identity=None, public_key=b"", client=0):
+        return part(message(0x100, client, identity, public_key))
+
+    def sign(text, client=0, digest="SHA256", public_key=home.leaf.spki):
+        return part(message(0x101, client, None, public_key, digest, 0, text))
+
+    yield "good-default", open_key() + sign(signatures.certificate_verify())
+    yield "good-named", open_key("shop", home.leaf.spki)
+    yield "good-exchange", sign(signatures.server_key_exchange(), digest="SHA384")
+    yield "good-transcript", open_key(client=1) + sign(signatures.client_transcript(), client=1)
+    yield "other-role", sign(signatures.certificate_verify("client"))
+    yield "other-key", open_key(public_key=home.ca.spki)
+    yield "no-key", sign(signatures.certificate_verify(), public_key=b"")
+    yield "no-such-name", open_key("other")
+    yield "long-name", open_key("x" * 256)
+    yield "workers-question", part(message(ASK["RULE"], 0, "a.test"))
+
+
 def greeting_inputs(home):
     free, bound, program = b"\0", b"\1", str(home.path / "program")
     yield "good-plain", free + message(VERSION, "/a", None)
@@ -265,6 +286,8 @@ def lane_inputs(home):
     yield "good-no-pidfd", request + packet([2], "SEALED", "EVENTFD")
     yield "version", packet([VERSION + 1], "PACKETS") + set_up
     yield "stream", packet([VERSION], "STREAM") + set_up
+    yield "signing", packet([VERSION, 1], "PACKETS") + set_up
+    yield "unknown-kind", packet([VERSION, 2], "PACKETS") + set_up
     yield "two-sockets", packet([VERSION], "PACKETS", "PACKETS") + set_up
     yield "no-set-up", request
     yield "no-slots", request + packet([0], "SEALED", "EVENTFD")
@@ -476,6 +499,7 @@ def make(path, build):
         "provider": provider_inputs(home),
         "resolver": resolver_inputs(home),
         "status": status_inputs(),
+        "signer": signer_inputs(home),
         "worker": worker_inputs(home, dane),
     }.items():
         (path / "corpus" / target).mkdir(parents=True)

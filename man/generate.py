@@ -17,6 +17,7 @@ SUMMARIES = {
     "tlssep.1": "make and serve TLS connections, and manage their policy",
     "libtlssep.3": "TLS with the keys and the verification outside the program",
     "tlssep.cfg.5": "whom programs trust, and who may use which key",
+    "tlssep-operations.7": "see who uses a key, lock someone out, and roll out changes",
     "tlssep-decorator.8": "the processes that do TLS for programs",
 }
 PAGE_OF_DOCUMENT = {
@@ -24,6 +25,7 @@ PAGE_OF_DOCUMENT = {
     "run": "tlssep(1)",
     "configuration": "tlssep.cfg(5)",
     "trust": "tlssep.cfg(5)",
+    "operations": "tlssep-operations(7)",
     "decorator": "tlssep-decorator(8)",
     "service": "tlssep-decorator(8)",
 }
@@ -125,6 +127,8 @@ def roff(markdown: str, own_page: str, cmark: str) -> str:
     parts[::2] = (adapt(part, own_page) for part in parts[::2])
     command = [cmark, "--to", "man", "--width", "78"]
     text = subprocess.check_output(command, input="".join(parts), encoding="utf-8")
+    # In an example, cmark leaves a dot at the start of a line, where roff takes it for a request.
+    text = re.sub(r"^\.\.\.", r"\\&...", text, flags=re.M)
     flags = re.M | re.S
     text = re.sub(
         r"^\.PP\n@TAG (.*?)\n\.PP\n", lambda tag: f".TP 7\n{one_line(tag[1])}\n", text, flags=flags

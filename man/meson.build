@@ -9,6 +9,7 @@ pages = {
   'tlssep.1': files('../docs/command.md', '../docs/run.md'),
   'libtlssep.3': [],
   'tlssep.cfg.5': files('../docs/configuration.md', '../docs/trust.md'),
+  'tlssep-operations.7': files('../docs/operations.md'),
   'tlssep-decorator.8': files('../docs/decorator.md', '../docs/service.md'),
 }
 

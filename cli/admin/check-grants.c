@@ -65,12 +65,12 @@ static void check_group(const struct keyring *keyring, const char *name, struct 
 		check_user(keyring, group->gr_mem[i], place);
 }
 
-void check_exposure(const struct survey *survey, const struct stanza *stanza)
+void check_exposure(const struct inspection *inspection, const struct stanza *stanza)
 {
 	for (enum role role = 0; role < ROLE_COUNT; role++) {
 		const struct keyring *keyring = &stanza->keyring[role];
 
-		if (!has_own_keyring(survey->policy, stanza, role))
+		if (!has_own_keyring(inspection->policy, stanza, role))
 			continue;
 		for (size_t i = 0; i < keyring->users.count; i++)
 			check_user(keyring, keyring->users.item[i], keyring->users.place);

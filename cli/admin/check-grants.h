@@ -5,6 +5,6 @@
 #include "cli/admin/findings.h"
 
 /* Needs root. */
-void check_exposure(const struct survey *survey, const struct stanza *stanza);
+void check_exposure(const struct inspection *inspection, const struct stanza *stanza);
 
 #endif

@@ -7,7 +7,8 @@
 #include <openssl/x509v3.h>
 #include <string.h>
 
-static bool has_issuer(const struct survey *survey, const struct strings *paths, X509 *certificate)
+static bool has_issuer(const struct inspection *inspection, const struct strings *paths,
+                       X509 *certificate)
 {
 	static uint8_t buffer[CHAIN_MAX_BYTES];
 	uint32_t hash =
@@ -17,15 +18,15 @@ static bool has_issuer(const struct survey *survey, const struct strings *paths,
 	for (size_t i = 0; i < paths->count; i++) {
 		struct message found = MESSAGE(buffer, sizeof buffer);
 
-		if (find_anchors(survey->caller, paths->item[i], hash, &found, &ignored) &&
+		if (find_anchors(inspection->caller, paths->item[i], hash, &found, &ignored) &&
 		    found.at > 0)
 			return true;
 	}
 	return false;
 }
 
-static void check_chain(const struct survey *survey, const struct stanza *stanza, const char *path,
-                        const certificates *chain)
+static void check_chain(const struct inspection *inspection, const struct stanza *stanza,
+                        const char *path, const certificates *chain)
 {
 	const struct strings system = { .item = (const char *[]){ SYSTEM_TRUST }, .count = 1 };
 	int count = sk_X509_num(chain);
@@ -34,7 +35,7 @@ static void check_chain(const struct survey *survey, const struct stanza *stanza
 		X509 *certificate = sk_X509_value(chain, i), *next = sk_X509_value(chain, i + 1);
 		int64_t end = certificate_time(X509_get0_notAfter(certificate));
 
-		if (end < survey->horizon)
+		if (end < inspection->horizon)
 			finding(WARNING, stanza->place, "certificate %d of %s %s on %s", i + 1,
 			        path, end < time(NULL) ? "expired" : "expires", date_of(end).text);
 		if (next && X509_verify(certificate, X509_get0_pubkey(next)) != 1)
@@ -43,9 +44,9 @@ static void check_chain(const struct survey *survey, const struct stanza *stanza
 			        i + 2, i + 1);
 		/* Only a note, since a private root need not be on this machine. */
 		if (!next && X509_self_signed(certificate, 0) != 1 &&
-		    !has_issuer(survey, &stanza->capath, certificate) &&
-		    !has_issuer(survey, &stanza->client_capath, certificate) &&
-		    !has_issuer(survey, &system, certificate))
+		    !has_issuer(inspection, &stanza->capath, certificate) &&
+		    !has_issuer(inspection, &stanza->client_capath, certificate) &&
+		    !has_issuer(inspection, &system, certificate))
 			finding(NOTE, stanza->place,
 			        "%s leads to no CA known here: is an intermediate missing?", path);
 	}
@@ -82,29 +83,29 @@ static void check_leaf(struct place place, const struct identity *identity, enum
 			        identity->certpath, identity->hosts.item[i]);
 }
 
-static void check_ocsp(const struct survey *survey, struct place place, const char *path,
+static void check_ocsp(const struct inspection *inspection, struct place place, const char *path,
                        const X509 *leaf)
 {
 	AUTO_FILE staple = { 0 };
 	struct error error;
 	int64_t expires;
 
-	if (!file_read(survey->caller, path, FILE_PUBLIC, &staple, &error) ||
+	if (!file_read(inspection->caller, path, FILE_PUBLIC, &staple, &error) ||
 	    !check_staple(&staple, leaf, &expires, &error))
 		finding(WARNING, place, "%s", error.text);
 }
 
 /* Returns the type of its key, or 0 if it does not load. */
-static int check_identity(const struct survey *survey, const struct stanza *stanza,
+static int check_identity(const struct inspection *inspection, const struct stanza *stanza,
                           const struct identity *identity, enum role role)
 {
 	AUTO_IDENTITY_FILES files = { 0 };
 	AUTO_CREDENTIAL credential = { 0 };
 	struct error error;
 
-	if (!identity_read(survey->caller, identity, &files, &error) ||
-	    !identity_decode(identity, &files, survey->hardware,
-	                     survey->policy->globals.provider_config, &credential, &error) ||
+	if (!identity_read(inspection->caller, identity, &files, &error) ||
+	    !identity_decode(identity, &files, inspection->hardware,
+	                     inspection->policy->globals.provider_config, &credential, &error) ||
 	    !credential_current(&credential, identity->certpath, &error)) {
 		finding(ERROR, stanza->place, "%s", error.text);
 		return 0;
@@ -114,9 +115,9 @@ static int check_identity(const struct survey *survey, const struct stanza *stan
 		finding(ERROR, stanza->place, "no handshake can use %s: %s", identity->certpath,
 		        error.text);
 	check_leaf(stanza->place, identity, role, leaf);
-	check_chain(survey, stanza, identity->certpath, credential.chain);
+	check_chain(inspection, stanza, identity->certpath, credential.chain);
 	if (identity->ocsppath)
-		check_ocsp(survey, stanza->place, identity->ocsppath, leaf);
+		check_ocsp(inspection, stanza->place, identity->ocsppath, leaf);
 	return EVP_PKEY_get_base_id(X509_get0_pubkey(leaf));
 }
 
@@ -141,7 +142,8 @@ static bool check_choice(const struct keyring *keyring, size_t index, const int 
 	return true;
 }
 
-static void check_keyring(const struct survey *survey, const struct stanza *stanza, enum role role)
+static void check_keyring(const struct inspection *inspection, const struct stanza *stanza,
+                          enum role role)
 {
 	const struct keyring *keyring = &stanza->keyring[role];
 	int *types = calloc(keyring->count + 1, sizeof *types);
@@ -152,16 +154,16 @@ static void check_keyring(const struct survey *survey, const struct stanza *stan
 		return;
 	}
 	for (size_t i = 0; i < keyring->count; i++) {
-		types[i] = check_identity(survey, stanza, &keyring->item[i], role);
+		types[i] = check_identity(inspection, stanza, &keyring->item[i], role);
 		if (!check_choice(keyring, i, types, &error))
 			finding(ERROR, stanza->place, "%s", error.text);
 	}
 	free(types);
 }
 
-void check_identities(const struct survey *survey, const struct stanza *stanza)
+void check_identities(const struct inspection *inspection, const struct stanza *stanza)
 {
 	for (enum role role = 0; role < ROLE_COUNT; role++)
-		if (has_own_keyring(survey->policy, stanza, role))
-			check_keyring(survey, stanza, role);
+		if (has_own_keyring(inspection->policy, stanza, role))
+			check_keyring(inspection, stanza, role);
 }

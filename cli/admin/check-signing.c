@@ -38,7 +38,7 @@ static X509 *first_certificate(const struct caller *caller, const char *path, st
 }
 
 /* Servers load the copy of the chain that tlssep identity add keeps beside the pair. */
-static void check_public_chain(const struct survey *survey, struct place place,
+static void check_public_chain(const struct inspection *inspection, struct place place,
                                const char *certpath)
 {
 	const char *suffix = strrchr(certpath, '.');
@@ -49,22 +49,22 @@ static void check_public_chain(const struct survey *survey, struct place place,
 		return;
 	snprintf(path, sizeof path, "%.*s" CHAIN_SUFFIX, (int)(suffix - certpath), certpath);
 	/* A fault in the pair itself has been reported already. */
-	AUTO(X509) leaf = first_certificate(survey->caller, certpath, &error);
-	AUTO(X509) copy = first_certificate(survey->caller, path, &error);
+	AUTO(X509) leaf = first_certificate(inspection->caller, certpath, &error);
+	AUTO(X509) copy = first_certificate(inspection->caller, path, &error);
 	if (leaf && (!copy || X509_cmp(leaf, copy) != 0))
 		finding(WARNING, place,
 		        "%s is not the chain of %s; run tlssep identity add --signing again", path,
 		        certpath);
 }
 
-void check_signing(const struct survey *survey, const struct stanza *stanza)
+void check_signing(const struct inspection *inspection, const struct stanza *stanza)
 {
 	if (stanza->root_becomes)
 		check_root_becomes(stanza);
 	for (enum role role = 0; role < ROLE_COUNT; role++) {
 		const struct keyring *keyring = &stanza->keyring[role];
 
-		if (!has_own_keyring(survey->policy, stanza, role))
+		if (!has_own_keyring(inspection->policy, stanza, role))
 			continue;
 		for (size_t i = 0; i < keyring->count; i++) {
 			const struct identity *identity = &keyring->item[i];
@@ -82,7 +82,7 @@ void check_signing(const struct survey *survey, const struct stanza *stanza)
 				        "with "
 				        "%s",
 				        identity->certpath);
-			check_public_chain(survey, stanza->place, identity->certpath);
+			check_public_chain(inspection, stanza->place, identity->certpath);
 		}
 	}
 }

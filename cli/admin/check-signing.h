@@ -4,6 +4,6 @@
 
 #include "cli/admin/findings.h"
 
-void check_signing(const struct survey *survey, const struct stanza *stanza);
+void check_signing(const struct inspection *inspection, const struct stanza *stanza);
 
 #endif

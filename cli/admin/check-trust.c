@@ -8,14 +8,14 @@
 #include <string.h>
 
 /* Raises *latest to the end of the certificate that lasts longest. */
-static void check_ca_file(const struct survey *survey, const char *path, struct place place,
+static void check_ca_file(const struct inspection *inspection, const char *path, struct place place,
                           int64_t *latest)
 {
 	AUTO_FILE file = { 0 };
 	AUTO(certificates) anchors = NULL;
 	struct error error;
 
-	if (file_read(survey->caller, path, FILE_POLICY, &file, &error))
+	if (file_read(inspection->caller, path, FILE_POLICY, &file, &error))
 		anchors = decode_certificates(&file, &error);
 	if (!anchors)
 		finding(ERROR, place, "%s", error.text);
@@ -25,40 +25,40 @@ static void check_ca_file(const struct survey *survey, const char *path, struct 
 }
 
 /* A handshake reads only the anchors that it needs, so here we read each. */
-static void check_anchors(const struct survey *survey, const char *path, struct place place)
+static void check_anchors(const struct inspection *inspection, const char *path, struct place place)
 {
 	AUTO_LISTING names = { NULL, 0 };
 	int64_t latest = INT64_MIN;
 	struct error error;
 
-	if (!find_anchors(survey->caller, path, 0, &MESSAGE(NULL, 0), &error)) {
+	if (!find_anchors(inspection->caller, path, 0, &MESSAGE(NULL, 0), &error)) {
 		finding(ERROR, place, "%s", error.text);
 		return;
 	}
 	if (strcmp(path, SYSTEM_TRUST) == 0)
 		return;
 
-	if (!list_directory(survey->caller, path, FILE_POLICY, is_hashed_name, &names, &error))
-		check_ca_file(survey, path, place, &latest);
+	if (!list_directory(inspection->caller, path, FILE_POLICY, is_hashed_name, &names, &error))
+		check_ca_file(inspection, path, place, &latest);
 	for (size_t i = 0; i < names.count; i++) {
 		char member[PATH_MAX];
 
 		snprintf(member, sizeof member, "%s/%s", path, names.entry[i]->d_name);
-		check_ca_file(survey, member, place, &latest);
+		check_ca_file(inspection, member, place, &latest);
 	}
-	if (latest != INT64_MIN && latest < survey->horizon)
+	if (latest != INT64_MIN && latest < inspection->horizon)
 		finding(latest < time(NULL) ? ERROR : WARNING, place,
 		        "no certificate in %s lasts beyond %s", path, date_of(latest).text);
 }
 
 /* CRLs are short-lived by design, so one that is about to end is no finding. */
-static void check_crls(const struct survey *survey, const char *path, struct place place)
+static void check_crls(const struct inspection *inspection, const char *path, struct place place)
 {
 	AUTO_FILE file = { 0 };
 	AUTO(crls) lists = NULL;
 	struct error error;
 
-	if (file_read(survey->caller, path, FILE_POLICY, &file, &error))
+	if (file_read(inspection->caller, path, FILE_POLICY, &file, &error))
 		lists = decode_crls(&file, &error);
 	if (!lists)
 		finding(ERROR, place, "%s", error.text);
@@ -78,11 +78,11 @@ static void check_crls(const struct survey *survey, const char *path, struct pla
 	}
 }
 
-static void each_path(const struct survey *survey, const struct strings *paths,
-                      void (*check)(const struct survey *, const char *, struct place))
+static void each_path(const struct inspection *inspection, const struct strings *paths,
+                      void (*check)(const struct inspection *, const char *, struct place))
 {
 	for (size_t i = 0; i < paths->count; i++)
-		check(survey, paths->item[i], paths->place);
+		check(inspection, paths->item[i], paths->place);
 }
 
 static bool check_store(const struct store *store, struct error *error)
@@ -98,17 +98,18 @@ static bool check_store(const struct store *store, struct error *error)
 }
 
 /* Each of these is shared, so it is checked for the first stanza that needs it. */
-static void check_needs(const struct survey *survey, const struct stanza *stanza)
+static void check_needs(const struct inspection *inspection, const struct stanza *stanza)
 {
 	static unsigned seen;
 	unsigned fresh = stanza->quorum.methods & ~seen;
 	struct error error;
 
 	seen |= fresh;
-	if (fresh & METHOD(METHOD_FIRST_USE) && !check_store(survey->hardware->store, &error))
+	if (fresh & METHOD(METHOD_FIRST_USE) && !check_store(inspection->hardware->store, &error))
 		finding(ERROR, stanza->place, "%s", error.text);
 	if (fresh & METHOD(METHOD_DANE) &&
-	    !check_dnssec_anchors(survey->caller, survey->policy->globals.dane_anchors, &error))
+	    !check_dnssec_anchors(inspection->caller, inspection->policy->globals.dane_anchors,
+	                          &error))
 		finding(ERROR, stanza->place, "%s", error.text);
 }
 
@@ -155,9 +156,9 @@ static void check_selectors(const struct stanza *stanza)
 		account_finding(stanza->place, &error);
 }
 
-void check_trust(const struct survey *survey, const struct stanza *stanza)
+void check_trust(const struct inspection *inspection, const struct stanza *stanza)
 {
-	const struct stanza *top = &survey->policy->top;
+	const struct stanza *top = &inspection->policy->top;
 	bool own_suites = stanza == top || stanza->ciphers.item != top->ciphers.item ||
 	                  stanza->key_exchange.item != top->key_exchange.item ||
 	                  stanza->min_version != top->min_version;
@@ -167,17 +168,17 @@ void check_trust(const struct survey *survey, const struct stanza *stanza)
 		check_top_level(top);
 	check_risks(top, stanza);
 	check_selectors(stanza);
-	check_needs(survey, stanza);
+	check_needs(inspection, stanza);
 	if (own_suites && !rehearse_suites(stanza, &error))
 		finding(ERROR, stanza->place, "%s", error.text);
-	if (IS_OWN(survey, stanza, capath))
-		each_path(survey, &stanza->capath, check_anchors);
-	if (IS_OWN(survey, stanza, client_capath))
-		each_path(survey, &stanza->client_capath, check_anchors);
-	if (IS_OWN(survey, stanza, crlpath))
-		each_path(survey, &stanza->crlpath, check_crls);
-	if (IS_OWN(survey, stanza, client_crlpath))
-		each_path(survey, &stanza->client_crlpath, check_crls);
+	if (IS_OWN(inspection, stanza, capath))
+		each_path(inspection, &stanza->capath, check_anchors);
+	if (IS_OWN(inspection, stanza, client_capath))
+		each_path(inspection, &stanza->client_capath, check_anchors);
+	if (IS_OWN(inspection, stanza, crlpath))
+		each_path(inspection, &stanza->crlpath, check_crls);
+	if (IS_OWN(inspection, stanza, client_crlpath))
+		each_path(inspection, &stanza->client_crlpath, check_crls);
 }
 
 static bool fits(const char *selector, const char *value)
@@ -210,9 +211,9 @@ static bool is_unambiguous(const struct config *policy, const struct stanza *sta
 }
 
 /* A conflict is only a warning: the program and the host may never meet. */
-void check_conflicts(const struct survey *survey, const struct stanza *stanza)
+void check_conflicts(const struct inspection *inspection, const struct stanza *stanza)
 {
-	const struct config *policy = survey->policy;
+	const struct config *policy = inspection->policy;
 	struct error error;
 
 	if (!stanza->path && !stanza->profile && !stanza->user)

@@ -4,7 +4,7 @@
 
 #include "cli/admin/findings.h"
 
-void check_trust(const struct survey *survey, const struct stanza *stanza);
-void check_conflicts(const struct survey *survey, const struct stanza *stanza);
+void check_trust(const struct inspection *inspection, const struct stanza *stanza);
+void check_conflicts(const struct inspection *inspection, const struct stanza *stanza);
 
 #endif

@@ -2,8 +2,10 @@
 #include "cli/admin/admin.h"
 
 #include "channel/socket.h"
+#include "cli/admin/candidates.h"
 #include "cli/admin/check-grants.h"
 #include "cli/admin/check-keys.h"
+#include "cli/admin/check-live.h"
 #include "cli/admin/check-signing.h"
 #include "cli/admin/check-trust.h"
 #include "cli/admin/read-policy.h"
@@ -18,17 +20,15 @@
 
 struct order {
 	struct caller caller;
-	struct file main_file, drop_in; /* the candidates, where they have data */
-	const char *installed[2];       /* their paths, if they are in place already */
+	struct candidates candidates;
+	const char *installed[2]; /* their paths, if they are in place already */
 	int64_t horizon;
 };
 
 /* Takes the faulty stanzas out of the policy, and reports them if asked to. */
 static struct config *read_policy(const struct order *order, bool report, struct error *error)
 {
-	struct config *policy =
-		policy_read(&order->caller, order->main_file.data ? &order->main_file : NULL,
-	                    order->drop_in.data ? &order->drop_in : NULL, error);
+	struct config *policy = policy_with(&order->caller, &order->candidates, error);
 	const char *last = "";
 	size_t kept = 0;
 
@@ -50,11 +50,11 @@ static struct config *read_policy(const struct order *order, bool report, struct
 	return policy;
 }
 
-static void each_stanza(const struct survey *survey,
-                        void (*check)(const struct survey *, const struct stanza *))
+static void each_stanza(const struct inspection *inspection,
+                        void (*check)(const struct inspection *, const struct stanza *))
 {
-	for (size_t i = 0; i <= survey->policy->stanza_count; i++)
-		check(survey, config_level(survey->policy, i));
+	for (size_t i = 0; i <= inspection->policy->stanza_count; i++)
+		check(inspection, config_level(inspection->policy, i));
 }
 
 static void check_isolation(const struct caller *caller, const struct globals *globals)
@@ -113,8 +113,7 @@ static void check_log(const struct caller *caller, const char *path)
 	struct error error;
 
 	/* Whoever tries out a policy of their own need not have a log. */
-	if (strcmp(path, "/dev/null") == 0 ||
-	    (caller->config && strcmp(path, DEFAULT_LOG_SOCKET) == 0))
+	if (strcmp(path, LOG_OFF) == 0 || (caller->config && strcmp(path, DEFAULT_LOG_SOCKET) == 0))
 		return;
 	if (!unix_address(path, &address, &error))
 		finding(WARNING, NOWHERE, "nothing will be logged: %s", error.text);
@@ -141,7 +140,7 @@ static void check_as_decorator(const void *argument)
 		return;
 	}
 	const struct globals *globals = &policy->globals;
-	const struct survey survey = { caller, policy, order->horizon, &hardware };
+	const struct inspection inspection = { caller, policy, order->horizon, &hardware };
 
 	/* As in the keeper, a provider can write only to the devices that the policy lists. */
 	store_prepare(&store, caller, policy);
@@ -154,10 +153,10 @@ static void check_as_decorator(const void *argument)
 	if (!caller->config && !globals->require_isolation)
 		check_policy_modes(caller);
 	check_log(caller, globals->log_socket);
-	each_stanza(&survey, check_trust);
-	each_stanza(&survey, check_conflicts);
-	each_stanza(&survey, check_identities);
-	each_stanza(&survey, check_signing);
+	each_stanza(&inspection, check_trust);
+	each_stanza(&inspection, check_conflicts);
+	each_stanza(&inspection, check_identities);
+	each_stanza(&inspection, check_signing);
 }
 
 static void check_as_root(const struct order *order)
@@ -166,7 +165,7 @@ static void check_as_root(const struct order *order)
 	AUTO(config_s) policy = read_policy(order, false, &reported_already);
 
 	if (policy)
-		each_stanza(&(struct survey){ .caller = &order->caller, .policy = policy },
+		each_stanza(&(struct inspection){ .caller = &order->caller, .policy = policy },
 		            check_exposure);
 }
 
@@ -183,12 +182,14 @@ static void find_installed_candidates(struct order *order)
 	static char drop_in[PATH_MAX];
 	const char *main_file = order->caller.config ?: MAIN_FILE;
 
-	if (order->main_file.data && is_same_file(order->main_file.path, main_file))
+	if (order->candidates.main_file.data &&
+	    is_same_file(order->candidates.main_file.path, main_file))
 		order->installed[0] = main_file;
-	if (!order->drop_in.data)
+	if (!order->candidates.drop_in.data)
 		return;
-	snprintf(drop_in, sizeof drop_in, "%s/%s", DROP_INS, basename(order->drop_in.path));
-	if (is_same_file(order->drop_in.path, drop_in))
+	snprintf(drop_in, sizeof drop_in, "%s/%s", DROP_INS,
+	         basename(order->candidates.drop_in.path));
+	if (is_same_file(order->candidates.drop_in.path, drop_in))
 		order->installed[1] = drop_in;
 }
 
@@ -198,12 +199,13 @@ enum exit_code run_check(int argc, char **argv)
 		{ "candidate", required_argument, NULL, 'c' },
 		{ "days", required_argument, NULL, 'd' },
 		{ "drop-in", required_argument, NULL, 'D' },
+		{ "json", no_argument, NULL, 'j' },
 		{ "help", no_argument, NULL, 'h' },
 		{ 0 },
 	};
 	static struct order order;
 	id_t days = DEFAULT_DAYS;
-	struct error error;
+	bool json = false;
 
 	order.caller = usual_caller();
 	for (;;) {
@@ -211,27 +213,27 @@ enum exit_code run_check(int argc, char **argv)
 
 		if (option == -1)
 			break;
-		struct file *file = option == 'c' ? &order.main_file : &order.drop_in;
-		if (option == 'd' && (!parse_id(optarg, &days) || days > MAX_DAYS))
+		if (option == 'j')
+			json = true;
+		else if (option != 'd')
+			read_candidate(&order.caller, &order.candidates, option == 'D');
+		else if (!parse_id(optarg, &days) || days > MAX_DAYS)
 			return refuse(EXIT_USAGE, "--days takes a number from 0 to %d, not \"%s\"",
 			              MAX_DAYS, optarg);
-		if (option != 'd' && file->data)
-			return refuse(EXIT_USAGE, "--candidate and --drop-in each take one file");
-		if (option != 'd' && !read_own_file(optarg, file, &error))
-			return refuse(EXIT_SETUP, "%s", error.text);
 	}
 	if (optind < argc)
 		return refuse(EXIT_USAGE,
 		              "to check a file, give --candidate or --drop-in before it");
-	if (order.drop_in.data && order.caller.config)
-		return refuse(EXIT_USAGE, "a policy in TLSSEP_CONFIG has no drop-ins");
 	order.horizon = time(NULL) + (int64_t)days * 86400;
 	find_installed_candidates(&order);
 
+	if (json)
+		findings_begin_json();
 	check_in_child(check_as_decorator, &order);
 	if (is_isolated(&order.caller) && geteuid() == 0)
 		check_as_root(&order);
-	if (worst_finding() == NOTE)
-		puts("ok: the policy and all that it names are sound");
+	if (has_candidates(&order.candidates) && worst_finding() != UNCHECKED)
+		check_live_contexts(&order.caller, &order.candidates);
+	findings_end();
 	return (enum exit_code)worst_finding();
 }

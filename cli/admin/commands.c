@@ -38,11 +38,13 @@ const struct command explain_command = {
 	.name = "explain",
 	.arguments = "[OPTION...] HOST:PORT",
 	.summary = "Show how the policy judges a server, and what would admit it",
-	.help = "  --json          one object, for scripts\n"
-		"  --name NAME     the name or URI to verify, in place of HOST\n"
-		"  --profile NAME  as for a program with this profile\n"
-		"  --program PATH  as for this program\n"
-		"  --user USER     as for this user; needs root\n",
+	.help = "  --candidate FILE  as if FILE were the main file\n"
+		"  --drop-in FILE    as if FILE were in tlssep.d\n"
+		"  --json            one object, for scripts\n"
+		"  --name NAME       the name or URI to verify, in place of HOST\n"
+		"  --profile NAME    as for a program with this profile\n"
+		"  --program PATH    as for this program\n"
+		"  --user USER       as for this user; needs root\n",
 	.run = RUN(run_explain),
 };
 
@@ -53,14 +55,16 @@ const struct command check_command = {
 	.help = "Exit status: 0 sound, 1 warnings, 2 errors or bad usage, 3 could not check.\n\n"
 		"  --candidate FILE  as if FILE were the main file\n"
 		"  --days N          warn of what expires within N days (default 14)\n"
-		"  --drop-in FILE    as if FILE were in tlssep.d\n",
+		"  --drop-in FILE    as if FILE were in tlssep.d\n"
+		"  --json            one object, for scripts\n",
 	.run = RUN(run_check),
 };
 
 const struct command identity_command = {
 	.name = "identity",
-	.arguments = "{add NAME --cert FILE --key FILE | reference NAME} [OPTION...]",
-	.summary = "Install or renew a certificate and its key, or print a key reference",
+	.arguments = "{add NAME --cert FILE --key FILE | list | reference NAME | remove NAME} "
+		     "[OPTION...]",
+	.summary = "Install, renew, list or remove identities, or print a key reference",
 	.help = "With only NAME, --cert and --key, an identity keeps its stanza.\n\n"
 		"  --cert FILE      the certificate and its intermediates\n"
 		"  --key FILE       the private key\n"
@@ -74,7 +78,8 @@ const struct command identity_command = {
 		"  --signing        a server may do its own TLS, with a key reference\n"
 		"  --reload UNIT    the certbot hook is to reload this unit; may repeat\n"
 		"  --renew          only renew: do nothing if NAME has not been added\n"
-		"  --drop-old-keys  replaced keys stop signing now, and not after a day\n",
+		"  --drop-old-keys  replaced keys stop signing now, and not after a day\n"
+		"  --json           for list: one object, for scripts\n",
 	.run = RUN(run_identity),
 };
 
@@ -82,7 +87,8 @@ const struct command pins_command = {
 	.name = "pins",
 	.arguments = "[OPTION...] {list | show HOST:PORT | forget HOST:PORT}",
 	.summary = "List, show and forget first-use keys",
-	.help = "  --profile NAME  only the store of the socket that is bound to this profile\n"
+	.help = "  --json          one object, for scripts\n"
+		"  --profile NAME  only the store of the socket that is bound to this profile\n"
 		"  --user USER     only this user's store\n",
 	.run = RUN(run_pins),
 };

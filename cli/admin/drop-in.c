@@ -116,6 +116,18 @@ bool compose_drop_in(const char *settings, struct file *ret, struct error *error
 	return put_together(parts.before, settings, parts.after, ret, error);
 }
 
+bool is_unedited_drop_in(const struct file *file)
+{
+	__attribute__((cleanup(parts_clear))) struct parts parts = { .beyond_us = false };
+
+	if (strncmp(file->data, HEADING, strlen(HEADING)) != 0 ||
+	    !take_apart(file, &parts, &(struct error){ 0 }))
+		return false;
+	if (parts.record.text[0] && strcmp(parts.record.text, digest_in_hex(parts.ours).text) != 0)
+		return false;
+	return !parts.beyond_us && !parts.before[0] && strcmp(parts.after, CLOSING) == 0;
+}
+
 static bool is_within(const char *selector, const char *wider)
 {
 	return !wider || (selector && strcmp(selector, wider) == 0);

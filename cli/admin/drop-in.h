@@ -15,6 +15,9 @@
  */
 MUST_CHECK bool compose_drop_in(const char *settings, struct file *ret, struct error *error);
 
+/* Whether it holds all that tlssep identity add wrote, and nothing else. */
+bool is_unedited_drop_in(const struct file *file);
+
 /* Whether it loads with the rest of the policy, and overrides no stanza's trust settings. */
 MUST_CHECK bool check_drop_in(const struct caller *caller, const struct file *drop_in,
                               struct error *error);

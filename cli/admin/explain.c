@@ -1,5 +1,5 @@
 /* tlssep explain: the stanza, the chain, the votes and the verdict, for people or as JSON. */
-#include "cli/admin/account.h"
+#include "cli/admin/candidates.h"
 #include "cli/admin/suggest.h"
 #include "cli/admin/text.h"
 #include "cli/json.h"
@@ -143,6 +143,8 @@ static void print_json(const struct inquiry *inquiry, const char *stanza)
 enum exit_code run_explain(int argc, char **argv)
 {
 	static const struct option known[] = {
+		{ "candidate", required_argument, NULL, 'c' },
+		{ "drop-in", required_argument, NULL, 'D' },
 		{ "json", no_argument, NULL, 'j' },
 		{ "name", required_argument, NULL, 'n' },
 		{ "profile", required_argument, NULL, 'p' },
@@ -152,6 +154,8 @@ enum exit_code run_explain(int argc, char **argv)
 		{ 0 },
 	};
 	static struct inquiry inquiry;
+	static struct candidates candidates;
+	const struct caller caller = usual_caller();
 	const char *profile = secure_getenv("TLSSEP_PROFILE");
 	struct error error;
 	bool json = false;
@@ -164,6 +168,8 @@ enum exit_code run_explain(int argc, char **argv)
 			break;
 		if (option == 'j')
 			json = true;
+		else if (option == 'c' || option == 'D')
+			read_candidate(&caller, &candidates, option == 'D');
 		else if (option == 'n')
 			inquiry.name = optarg;
 		else if (option == 'P')
@@ -174,6 +180,8 @@ enum exit_code run_explain(int argc, char **argv)
 			inquiry.user = text_argument();
 	}
 	inquiry.target = only_argument(argc, argv);
+	if (has_candidates(&candidates) && !stage_candidates(&caller, &candidates, &error))
+		return refuse_with(&error);
 	if (inquiry.user) {
 		const struct passwd *user = find_user(inquiry.user, &error);
 

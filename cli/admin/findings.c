@@ -1,12 +1,50 @@
 #include "cli/admin/findings.h"
 
-#include <stdarg.h>
+#include "cli/json.h"
 
+#include <stdarg.h>
+#include <sys/mman.h>
+
+static const char *const labels[] = { "note", "warning", "error", "unchecked" };
 static enum severity worst;
+
+/* How many findings have been printed as JSON, by our children too. NULL while we print text. */
+static size_t *json_count;
+
+void findings_begin_json(void)
+{
+	json_count = mmap(NULL, sizeof *json_count, PROT_READ | PROT_WRITE,
+	                  MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	if (json_count == MAP_FAILED) {
+		refuse(EXIT_OTHER, "out of memory");
+		exit(UNCHECKED);
+	}
+	fputs("{\"findings\": [", stdout);
+}
+
+/* It is flushed at once, so that a child that dies leaves no part of one. */
+static void print_json_finding(enum severity severity, struct place place, const char *text)
+{
+	fputs(*json_count > 0 ? ", " : "", stdout);
+	print_json_string("{\"severity\": ", labels[severity]);
+	print_json_string(", \"file\": ", place.line ? place.file : NULL);
+	printf(", \"line\": %u", place.line);
+	print_json_string(", \"text\": ", text);
+	putchar('}');
+	fflush(stdout);
+	(*json_count)++;
+}
+
+void findings_end(void)
+{
+	if (json_count)
+		printf("], \"status\": %d}\n", worst);
+	else if (worst == NOTE)
+		puts("ok: the policy and all that it names are sound");
+}
 
 void finding(enum severity severity, struct place place, const char *format, ...)
 {
-	static const char *const labels[] = { "note", "warning", "error", "unchecked" };
 	struct error where = { .text = "" }, what;
 	char raw[sizeof what.text];
 	va_list arguments;
@@ -17,7 +55,10 @@ void finding(enum severity severity, struct place place, const char *format, ...
 	error_set(&what, TLSSEP_STATUS_OK, "%s", raw);
 	if (place.line)
 		error_set(&where, TLSSEP_STATUS_OK, "%s:%u: ", place.file, place.line);
-	printf("%s: %s%s\n", labels[severity], where.text, what.text);
+	if (json_count)
+		print_json_finding(severity, place, what.text);
+	else
+		printf("%s: %s%s\n", labels[severity], where.text, what.text);
 	worst = MAX(worst, severity);
 }
 

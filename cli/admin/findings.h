@@ -6,7 +6,7 @@
 
 #include "decorator/load/hardware.h"
 
-struct survey {
+struct inspection {
 	const struct caller *caller;
 	const struct config *policy; /* without its faulty stanzas */
 	int64_t horizon;             /* what expires before this time is worth a warning */
@@ -14,9 +14,9 @@ struct survey {
 };
 
 /* False for a list that a stanza only inherits, which is checked at the top level. */
-#define IS_OWN(survey, stanza, list) \
-	((stanza) == &(survey)->policy->top || \
-	 (stanza)->list.item != (survey)->policy->top.list.item)
+#define IS_OWN(inspection, stanza, list) \
+	((stanza) == &(inspection)->policy->top || \
+	 (stanza)->list.item != (inspection)->policy->top.list.item)
 
 /* The worst finding is the exit status, numbered as monitors expect. A note does not count. */
 enum severity { NOTE, WARNING, ERROR, UNCHECKED };
@@ -28,6 +28,10 @@ void finding(enum severity severity, struct place place, const char *format, ...
 
 /* For the error of find_user() or find_group(). A failed look-up is worse than an unknown name. */
 void account_finding(struct place place, const struct error *error);
+
+/* Call the first before any finding, for --json, and the second after the last in any case. */
+void findings_begin_json(void);
+void findings_end(void);
 
 enum severity worst_finding(void);
 

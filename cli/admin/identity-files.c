@@ -3,6 +3,7 @@
 #include "decorator/boot/privilege.h"
 
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 
 #define NEW_FILE IDENTITIES "/.next"
@@ -21,6 +22,19 @@ struct path identity_path(const char *name, const char *suffix)
 
 	snprintf(path.text, sizeof path.text, "%s/%s%s", IDENTITIES, name, suffix);
 	return path;
+}
+
+/* Not a lock on the directory, which any user could hold for ever. */
+int lock_identities(struct error *error)
+{
+	AUTO_CLOSE int lock =
+		open(IDENTITIES "/.lock", O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+
+	if (lock < 0 || flock(lock, LOCK_EX) < 0) {
+		error_set(error, TLSSEP_STATUS_SYSTEM, "cannot lock " IDENTITIES ": %m");
+		return -1;
+	}
+	return take_fd(&lock);
 }
 
 static bool fail_on(const char *path, struct error *error)
@@ -81,4 +95,14 @@ bool replace_file(const char *path, const char *data, size_t size, enum secrecy 
 		return true;
 	unlink(NEW_FILE);
 	return false;
+}
+
+bool delete_file(const char *path, struct error *error)
+{
+	if (file_absent(path))
+		return true;
+	if (remove(path) < 0)
+		return fail(error, TLSSEP_STATUS_SYSTEM, "cannot delete %s: %m", path);
+	printf("Removed %s.\n", path);
+	return true;
 }

@@ -20,7 +20,10 @@ struct path {
 /* The identity's file with this suffix, such as ".pem". */
 struct path identity_path(const char *name, const char *suffix);
 
-/* Each of these needs the lock that tlssep identity add holds. */
+/* Waits for any other run, and gives a descriptor that holds the lock, or -1. */
+int lock_identities(struct error *error);
+
+/* Each of these needs that lock. */
 
 MUST_CHECK bool make_directory(const char *path, struct error *error);
 
@@ -35,5 +38,8 @@ MUST_CHECK bool commit(const char *from, const char *to, const char *directory,
 /* Both of those: no reader sees a part of the file. */
 MUST_CHECK bool replace_file(const char *path, const char *data, size_t size, enum secrecy secrecy,
                              const char *directory, struct error *error);
+
+/* Deletes a file or an empty directory, if there is one, and says so. */
+MUST_CHECK bool delete_file(const char *path, struct error *error);
 
 #endif

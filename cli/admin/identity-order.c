@@ -8,24 +8,28 @@
 #include <string.h>
 
 static const struct option known[] = {
-	{ "cert", required_argument, NULL, 'c' },
-	{ "key", required_argument, NULL, 'k' },
-	{ "user", required_argument, NULL, 'u' },
-	{ "group", required_argument, NULL, 'g' },
-	{ "profile", required_argument, NULL, 'p' },
-	{ "program", required_argument, NULL, 'P' },
-	{ "host", required_argument, NULL, 'H' },
-	{ "client", no_argument, NULL, 'C' },
-	{ "site", required_argument, NULL, 'S' },
-	{ "signing", no_argument, NULL, 's' },
-	{ "renew", no_argument, NULL, 'r' },
-	{ "reload", required_argument, NULL, 'R' },
-	{ "drop-old-keys", no_argument, NULL, 'D' },
-	{ "help", no_argument, NULL, 'h' },
-	{ 0 },
+	{ "cert", required_argument, NULL, 'c' },    { "key", required_argument, NULL, 'k' },
+	{ "user", required_argument, NULL, 'u' },    { "group", required_argument, NULL, 'g' },
+	{ "profile", required_argument, NULL, 'p' }, { "program", required_argument, NULL, 'P' },
+	{ "host", required_argument, NULL, 'H' },    { "client", no_argument, NULL, 'C' },
+	{ "site", required_argument, NULL, 'S' },    { "signing", no_argument, NULL, 's' },
+	{ "renew", no_argument, NULL, 'r' },         { "reload", required_argument, NULL, 'R' },
+	{ "drop-old-keys", no_argument, NULL, 'D' }, { "json", no_argument, NULL, 'j' },
+	{ "help", no_argument, NULL, 'h' },          { 0 },
 };
 
 #define STANZA_OPTIONS "ugpPHCSs"
+
+static const struct {
+	const char *word;
+	const char *options; /* that it takes */
+	const char *usage;   /* for any other */
+} verbs[VERB_COUNT] = {
+	[VERB_ADD] = { "add", STANZA_OPTIONS "ckrRD", "--json is for list" },
+	[VERB_LIST] = { "list", "j", "list takes only --json" },
+	[VERB_REFERENCE] = { "reference", "p", "reference takes only NAME and --profile" },
+	[VERB_REMOVE] = { "remove", "", "remove takes only NAME" },
+};
 
 static void append_argument(struct strings *list)
 {
@@ -76,6 +80,9 @@ static void take_option(int option, struct order *order)
 	case 'D':
 		order->drop_old_keys = true;
 		break;
+	case 'j':
+		order->json = true;
+		break;
 	default:
 		order->renew = true;
 	}
@@ -92,9 +99,23 @@ static void name_files(struct order *order)
 		         order->name);
 }
 
+/* Anything but a verb with its name, or list alone, is left for only_argument() to refuse. */
+static void read_verb(int argc, char **argv, struct order *order)
+{
+	const char *word = optind < argc ? argv[optind] : "";
+
+	while (order->verb < VERB_COUNT && strcmp(word, verbs[order->verb].word) != 0)
+		order->verb++;
+	if (order->verb == VERB_COUNT)
+		optind = argc;
+	else if (order->verb != VERB_LIST)
+		optind++;
+	order->name = only_argument(argc, argv);
+}
+
 void read_order(int argc, char **argv, struct order *order)
 {
-	bool has_only_profile = true;
+	char given[COUNT(known)] = "";
 
 	order->caller = usual_caller();
 	for (;;) {
@@ -102,20 +123,15 @@ void read_order(int argc, char **argv, struct order *order)
 
 		if (option == -1)
 			break;
-		if (option != 'p')
-			has_only_profile = false;
+		if (!strchr(given, option))
+			given[strlen(given)] = (char)option;
 		take_option(option, order);
 	}
-	/* Anything but a verb and a name is left for only_argument() to refuse. */
-	const char *verb = optind < argc ? argv[optind++] : "";
-	order->wants_reference = strcmp(verb, "reference") == 0;
-	if (!order->wants_reference && strcmp(verb, "add") != 0)
-		optind = argc;
-	order->name = only_argument(argc, argv);
+	read_verb(argc, argv, order);
 
-	if (order->wants_reference && !has_only_profile)
-		exit((int)refuse(EXIT_USAGE, "reference takes only NAME and --profile"));
-	if (!order->wants_reference && (!order->cert || !order->key))
+	if (strspn(given, verbs[order->verb].options) < strlen(given))
+		exit((int)refuse(EXIT_USAGE, "%s", verbs[order->verb].usage));
+	if (order->verb == VERB_ADD && (!order->cert || !order->key))
 		exit((int)refuse(EXIT_USAGE, "both --cert and --key are needed"));
 	if (order->renew && (order->describes_stanza || order->units.count > 0))
 		exit((int)refuse(EXIT_USAGE,

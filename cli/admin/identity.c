@@ -8,7 +8,8 @@
 
 #include "cli/admin/account.h"
 #include "cli/admin/drop-in.h"
-#include "cli/admin/identity-order.h"
+#include "cli/admin/identity-list.h"
+#include "cli/admin/identity-remove.h"
 #include "cli/admin/print-reference.h"
 #include "cli/admin/renewal.h"
 #include "cli/admin/signing-files.h"
@@ -18,7 +19,6 @@
 
 #include <openssl/pem.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 
 /* The decorator passes over names that begin with a dot. One run at a time uses these. */
@@ -228,11 +228,9 @@ static enum exit_code install(struct order *order)
 	    !make_directory(CONFIG_DIRECTORY, &error) || !make_directory(KEYS, &error) ||
 	    !make_directory(IDENTITIES, &error))
 		return refuse_with(&error);
-	/* Not a lock on the directory, which any user could hold for ever. */
-	AUTO_CLOSE int lock =
-		open(IDENTITIES "/.lock", O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
-	if (lock < 0 || flock(lock, LOCK_EX) < 0)
-		return refuse(EXIT_OTHER, "cannot lock " IDENTITIES ": %m");
+	AUTO_CLOSE int lock = lock_identities(&error);
+	if (lock < 0)
+		return refuse_with(&error);
 	enum exit_code code = replace_files(order, &pair);
 	unlink(NEW_PAIR);
 	unlink(NEW_DROP_IN);
@@ -244,7 +242,11 @@ enum exit_code run_identity(int argc, char **argv)
 	static struct order order;
 
 	read_order(argc, argv, &order);
-	if (order.wants_reference)
+	if (order.verb == VERB_LIST)
+		return list_identities(&order.caller, order.json);
+	if (order.verb == VERB_REMOVE)
+		return remove_identity(&order);
+	if (order.verb == VERB_REFERENCE)
 		return print_reference(order.name, order.selectors.profile);
 	if (order.renew &&
 	    (!is_name(order.name) || (access(order.pair_path, F_OK) < 0 && errno == ENOENT)))

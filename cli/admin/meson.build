@@ -5,6 +5,7 @@ command_args += '-DADMIN_PATH="@0@"'.format(admin_path)
 tlssep_admin = executable(
   'tlssep-admin',
   '../json.c', '../main.c',
+  'candidates.c', 'check-live.c', 'identity-list.c', 'identity-remove.c',
   'account.c', 'check-grants.c', 'check-keys.c', 'check-signing.c', 'check-trust.c',
   'check.c', 'commands.c', 'dev.c', 'drop-in.c', 'explain.c', 'findings.c', 'identity-files.c',
   'identity-order.c', 'identity.c', 'known-anchors.c', 'pins.c', 'print-reference.c',

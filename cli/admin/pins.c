@@ -5,6 +5,7 @@
 #include "cli/admin/account.h"
 #include "cli/admin/read-policy.h"
 #include "cli/admin/text.h"
+#include "cli/json.h"
 #include "decorator/load/store.h"
 
 #include <dirent.h>
@@ -14,8 +15,8 @@ struct visit {
 	const char *target; /* NULL for every entry */
 	struct digest_text wanted;
 	struct store store;
-	bool forget;
-	size_t found;
+	bool forget, json;
+	size_t found, printed;
 	enum exit_code code;
 };
 
@@ -36,6 +37,28 @@ static void each_name(struct visit *visit, int directory, const char *owner, ent
 	}
 }
 
+static void print_entry(struct visit *visit, const struct stored *entry, const char *owner)
+{
+	bool v6 = strchr(entry->host, ':');
+	struct error line;
+
+	if (visit->json) {
+		print_json_string(visit->printed > 0 ? ", {\"host\": " : "{\"pins\": [{\"host\": ",
+		                  entry->host);
+		printf(", \"port\": %u", entry->port);
+		print_json_string(", \"pin\": ", entry->pin.text);
+		print_json_string(", \"since\": ", date_of(entry->since).text);
+		print_json_string(", \"owner\": ", owner);
+		putchar('}');
+	} else {
+		error_set(&line, TLSSEP_STATUS_OK, "%s%s%s:%u %s %s %s", v6 ? "[" : "", entry->host,
+		          v6 ? "]" : "", entry->port, entry->pin.text, date_of(entry->since).text,
+		          owner);
+		printf("%s%s\n", visit->forget ? "forgot " : "", line.text);
+	}
+	visit->printed++;
+}
+
 /* A damaged entry can be forgotten too: its name is all that it takes. */
 static void visit_entry(struct visit *visit, int directory, const char *owner, const char *name)
 {
@@ -49,14 +72,10 @@ static void visit_entry(struct visit *visit, int directory, const char *owner, c
 	if (visit->forget && (unlinkat(directory, name, 0) < 0 || fsync(directory) < 0)) {
 		visit->code = refuse(EXIT_OTHER, "cannot forget the entry of %s: %m", owner);
 	} else if (sound) {
-		bool v6 = strchr(entry.host, ':');
-
-		error_set(&text, TLSSEP_STATUS_OK, "%s%s%s:%u %s %s %s", v6 ? "[" : "", entry.host,
-		          v6 ? "]" : "", entry.port, entry.pin.text, date_of(entry.since).text,
-		          owner);
-		printf("%s%s\n", visit->forget ? "forgot " : "", text.text);
+		print_entry(visit, &entry, owner);
 	} else if (visit->forget) {
-		puts("forgot a damaged entry");
+		if (!visit->json)
+			puts("forgot a damaged entry");
 	} else {
 		visit->code = refuse(EXIT_OTHER, "%s: %s", owner, text.text);
 	}
@@ -135,6 +154,7 @@ static bool name_entry(struct visit *visit, struct error *error)
 enum exit_code run_pins(int argc, char **argv)
 {
 	static const struct option known[] = {
+		{ "json", no_argument, NULL, 'j' },
 		{ "profile", required_argument, NULL, 'p' },
 		{ "user", required_argument, NULL, 'u' },
 		{ "help", no_argument, NULL, 'h' },
@@ -150,7 +170,9 @@ enum exit_code run_pins(int argc, char **argv)
 
 		if (option == -1)
 			break;
-		if (option == 'u')
+		if (option == 'j')
+			visit.json = true;
+		else if (option == 'u')
 			user = text_argument();
 		else
 			caller.bound_profile = text_argument();
@@ -178,6 +200,8 @@ enum exit_code run_pins(int argc, char **argv)
 		return refuse_with(&error);
 	if (!visit_stores(&visit, &caller, user ?: caller.bound_profile, &error))
 		return refuse_with(&error);
+	if (visit.json)
+		puts(visit.printed > 0 ? "]}" : "{\"pins\": []}");
 	if (visit.target && visit.found == 0 && visit.code == EXIT_OK)
 		return refuse(EXIT_OTHER, "no key is stored for %s", visit.target);
 	return visit.code;

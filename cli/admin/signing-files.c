@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#define UNITS_SUFFIX ".reload"
 #define UNITS_HEADING "# Format 1: the units that the certbot hook reloads, one on each line.\n"
 
 static struct path replaced_directory(const char *name)
@@ -96,6 +97,19 @@ bool drop_replaced_keys(const char *name, struct error *error)
 	return true;
 }
 
+bool delete_signing_files(const char *name, struct error *error)
+{
+	const struct path paths[] = { replaced_directory(name), identity_path(name, CHAIN_SUFFIX),
+		                      identity_path(name, UNITS_SUFFIX) };
+
+	if (!file_absent(paths[0].text) && !delete_keys(paths[0].text, true, error))
+		return false;
+	for (size_t i = 0; i < COUNT(paths); i++)
+		if (!delete_file(paths[i].text, error))
+			return false;
+	return true;
+}
+
 static bool publish(const char *path, BIO *text, struct error *error)
 {
 	AUTO_FILE old = { 0 };
@@ -137,5 +151,5 @@ bool remember_units(const char *name, const struct strings *units, struct error 
 	for (size_t i = 0; i < units->count; i++)
 		if (BIO_printf(text, "%s\n", units->item[i]) <= 0)
 			return fail_memory(error);
-	return publish(identity_path(name, ".reload").text, text, error);
+	return publish(identity_path(name, UNITS_SUFFIX).text, text, error);
 }

@@ -22,6 +22,9 @@ MUST_CHECK bool drop_replaced_keys(const char *name, struct error *error);
 
 MUST_CHECK bool publish_chain(const char *name, const certificates *chain, struct error *error);
 
+/* The chain, the replaced keys and the list of units, as far as they exist. */
+MUST_CHECK bool delete_signing_files(const char *name, struct error *error);
+
 bool is_unit_name(const char *name);
 
 /* Writes the list of the systemd units that the certbot hook reloads. */

@@ -15,6 +15,12 @@
 	"^ +\\{ name = " QUOTED "; hosts = " QUOTED_LIST "; certpath = " QUOTED \
 	"; privkeypath = " QUOTED ";( signing = true;)? \\},\n$"
 
+/* What we write around the sites. */
+#define NO_SITES \
+	"^" HEADING "programs = \\(\\{\n" \
+	"(    (profile|users|groups|root_becomes) = (" QUOTED "|" QUOTED_LIST ");\n)*" \
+	"    identities = \\(\n    \\);\n\\}\\);\n$"
+
 static void print_site(FILE *out, const struct site *site)
 {
 	const struct path pair = identity_path(site->name, ".pem");
@@ -160,4 +166,27 @@ bool is_site(const char *name)
 	}
 	globfree(&paths);
 	return found;
+}
+
+bool without_site(const struct file *old, const char *name, char **ret)
+{
+	const char *own = find_site(old->data, name);
+
+	if (!own)
+		return false;
+	AUTO_FREE char *line = strndup(own, strcspn(own, "\n") + 1);
+	if (!line || !matches_pattern(SITE_LINE, line))
+		return false;
+
+	char *rest;
+	if (asprintf(&rest, "%.*s%s", (int)(own - old->data), old->data, own + strlen(line)) < 0)
+		return false;
+	if (strstr(rest, "\n" SITE_OPENING)) {
+		*ret = rest;
+		return true;
+	}
+	bool is_bare = matches_pattern(NO_SITES, rest);
+	free(rest);
+	*ret = NULL;
+	return is_bare;
 }

@@ -24,4 +24,10 @@ MUST_CHECK bool compose_sites(const struct site *site, struct file *ret, struct 
 /* Whether the identity is a site of any profile. */
 bool is_site(const char *name);
 
+/*
+ * Gives the drop-in's text without the identity's line, or NULL if no site is left. False if that
+ * would lose an edit, or for lack of memory.
+ */
+MUST_CHECK bool without_site(const struct file *old, const char *name, char **ret);
+
 #endif

@@ -84,3 +84,8 @@ bool matches_pattern(const char *pattern, const char *text)
 	regfree(&compiled);
 	return matched;
 }
+
+int compare_strings(const void *first, const void *second)
+{
+	return strcmp(*(const char *const *)first, *(const char *const *)second);
+}

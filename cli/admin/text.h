@@ -30,4 +30,7 @@ bool matches_pattern(const char *pattern, const char *text);
 void print_setting(FILE *out, const char *name, const char *value);
 void print_list(FILE *out, const char *name, const struct strings *list);
 
+/* For qsort() and bsearch() on an array of strings. */
+int compare_strings(const void *first, const void *second);
+
 #endif

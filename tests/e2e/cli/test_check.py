@@ -466,7 +466,7 @@ def test_add_refuses_an_unfit_pair(tlssep, add, ca, leaf, snapshot, file):
     check_failure(add(leaf, "--key", file(leaf.key_bytes(password=b"x"))), SETUP, "encrypted")
     check_failure(add(ca.issue("a.test", end=-60), "--renew"), SETUP, "expired")
     check_failure(tlssep("identity", "add", "www", "--cert", leaf.certpath), USAGE, "--key")
-    check_failure(tlssep("identity", "remove", "www"), USAGE, "usage: tlssep identity")
+    check_failure(tlssep("identity", "rename", "www"), USAGE, "usage: tlssep identity")
     assert snapshot() == before
 
 

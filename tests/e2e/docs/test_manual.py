@@ -59,6 +59,7 @@ def test_no_word_of_the_header_is_lost(installed):
     [
         ("tlssep.1", ["command", "run"]),
         ("tlssep.cfg.5", ["configuration", "trust"]),
+        ("tlssep-operations.7", ["operations"]),
         ("tlssep-decorator.8", ["decorator", "service"]),
     ],
 )

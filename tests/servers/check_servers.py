@@ -204,7 +204,8 @@ def test_renewals_with_late_reloads_fail_no_handshake(install, new_home, ca, ser
                 reload_to(running, ca, renewed)
                 shown = renewed
     # Dovecot also logs errors about its own sockets, which it makes anew at each reload.
-    assert not re.findall(r"(?:\[(?:crit|alert|emerg)\]|Fatal: |Error: .*(?:SSL|TLS)).*", home.logged())
+    failure = r"(?:\[(?:crit|alert|emerg)\]|Fatal: |Error: .*(?:SSL|TLS)).*"
+    assert not re.findall(failure, home.logged())
 
 
 def test_dropping_the_old_key_stops_it_at_once(install, new_home, ca, leaf):

@@ -122,13 +122,17 @@ def test_a_cut_stream_is_an_error_after_its_data(leaf):
         run(main(address))
 
 
-def test_a_cut_wakes_a_waiting_reader():
+@pytest.mark.parametrize("cause", ["the peer's abort", "our own close"])
+def test_a_cut_wakes_a_waiting_reader(cause):
     async def main():
-        reader, _, _, writer = await connect()
+        reader, ours, _, writer = await connect()
         reading = asyncio.create_task(reader.read())
         writer.write(b"part")
         await asyncio.sleep(0)
-        writer.transport.abort()
+        if cause == "our own close":
+            ours.close()
+        else:
+            writer.transport.abort()
         with pytest.raises(tlssep.TruncatedError):
             await reading
 

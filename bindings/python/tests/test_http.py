@@ -2,16 +2,18 @@
 
 import asyncio
 import os
+import socket
 import ssl
 
 import httpx
 import pytest
 import requests
-from common import example, ssl_server
+from common import LOOPBACK, example, in_thread, ssl_server
 
 import tlssep.http
 import tlssep.requests
-from peers import nginx
+from peers import Server, nginx
+from support import PATIENCE
 
 pytestmark = pytest.mark.usefixtures("policy")
 BODY = os.urandom(3 << 20)
@@ -70,6 +72,42 @@ def test_requests_keeps_its_connection(url):
             sockets.add(response.raw.connection.sock)
             assert response.content == BODY
         assert [type(sock) for sock in sockets] == [tlssep.Socket]
+
+
+@pytest.fixture
+def proxy(cleanup, port):
+    """proxy(wrap) gives the port of a proxy that tunnels one client to nginx."""
+
+    def copy(source, target):
+        while data := source.recv(65536):
+            target.sendall(data)
+
+    def serve(wrap):
+        with wrap(listener.accept()[0]) as client:
+            client.makefile("rb").read1()
+            client.sendall(b"HTTP/1.0 200 OK\r\n\r\n")
+            with socket.create_connection(("127.0.0.1", port), PATIENCE) as server:
+                in_thread(copy, server, client)
+                copy(client, server)
+
+    def proxy(wrap):
+        in_thread(serve, wrap)
+        return listener.getsockname()[1]
+
+    listener = cleanup.enter_context(socket.create_server(LOOPBACK))
+    return proxy
+
+
+def test_requests_through_a_proxy(url, proxy):
+    proxies = {"https": f"http://127.0.0.1:{proxy(lambda sock: sock)}"}
+    with tlssep.requests.Session() as session:
+        assert session.get(url, proxies=proxies, timeout=PATIENCE).content == BODY
+
+
+def test_there_is_no_tls_inside_tls(url, proxy, ca, leaf):
+    proxies = {"https": f"https://127.0.0.1:{proxy(Server(leaf).wrap)}"}
+    with tlssep.requests.Session() as session, pytest.raises(NotImplementedError):
+        session.get(url, proxies=proxies, verify=str(ca.certpath), timeout=PATIENCE)
 
 
 def test_the_cas_of_a_program_narrow_the_policy(url, ca, other_ca):

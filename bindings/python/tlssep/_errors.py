@@ -18,6 +18,8 @@ class Timeout(Error, TimeoutError):
 class TruncatedError(Error, ConnectionResetError):
     """The stream was cut, so what has been read may be incomplete."""
 
+    status = "TRUNCATED"
+
 
 class ClosedError(Error, BrokenPipeError):
     """Nothing more can be written."""

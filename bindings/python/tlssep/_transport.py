@@ -100,7 +100,7 @@ class Transport(asyncio.Transport):
         self._fills_buffers = False
 
         self._reading = False  # the protocol wants data now
-        self._read_ended = False
+        self.peer_has_ended = False
         self._writing = True  # neither write_eof() nor close() has been called
         self._closing = False
         self._closed = False
@@ -200,7 +200,7 @@ class Transport(asyncio.Transport):
 
     def _on_clean_end(self) -> None:
         self._reading = False
-        self._read_ended = True
+        self.peer_has_ended = True
         if not self._protocol.eof_received():
             self.close()
 
@@ -211,7 +211,7 @@ class Transport(asyncio.Transport):
         self._reading = False
 
     def resume_reading(self) -> None:
-        if not (self._reading or self._read_ended or self._closing):
+        if not (self._reading or self.peer_has_ended or self._closing):
             self._reading = True
             self._call_soon(self._on_ready)
 

@@ -7,12 +7,14 @@ Keywords that are not options of TLS go to asyncio, which connects or listens as
 from __future__ import annotations
 
 import asyncio
+import errno
 import inspect
 import logging
 import socket
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
+from ._errors import TruncatedError
 from ._start import Options
 from ._transport import Transport
 
@@ -124,6 +126,14 @@ class _Reader(asyncio.StreamReader):
 
     _failure: Exception | None = None
     _waiter: asyncio.Future[None] | None
+    _transport: Transport
+
+    def feed_eof(self) -> None:
+        """asyncio calls this after our own close too, which says nothing of the peer's data."""
+        if self._transport.peer_has_ended:
+            super().feed_eof()
+        else:
+            self.set_exception(TruncatedError(errno.ECONNRESET, "closed before the peer had ended"))
 
     def set_exception(self, exc: Exception) -> None:
         self._failure = exc

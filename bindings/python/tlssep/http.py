@@ -52,7 +52,10 @@ class SSLContext(ssl.SSLContext):
         raise NotImplementedError("the policy chooses the ciphers")
 
     def wrap_bio(self, *args: Any, **keywords: Any) -> NoReturn:
-        raise NotImplementedError("this is for blocking clients: for asyncio see tlssep.aio")
+        raise NotImplementedError(
+            "this context needs a plain socket: it has no TLS inside TLS, and asyncio needs"
+            " tlssep.aio"
+        )
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _NOT_OURS:

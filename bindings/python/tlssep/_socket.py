@@ -261,9 +261,12 @@ def create_connection(
     """Connects to (host, port), and verifies the server as server_hostname or else as host."""
     if timeout is None:
         timeout = socket.getdefaulttimeout()
+    host: Any = address[0]
     if server_hostname is None:
-        server_hostname = address[0]
-    with socket.create_connection(address, timeout, source_address) as sock:
+        server_hostname = host
+    if host.isascii():
+        host = host.encode()  # A str would load the IDNA codec, which takes milliseconds.
+    with socket.create_connection((host, address[1]), timeout, source_address) as sock:
         return wrap_socket(sock, server_hostname, **options)
 
 

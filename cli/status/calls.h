@@ -10,6 +10,7 @@
 
 struct call {
 	struct control_request request;
+	void *owner; /* for the caller's own use */
 
 	/* OK if the answer came. ABSENT if the keeper or the worker has ended meanwhile. */
 	struct error result;

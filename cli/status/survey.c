@@ -116,15 +116,16 @@ static uint32_t take_answer(struct live_worker *worker, const struct call *call)
 void survey_connections(struct survey *survey, bool in_detail)
 {
 	AUTO_FREE struct call *calls = NULL;
-	AUTO_FREE struct live_worker **workers = NULL; /* for each call, whose answer it gets */
-	size_t count = 0, worker_count = 0;
+	size_t count = 0;
 
 	for (size_t i = 0; i < survey->count; i++) {
 		struct live_context *context = &survey->contexts[i];
 
 		for (size_t j = 0; j < context->worker_count; j++) {
-			*APPEND(workers, worker_count) = &context->workers[j];
-			APPEND(calls, count)->request = (struct control_request){
+			struct call *call = APPEND(calls, count);
+
+			call->owner = &context->workers[j];
+			call->request = (struct control_request){
 				.control = CONTROL_CONNECTIONS,
 				.keeper = context->keeper,
 				.worker = context->workers[j].facts.pid,
@@ -137,17 +138,16 @@ void survey_connections(struct survey *survey, bool in_detail)
 
 		calls_make(calls, count);
 		for (size_t i = 0; i < count; i++) {
-			calls[i].request.first_slot = take_answer(workers[i], &calls[i]);
+			calls[i].request.first_slot = take_answer(calls[i].owner, &calls[i]);
 			if (calls[i].request.first_slot == NO_SLOT)
 				continue;
 			calls[unfinished] = calls[i];
-			workers[unfinished] = workers[i];
 			unfinished++;
 		}
 		count = unfinished;
 	}
 	for (size_t i = 0; i < count; i++)
-		distrust(workers[i]);
+		distrust(calls[i].owner);
 }
 
 uint64_t count_connections(const struct live_context *context)

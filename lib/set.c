@@ -11,15 +11,18 @@
 #include <sys/queue.h>
 #include <sys/socket.h>
 
-/* Each byte is an event of its own, so they need only be taken before the socket fills up. */
-#define WAKES_PER_DRAIN 32
+/*
+ * Each byte makes an edge, so the bytes need only be taken before the socket fills up. A worker
+ * sends at most one for each sleep. We count those, since several edges may come as one event.
+ */
+#define SLEEPS_PER_DRAIN 32
 
 /* The part of a set that is on one lane. */
 struct part {
 	TAILQ_ENTRY(part) link;
 	struct lane *lane;
-	int socket; /* -1 once the worker has hung up */
-	unsigned wakes;
+	int socket;      /* -1 once the worker has hung up */
+	unsigned sleeps; /* since the socket was drained */
 	size_t member_count;
 	uint64_t is_member[SLOT_WORDS];
 
@@ -276,37 +279,6 @@ static void report_due(struct part *part, struct harvest *harvest)
 	}
 }
 
-/* All that is due is reported before more is taken, so no connection can starve another. */
-static bool gather(void *pointer)
-{
-	struct harvest *harvest = pointer;
-	struct part *part;
-
-	TAILQ_FOREACH(part, &harvest->set->parts, link)
-	{
-		report_due(part, harvest);
-	}
-	if (harvest->count > 0)
-		return true;
-	TAILQ_FOREACH(part, &harvest->set->parts, link)
-	{
-		take_from_board(harvest->set, part);
-		report_due(part, harvest);
-	}
-	return harvest->count > 0;
-}
-
-static void set_asleep(struct set *set, bool asleep)
-{
-	struct part *part;
-
-	set->asleep = asleep;
-	TAILQ_FOREACH(part, &set->parts, link)
-	{
-		bell_of(set, part)->asleep = asleep;
-	}
-}
-
 /* The worker has died, or had no descriptor left for the socket. All its members are due. */
 static void note_hang_up(struct set *set, struct part *part)
 {
@@ -323,11 +295,55 @@ static void note_hang_up(struct set *set, struct part *part)
 		part_free(set, part);
 }
 
+/* All that is due is reported before more is taken, so no connection can starve another. */
+static bool gather(void *pointer)
+{
+	struct harvest *harvest = pointer;
+	struct part *part;
+
+	TAILQ_FOREACH(part, &harvest->set->parts, link)
+	{
+		report_due(part, harvest);
+	}
+	if (harvest->count > 0)
+		return true;
+	TAILQ_FOREACH(part, &harvest->set->parts, link)
+	{
+		/* A set that other workers keep busy never looks at the sockets. */
+		if (part->socket >= 0 && part->member_count > 0 && lane_dead(part->lane))
+			note_hang_up(harvest->set, part);
+		take_from_board(harvest->set, part);
+		report_due(part, harvest);
+	}
+	return harvest->count > 0;
+}
+
+static void set_asleep(struct set *set, bool asleep)
+{
+	struct part *part;
+
+	set->asleep = asleep;
+	TAILQ_FOREACH(part, &set->parts, link)
+	{
+		bell_of(set, part)->asleep = asleep;
+		if (asleep && part->sleeps < SLEEPS_PER_DRAIN)
+			part->sleeps++;
+	}
+}
+
+static void drain(struct part *part)
+{
+	char bytes[4 * SLEEPS_PER_DRAIN];
+
+	part->sleeps = 0;
+	while (recv(part->socket, bytes, sizeof bytes, MSG_DONTWAIT) == sizeof bytes)
+		continue;
+}
+
 /* Waits for the workers' sockets, and leaves the set's descriptor unreadable. */
 static bool take_wakes(struct set *set, int64_t deadline)
 {
 	struct epoll_event wakes[TLSSEP_MAX_LANES];
-	char bytes[4 * WAKES_PER_DRAIN];
 	int count = epoll_wait(set->epoll, wakes, COUNT(wakes), ms_until(deadline));
 
 	if (count < 0 && errno != EINTR)
@@ -337,10 +353,8 @@ static bool take_wakes(struct set *set, int64_t deadline)
 
 		if (wakes[i].events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR))
 			note_hang_up(set, part);
-		else if (++part->wakes % WAKES_PER_DRAIN == 0)
-			while (recv(part->socket, bytes, sizeof bytes, MSG_DONTWAIT) ==
-			       sizeof bytes)
-				continue;
+		else if (part->sleeps == SLEEPS_PER_DRAIN)
+			drain(part);
 	}
 	return true;
 }

@@ -60,8 +60,10 @@ static tlssep_status_t hold_ring(struct connection *connection, int64_t *deadlin
 			return lane_report_death(connection->lane);
 		if (*deadline == 0)
 			*deadline = deadline_in(timeout == 0 ? HOLD_PATIENCE : timeout);
+		/* The worker ends this stall in its next turn, which wakes the program. */
 		if (now_ms() >= *deadline && timeout == 0)
-			return TLSSEP_STATUS_AGAIN;
+			return notify_stall(connection, STALL_ROOM) ? TLSSEP_STATUS_AGAIN
+			                                            : last_error.status;
 		if (now_ms() >= *deadline)
 			return report(TLSSEP_STATUS_TIMEOUT, "the write timed out");
 		if (tries < HOLD_YIELDS)

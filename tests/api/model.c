@@ -5,6 +5,9 @@
  *  - if it polls ready, the call does not have to wait;
  *  - if the model says that the call cannot have to wait for long, it polls ready;
  *  - after AGAIN, an edge-triggered epoll gets an event before the call can succeed.
+ *
+ * Other stories run in a set, which has one promise to keep: after AGAIN or a short write, it gives
+ * an event once the model says that the call can go on.
  */
 #include <string.h>
 #include <sys/epoll.h>
@@ -15,7 +18,7 @@
 
 enum { STEPS = 150, SIZE_BITS = 21, QUEUE_SIZE = 16 * MIB, FOREVER = -1 };
 
-/* One direction of notificationfd. */
+/* One direction of notificationfd. In a set, only owed is used. */
 struct watch {
 	int fd;
 	short event;
@@ -34,9 +37,10 @@ struct end {
 
 static uint64_t dice;
 static int file;
-static int timeout; /* of the current call */
+static tlssep_set_t set; /* open during the stories in a set */
+static int timeout;      /* of the current call */
 static struct {
-	int reads_held, writes_held, edges, ends;
+	int reads_held, writes_held, edges, ends, set_events;
 } seen;
 
 static int in_flight(const struct end *end)
@@ -53,9 +57,50 @@ static struct watch watch_new(int fd, short event)
 	return watch;
 }
 
+static bool in_set(void)
+{
+	return set.opaque != NULL;
+}
+
+/* Gives the number of events. */
+static int take_set_events(int wait)
+{
+	tlssep_event_t events[2];
+	int count;
+
+	assert_ok(tlssep_set_wait(&set, events, 1 + random_below(&dice, 2), wait, &count));
+	for (int i = 0; i < count; i++) {
+		struct end *end = events[i].data;
+
+		if (events[i].events & TLSSEP_READ)
+			end->in.owed = false;
+		if (events[i].events & TLSSEP_WRITE)
+			end->out.owed = false;
+	}
+	return count;
+}
+
+/* Waits in the library, or as another event loop would. */
+static void await_set_event(const struct watch *watch)
+{
+	while (watch->owed) {
+		if (random_below(&dice, 2))
+			assert_true(take_set_events(PATIENCE) > 0);
+		else if (take_set_events(0) == 0)
+			assert_true(polls(set.fd, POLLIN, PATIENCE));
+	}
+	seen.set_events++;
+}
+
 /* Tells whether the descriptor is ready before a call. If `due`, it may have to become so. */
 static bool watch_before(struct watch *watch, bool due)
 {
+	if (in_set()) {
+		if (due && watch->owed && random_below(&dice, 4))
+			await_set_event(watch);
+		return false; /* An event says only that a call may succeed. */
+	}
+
 	bool await = due && random_below(&dice, 2);
 	bool ready = polls(watch->fd, watch->event, await ? PATIENCE : 0);
 	bool owed = watch->owed && ready;
@@ -161,6 +206,8 @@ static void step_send(struct end *end, bool from_file)
 		seen.writes_held++;
 	} else {
 		assert_in_range(taken, timeout == 0 ? 1 : size, size);
+		if (in_set() && taken < size)
+			end->out.owed = true;
 	}
 	end->tail += taken;
 	drain_end(end, &drain);
@@ -215,10 +262,11 @@ static void finish(struct end *end)
 		assert_ok(status);
 }
 
+static char queues[2][QUEUE_SIZE];
+
 /* Seeds take turns: blocking, non-blocking, and a mixture with short time limits. */
 static void run(tlssep_context_t *context, int seed)
 {
-	static char queues[2][QUEUE_SIZE];
 	const int timeouts[] = { FOREVER, 0, 1, 0, 0 };
 	struct end ends[2];
 	struct pair pair;
@@ -246,6 +294,47 @@ static void run(tlssep_context_t *context, int seed)
 	}
 }
 
+static void run_in_set(tlssep_context_t *context, int seed)
+{
+	struct end ends[2];
+	int fds[2];
+
+	print_message("seed %d, in a set\n", seed);
+	dice = (uint64_t)seed;
+	timeout = 0;
+	assert_ok(tlssep_set_open(&set));
+	tcp_pair(fds);
+	for (int i = 0; i < 2; i++) {
+		tlssep_options_t options = { .set = &set, .set_data = &ends[i] };
+
+		if (i == 0)
+			options.expected_name = "localhost";
+		else
+			options.flags = TLSSEP_SERVER;
+		ends[i] = (struct end){ .other = &ends[!i], .in.owed = true, .sent = queues[i] };
+		assert_ok(tlssep_start(context, fds[i], &options, &ends[i].desc));
+	}
+	for (int i = 0; i < 2; i++) {
+		await_set_event(&ends[i].in);
+		assert_ok(tlssep_handshake(&ends[i].desc));
+	}
+	for (int i = 0; i < STEPS; i++)
+		step(&ends[random_below(&dice, 2)]);
+
+	/* Each end must get every byte, and a clean end. */
+	for (int i = 0; i < 2; i++) {
+		int ends_before = seen.ends;
+
+		assert_ok(tlssep_shutdown(&ends[i].desc));
+		ends[i].shut = true;
+		while (seen.ends == ends_before)
+			step_read(ends[i].other, false);
+	}
+	for (int i = 0; i < 2; i++)
+		assert_ok(tlssep_close(&ends[i].desc));
+	assert_ok(tlssep_set_close(&set));
+}
+
 static void random_calls_agree_with_a_byte_queue(void **state)
 {
 	file = scratch_file(payload(), PAYLOAD_SIZE);
@@ -260,10 +349,29 @@ static void random_calls_agree_with_a_byte_queue(void **state)
 	assert_true(seen.reads_held && seen.writes_held && seen.edges && seen.ends);
 }
 
+static void random_calls_in_a_set_lose_no_readiness(void **state)
+{
+	int stories = long_run() ? 1000 : 10;
+
+	memset(&seen, 0, sizeof seen);
+	file = scratch_file(payload(), PAYLOAD_SIZE);
+	for (int seed = 0; seed < stories; seed++) {
+		alarm(WATCHDOG);
+		run_in_set(*state, seed);
+	}
+	must(close(file));
+
+	print_message("%d reads and %d writes held up, %d events owed\n", seen.reads_held,
+	              seen.writes_held, seen.set_events);
+	assert_true(seen.reads_held && seen.writes_held);
+	assert_true(seen.set_events > 2 * stories); /* The handshakes account for that many. */
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		TEST(random_calls_agree_with_a_byte_queue),
+		TEST(random_calls_in_a_set_lose_no_readiness),
 	};
 
 	return RUN_TESTS(tests);

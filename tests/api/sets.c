@@ -259,6 +259,27 @@ static void a_dead_worker_is_reported_and_replaced(void **state)
 	leave(&member);
 }
 
+static void a_dead_worker_is_reported_while_another_keeps_the_set_busy(void **state)
+{
+	struct member lost, busy;
+	tlssep_context_t other;
+
+	join(&set, *state, &lost);
+	pid_t worker = own_process("tlssep-worker");
+	assert_ok(tlssep_init_with(&other, &(tlssep_context_options_t){ .lanes = 1 }));
+	join(&set, &other, &busy);
+	assert_soon(collect(&set, 64, 0) == 0);
+	lost.events = 0;
+	write_text(&busy.pair.client, "x");
+	assert_true(polls(set.fd, POLLIN, PATIENCE));
+	kill_process(worker);
+	assert_int_equal(collect(&set, 64, 0), 2);
+	assert_int_equal(lost.events, TLSSEP_READ | TLSSEP_WRITE);
+	leave(&lost);
+	leave(&busy);
+	assert_ok(tlssep_terminate(&other));
+}
+
 static void a_worker_with_no_descriptor_left_is_reported(void **state)
 {
 	struct member first, refused = { .events = 0 };
@@ -361,6 +382,7 @@ int main(void)
 		SET_TEST(a_set_is_woken_whatever_the_last_one_left),
 		SET_TEST(a_busy_program_makes_no_system_call),
 		SET_TEST(a_dead_worker_is_reported_and_replaced),
+		SET_TEST(a_dead_worker_is_reported_while_another_keeps_the_set_busy),
 		SET_TEST(a_worker_with_no_descriptor_left_is_reported),
 		SET_TEST(a_failed_handshake_is_reported),
 		SET_TEST(a_member_can_be_detached_once_it_is_established),

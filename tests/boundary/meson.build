@@ -21,6 +21,7 @@ liar_dep = declare_dependency(
 
 foreach name, uses : {
   'keeper': rogue_dep, 'kills': [], 'requests': liar_dep, 'rings': liar_dep, 'sandbox': rogue_dep,
+  'sets': liar_dep,
 }
   test('boundary-' + name, executable('boundary-' + name, name + '.c', dependencies: [support_dep, uses]),
        env: { 'TLSSEP_CLI': tlssep_command.full_path(), 'TLSSEP_DECORATOR': decorator.full_path() },

@@ -1,6 +1,6 @@
 /*
  * From the socket to a read: lib/read.c and notify.c, and transfer.c and ring_transport.c in
- * decorator/worker/stream.
+ * decorator/worker/stream. Locals are cleared after their last use, which keeps the search small.
  */
 #include "lane.pml"
 
@@ -29,7 +29,7 @@ inline publish(size, end) {
 	   }
 	:: else ->
 		atomic { ring_publish(size, end, wake); watched = 0 };
-		tokens = tokens + wake
+		atomic { tokens = tokens + wake; wake = false }
 	fi
 }
 
@@ -37,11 +37,13 @@ inline transfer_in() {
 	count = SIZE - filled;
 	if
 	:: ended
-	:: !ended && count == 0 -> ring_stall(wake); scheduled = !wake
+	:: !ended && count == 0 -> ring_stall(wake); atomic { scheduled = !wake; wake = false }
 	:: else ->
 		atomic { count = (waiting < count -> waiting : count); waiting = waiting - count };
 		if
-		:: count > 0 -> publish(count, false); scheduled = (waiting > 0 || closed)
+		:: count > 0 ->
+			publish(count, false);
+			atomic { scheduled = (waiting > 0 || closed); count = 0 }
 		:: count == 0 && closed && waiting == 0 -> publish(0, true)
 		:: else
 		fi
@@ -57,7 +59,7 @@ active proctype worker() {
 	:: await_events();
 		lane_for_each_due(turn);
 		if
-		:: turn -> transfer_in()
+		:: atomic { turn -> turn = false }; transfer_in()
 		:: else
 		fi
 	od
@@ -74,8 +76,7 @@ inline notify_take_tokens() {
 inline notify_settle() {
 	ring_doze(flag);
 	if
-	:: flag ->
-		owed++;
+	:: atomic { flag -> flag = false; owed++ };
 		notify_take_tokens();
 		if
 		:: OMITTED("owed") -> owed = 0
@@ -86,7 +87,7 @@ inline notify_settle() {
 }
 
 active proctype reader() {
-	bool flag, woken_in_vain;
+	bool flag, emptied, woken_in_vain;
 	byte appetite, used;
 
 	!dozing -> notify_settle(); /* connection_establish() */
@@ -101,18 +102,21 @@ active proctype reader() {
 		:: atomic { dozing && filled == 0 -> watched = appetite }; watched = 0
 		:: skip
 		fi;
-		used = filled;
+		atomic { /* used is what the read takes. */
+			emptied = (filled > 0 && filled <= appetite);
+			used = (emptied -> filled : (filled > 0 -> appetite : 0));
+			appetite = 0
+		};
 		if
 		:: used > 0 ->
-			woken_in_vain = false;
-			filled = filled - (used < appetite -> used : appetite);
+			atomic { woken_in_vain = false; filled = filled - used; used = 0 };
 			ring_unstall(flag);
 			if
-			:: flag -> lane_ring()
+			:: atomic { flag -> flag = false }; lane_ring()
 			:: else
 			fi;
 			if
-			:: used <= appetite -> notify_settle()
+			:: atomic { emptied -> emptied = false }; notify_settle()
 			:: else
 			fi
 		:: else -> /* await_data() */

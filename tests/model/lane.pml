@@ -2,7 +2,7 @@
  * What the models share: one ring (channel/ring.c), the doorbell (lib/lane.c) and the worker's
  * loop (decorator/worker/worker.c and stream/lane.c). Each inline bears the name of its function. A
  * statement touches shared memory once, and statements interleave as sequentially consistent atomics
- * do. A ring has one size here, and no connection is in a set.
+ * do. A ring has one size here, and only sets.pml has a set.
  *
  * The peer and the application may stop for good at any point, so that no later event can hide a
  * lost wake-up. A process that blocks anywhere but at an "end" label is a deadlock.

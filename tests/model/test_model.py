@@ -10,6 +10,8 @@ SAFEGUARDS = {
     "incoming": ["sleep", "doze", "stall", "owed", "late token", "appetite"],
     "outgoing": ["sleep", "doze", "stall", "written", "flush", "failure"],
     "ending": ["sleep", "files", "order", "turn after open", "turn after file"],
+    "sets": ["mark first", "slot first", "adopt", "count sleeps", "look before epoll",
+             "look after epoll", "doze again"],
     "holding": ["hold", "empty"],
 }
 

@@ -22,8 +22,9 @@ static void reshape(struct ring *ring, size_t used)
 	}
 
 	/* Bytes that have not wrapped around a small ring lie in the same place in a large one. */
-	bool small = ring->small_size > 0 &&
-	             !atomic_load_explicit(&ring->shared->granted, memory_order_relaxed);
+	bool granted = !ring->withheld &&
+	               atomic_load_explicit(&ring->shared->granted, memory_order_relaxed);
+	bool small = ring->small_size > 0 && !granted;
 	bool can_change = used == 0 || (!small && ring->position - ring->base <= ring->small_size);
 	if (small != ring->small && can_change) {
 		ring->small = small;

@@ -58,8 +58,9 @@ struct ring {
 	uint64_t base;
 	size_t small_size; /* a power of two, or 0 for a ring that is never small */
 	bool small;
-	bool ended;  /* consumer: nothing will follow what ring_used() last counted */
-	bool broken; /* the other side lied; the ring is full, or empty, for good */
+	bool withheld; /* the worker's own record that it has granted nothing */
+	bool ended;    /* consumer: nothing will follow what ring_used() last counted */
+	bool broken;   /* the other side lied; the ring is full, or empty, for good */
 };
 
 struct span {

@@ -63,6 +63,63 @@ static void a_wild_base_reads_nothing_but_the_ring(void **state)
 	liar_end(&liar);
 }
 
+/* The worker reads on from the start of the ring, however much the small one is said to hold. */
+static void a_false_size_reads_nothing_but_the_ring(void **state)
+{
+	static char fill[RING_SIZE];
+	struct liar liar;
+
+	(void)state;
+	memset(fill, 'r', sizeof fill);
+	liar_begin(&liar);
+	liar_connect(&liar);
+	struct slot *slot = liar.lane->slots[0];
+	memcpy(slot->out_data, fill, RING_SIZE);
+	for (uint64_t turn = 1; turn <= 4; turn++) {
+		slot->out.small = turn % 2 ? UINT32_MAX : 0;
+		slot->out.granted = turn > 2;
+		slot->out.tail = turn * RING_SIZE << RING_FLAG_BITS;
+		ring_bell(&liar);
+		expect_bytes(&liar.peer, fill, RING_SIZE);
+		assert_soon(slot->out.head == turn * RING_SIZE);
+	}
+	assert_true(survives_or_objects(&liar));
+	liar_end(&liar);
+}
+
+static void a_forged_grant_gets_no_large_ring(void **state)
+{
+	enum { EASY_GRANTS = 8, SIZE = 2 * SMALL_IN_SIZE };
+	struct pair pairs[EASY_GRANTS + 4];
+	struct liar liar;
+	size_t large = 0;
+
+	liar_begin(&liar);
+	for (size_t i = 0; i < COUNT(pairs); i++) {
+		int fds[2];
+
+		tcp_pair(fds);
+		start(*state, fds[1], TLSSEP_SERVER, &pairs[i].server);
+		assert_ok(
+			tlssep_connect(&liar.context, fds[0], "localhost", NULL, &pairs[i].client));
+		struct ring_shared *in = &liar.lane->slots[i]->in;
+		in->granted = true;
+		in->small = false;
+		assert_ok(tlssep_write(&pairs[i].server, payload(), SIZE, NULL));
+		assert_soon(in->stall == STALL_ROOM || in->tail >> RING_FLAG_BITS == SIZE);
+	}
+	for (size_t i = 0; i < COUNT(pairs); i++) {
+		if (liar.lane->slots[i]->in.tail >> RING_FLAG_BITS > SMALL_IN_SIZE)
+			large++;
+	}
+	assert_in_range(large, 1, EASY_GRANTS);
+	for (size_t i = 0; i < COUNT(pairs); i++) {
+		tlssep_close(&pairs[i].client);
+		tlssep_close(&pairs[i].server);
+	}
+	liar_end(&liar);
+}
+
 static void unknown_bits_of_an_ending_are_ignored(void **state)
 {
 	struct liar liar;
@@ -294,6 +351,8 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		LIAR_TEST(wild_positions_end_the_lane),
 		LIAR_TEST(a_wild_base_reads_nothing_but_the_ring),
+		LIAR_TEST(a_false_size_reads_nothing_but_the_ring),
+		LIAR_TEST(a_forged_grant_gets_no_large_ring),
 		LIAR_TEST(unknown_bits_of_an_ending_are_ignored),
 		LIAR_TEST(an_ending_cannot_be_taken_back),
 		LIAR_TEST(a_false_count_of_files_keeps_nothing_past_the_lane),

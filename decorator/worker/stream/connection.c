@@ -27,6 +27,7 @@ struct connection *connection_new(uint32_t index, int *socket)
 		.began = now_ms(),
 		.next_timer = NEVER,
 	};
+	connection->in.withheld = true;
 	for (enum timer timer = 0; timer < TIMER_COUNT; timer++)
 		connection->timers[timer] = NEVER;
 	wire_open(&connection->wire, socket, index);

@@ -29,6 +29,7 @@ static bool grant(struct flow *flow, struct ring *ring, uint64_t drained)
 		return false;
 	grants++;
 	flow->granted = true;
+	ring->withheld = false;
 	ring->shared->granted = true;
 	return true;
 }
@@ -40,6 +41,7 @@ static void revoke_grant(struct flow *flow, struct ring *ring, uint64_t drained)
 		return;
 	grants--;
 	flow->granted = false;
+	ring->withheld = true;
 	ring->shared->granted = false;
 }
 

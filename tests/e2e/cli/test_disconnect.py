@@ -10,7 +10,7 @@ from admin import Admin, accept_one, check_alive
 from conversation import fails, ours
 from proxy import check_both_ways, check_cut, stopped
 from signatures import assert_signs, certificate_verify, refusal
-from support import LONG, decorator_processes, wait_until
+from support import LONG, PATIENCE, decorator_processes, wait_until
 from tlssep import Status
 
 
@@ -107,12 +107,9 @@ def test_profile_user_and_both(init, config, admin, cleanup, link, leaf, client)
     check_disconnected(*mail)
 
 
-def test_pid_of_a_proxy_that_has_gone(serve, admin, link, accept, client):
+def test_pid(serve, admin, link, accept, client):
     proxies = [serve(f"127.0.0.1:{link.port}") for _ in range(2)]
     doomed, bystander = ((proxy.tls(client), accept()) for proxy in proxies)
-    check_both_ways(*doomed)
-    proxies[0].process.kill()
-    proxies[0].process.wait()
     check_both_ways(*doomed)
 
     assert admin.disconnect("--pid", proxies[0].process.pid) == 1
@@ -121,18 +118,31 @@ def test_pid_of_a_proxy_that_has_gone(serve, admin, link, accept, client):
     check_both_ways(*bystander)
 
 
-def test_a_worker_that_does_not_obey_is_ended(serve, config, admin, link, accept, client):
-    """Its program has gone too, so the spawner must be listening still."""
-    proxy = serve(f"127.0.0.1:{link.port}")
-    peer, backend = proxy.tls(client), accept()
-    check_both_ways(peer, backend)
-    proxy.process.kill()
-    proxy.process.wait()
-    wait_until(lambda: len(decorator_processes(config.path, "worker")) == 1, "idle workers to end")
+@pytest.fixture
+def orphan(init, config, cleanup, link, client):
+    """The peer and the plain socket of a detached connection, whose context has been terminated."""
+    context = init(config)
+    connection, peer = accept_one(cleanup, link, context, client)
+    plain = cleanup.enter_context(connection.detach())
+    plain.settimeout(PATIENCE)
+    context.terminate()
+    check_both_ways(peer, plain)
+    return peer, plain
+
+
+def test_a_connection_that_has_outlived_its_context(admin, orphan):
+    assert admin.disconnect("--pid", os.getpid()) == 1
+    for end in orphan:
+        check_cut(end)
+
+
+def test_a_worker_that_does_not_obey_is_ended(config, admin, orphan):
+    """Its context has been terminated, and the spawner must be listening still."""
+    peer, _ = orphan
     (worker,) = decorator_processes(config.path, "worker")
     os.kill(worker, signal.SIGSTOP)
     try:
-        said = admin.text("disconnect", "--pid", proxy.process.pid)
+        said = admin.text("disconnect", "--pid", os.getpid())
         assert f"ended the worker with pid {worker}" in said
         check_cut(peer)
     except BaseException:

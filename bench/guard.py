@@ -17,8 +17,7 @@ def measure_guard(build: Path, files: Path, row: Row, contestant: str) -> Sample
     if contestant == "tlssep":
         argv = [str(build / "cli/tlssep"), "run", "--", *argv]
 
-    # With a service named, no decorator starts ahead of the program and takes time from it.
-    with running(Command(argv, {"TLSSEP_SOCKET": str(files / "unused")})) as process:
+    with running(Command(argv, {})) as process:
         done = expect(process, "done")
         finish(process)
     return Sample(done["seconds"] / count, None)

@@ -1,12 +1,9 @@
 #include "channel/start.h"
 
 #include "channel/protocol.h"
-#include "channel/socket.h"
 #include "paths.h"
 
 #include <spawn.h>
-#include <stdio.h>
-#include <sys/stat.h>
 
 const char *variable(const char *name)
 {
@@ -61,28 +58,4 @@ bool start_decorator(int socket, pid_t *ret_child, struct error *error)
 	}
 	return fail(error, TLSSEP_STATUS_LOST, "cannot start the decorator %s: %m",
 	            decorator_path());
-}
-
-bool head_start_address(int64_t deadline, struct sockaddr_un *ret)
-{
-	const char *config = variable("TLSSEP_CONFIG");
-	struct stat program, policy = { 0 };
-
-	if (stat(decorator_path(), &program) < 0)
-		return false;
-	if (config && stat(config, &policy) < 0)
-		return false;
-	*ret = (struct sockaddr_un){ .sun_family = AF_UNIX };
-	(void)snprintf(ret->sun_path + 1, sizeof ret->sun_path - 1, "tlssep-%x-%jx-%jx.%jx-%jx.%jx",
-	               (unsigned)getpid(), (uintmax_t)deadline, (uintmax_t)program.st_dev,
-	               (uintmax_t)program.st_ino, (uintmax_t)policy.st_dev,
-	               (uintmax_t)policy.st_ino);
-	return true;
-}
-
-bool is_peer(int socket, pid_t process)
-{
-	struct ucred peer;
-
-	return socket_peer(socket, &peer) && peer.pid == process && peer.uid == geteuid();
 }

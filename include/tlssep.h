@@ -100,6 +100,12 @@ const char *tlssep_detail_of(tlssep_desc_t *desc, unsigned int side);
 
 /* Contexts */
 
+/*
+ * Tries the service before the setuid decorator. That starts sooner, which suits a short program,
+ * but the decorator then runs in the service's cgroup and namespaces.
+ */
+#define TLSSEP_PREFER_SERVICE 0x1UL
+
 /* Zero means the default in every field, here and in tlssep_options_t. */
 typedef struct {
 	const char *profile;   /* selects a stanza, and must exist; default: $TLSSEP_PROFILE */
@@ -114,7 +120,8 @@ typedef struct {
 	 */
 	const int *log_socket;
 
-	void *reserved[3]; /* must be zero */
+	unsigned long flags; /* 0 or TLSSEP_PREFER_SERVICE */
+	void *reserved[2];   /* must be zero */
 } tlssep_context_options_t;
 
 typedef enum {

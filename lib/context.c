@@ -27,6 +27,11 @@ static bool check_options(const tlssep_context_options_t *options)
 	if (options->lanes > TLSSEP_MAX_LANES)
 		return fail(&last_error, TLSSEP_STATUS_INVALID, "a context has at most %d lanes",
 		            TLSSEP_MAX_LANES);
+	if (options->flags & ~TLSSEP_PREFER_SERVICE)
+		return fail(&last_error, TLSSEP_STATUS_INVALID,
+		            "an unknown flag is set in the context's options: zero the whole "
+		            "structure, "
+		            "or upgrade libtlssep");
 	return check_reserved(options->reserved, COUNT(options->reserved));
 }
 

@@ -44,6 +44,7 @@ struct context {
 	tlssep_mode_t mode;
 	bool exempt;                                           /* from the guard of tlssep run */
 	char program[PATH_MAX], profile[TLSSEP_MAX_NAME_SIZE]; /* as greeted; empty for none */
+	unsigned long flags;                                   /* of its options */
 	struct signing_link *signing; /* made on first use; under the process lock */
 	unsigned lane_count, turn;
 	struct lane *lanes[]; /* each made on first use; under the process lock */

@@ -17,6 +17,9 @@
 
 #define DEFAULT_TIMEOUT_MS 30000
 
+/* How long a caller that merely prefers the service waits for it. */
+#define PREFERENCE_MS 1000
+
 /* A decorator needs a fraction of this much memory to load its libraries and answer. */
 #define AMPLE_MEMORY ((rlim_t)64 * 1024 * 1024)
 
@@ -24,6 +27,7 @@
 struct greeting {
 	const char *program, *profile; /* either may be NULL */
 	const int *log_socket;         /* may be NULL */
+	bool prefers_service;
 	int64_t deadline;
 };
 
@@ -101,44 +105,10 @@ void leave_decorator(struct context *context)
 	reap_lingering();
 }
 
-/* The context socket of a decorator that tlssep run has started for this process, or -1. */
-static int claim_head_start(int64_t deadline)
-{
-	const char *offer = variable(HEAD_START_VARIABLE);
-	struct sockaddr_un address;
-	int claimed = -1;
-
-	if (!offer)
-		return -1;
-	int64_t held_until = strtoll(offer, NULL, 10);
-	if (now_ms() >= held_until || !head_start_address(held_until, &address))
-		return -1;
-
-	AUTO_CLOSE int holder = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-	if (connect(holder, (struct sockaddr *)&address, sizeof address) < 0)
-		return -1;
-	if (!is_peer(holder, getpid()))
-		return -1;
-	if (poll_until(holder, POLLIN, MIN(held_until, deadline)) <= 0)
-		return -1;
-	if (!descriptor_receive(holder, &claimed))
-		return -1;
-	return above_stdio(claimed);
-}
-
 static bool spawn(const struct greeting *greeting, struct context *context)
 {
 	AUTO_CLOSE int theirs = -1;
 	pid_t child;
-
-	context->socket = claim_head_start(greeting->deadline);
-	if (context->socket >= 0) {
-		if (greet(greeting, context))
-			return true;
-		if (last_error.status == TLSSEP_STATUS_TIMEOUT)
-			return false;
-		close_fd(&context->socket);
-	}
 
 	if (!socket_pair(SOCK_SEQPACKET, &context->socket, &theirs))
 		return false;
@@ -212,12 +182,36 @@ static bool service_installed(void)
 	return access(SERVICE_SOCKET, F_OK) == 0;
 }
 
+static bool use_service(const char *path, const struct greeting *greeting, struct context *context)
+{
+	return connect_service(path, greeting->deadline, context) && greet(greeting, context);
+}
+
+/*
+ * A service that is stuck, full or of another version must not fail a caller that could do without
+ * it. So this leaves at least half of the time for the usual order, and reports no failure.
+ */
+static bool try_service_first(const struct greeting *greeting, struct context *context)
+{
+	struct greeting brief = *greeting;
+	struct error earlier = last_error;
+
+	brief.deadline = deadline_in(MIN(PREFERENCE_MS, ms_until(greeting->deadline) / 2));
+	if (use_service(SERVICE_SOCKET, &brief, context))
+		return true;
+	leave_decorator(context);
+	last_error = earlier;
+	return false;
+}
+
 /* The service stands in wherever the setuid bit has no effect, or the binary is absent. */
 static bool spawn_or_use_service(const struct greeting *greeting, struct context *context)
 {
 	if (prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) != 1) {
-		bool spawned = spawn(greeting, context);
+		if (greeting->prefers_service && try_service_first(greeting, context))
+			return true;
 
+		bool spawned = spawn(greeting, context);
 		if (spawned && context->mode == TLSSEP_MODE_SETUID)
 			return true;
 		if (!spawned && last_error.status == TLSSEP_STATUS_TIMEOUT)
@@ -241,11 +235,8 @@ static bool find_decorator(const struct greeting *greeting, struct context *cont
 	if (config && service)
 		return fail(&last_error, TLSSEP_STATUS_INVALID,
 		            "TLSSEP_CONFIG and TLSSEP_SOCKET are both set; choose one");
-	if (service) {
-		if (!connect_service(service, greeting->deadline, context))
-			return false;
-		return greet(greeting, context);
-	}
+	if (service)
+		return use_service(service, greeting, context);
 	if (config || variable("TLSSEP_DECORATOR") || !service_installed())
 		return spawn(greeting, context);
 	return spawn_or_use_service(greeting, context);
@@ -263,6 +254,7 @@ bool launch(tlssep_context_options_t options, struct context *context)
 		.program = options.program ?: own_program(program),
 		.profile = options.profile ?: variable("TLSSEP_PROFILE"),
 		.log_socket = options.log_socket,
+		.prefers_service = options.flags & TLSSEP_PREFER_SERVICE,
 		.deadline = deadline_in((int64_t)MIN(timeout, (unsigned long)INT32_MAX)),
 	};
 	if (greeting.profile && strlen(greeting.profile) >= TLSSEP_MAX_NAME_SIZE)
@@ -270,6 +262,7 @@ bool launch(tlssep_context_options_t options, struct context *context)
 
 	(void)snprintf(context->program, sizeof context->program, "%s", greeting.program ?: "");
 	(void)snprintf(context->profile, sizeof context->profile, "%s", greeting.profile ?: "");
+	context->flags = options.flags;
 
 	reap_lingering();
 	if (find_decorator(&greeting, context))

@@ -152,6 +152,7 @@ static bool restart_decorator(struct signing_link *link, int64_t deadline)
 		.program = first->program[0] ? first->program : NULL,
 		.profile = first->profile[0] ? first->profile : NULL,
 		.timeout = (unsigned long)MAX(ms_until(deadline), 1),
+		.flags = first->flags,
 	};
 
 	if (now_ms() < link->next_restart) {

@@ -42,11 +42,13 @@ __attribute__((constructor)) static void watch_forks(void)
 /* Starts a decorator if there is none yet, or if the last one is gone. Needs the lock. */
 static tlssep_status_t need_decorator(void)
 {
+	static const tlssep_context_options_t options = { .flags = TLSSEP_PREFER_SERVICE };
+
 	if (initialised && tlssep_mode(&context, NULL) != TLSSEP_STATUS_LOST)
 		return TLSSEP_STATUS_OK;
 
 	forget_decorator();
-	tlssep_status_t status = tlssep_init(&context);
+	tlssep_status_t status = tlssep_init_with(&context, &options);
 	initialised = status == TLSSEP_STATUS_OK;
 	return status;
 }

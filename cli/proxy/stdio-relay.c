@@ -164,6 +164,7 @@ static tlssep_status_t open_connection(const struct settings *settings, const ch
 	int timeout = settings_timeout(settings);
 
 	options.timeout = (unsigned long)MAX(timeout, LEAST_FOR_INIT);
+	options.flags = TLSSEP_PREFER_SERVICE;
 	tlssep_status_t status = tlssep_init_with(context, &options);
 	if (status != TLSSEP_STATUS_OK)
 		return status;

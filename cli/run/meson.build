@@ -1,4 +1,4 @@
 if is_variable('preload')
-  command_sources += files('built-in.c', 'head-start.c', 'run.c')
+  command_sources += files('built-in.c', 'run.c')
   command_deps += inspection_dep
 endif

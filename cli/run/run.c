@@ -1,7 +1,6 @@
 /* tlssep run: starts an unmodified program with the preload. */
 #include "cli/cli.h"
 #include "cli/run/built-in.h"
-#include "cli/run/head-start.h"
 #include "preload/guard/exempt.h"
 #include "preload/guard/inspect.h"
 
@@ -163,7 +162,6 @@ static enum exit_code run(int argc, char **argv)
 	if (code != EXIT_OK)
 		return code;
 
-	head_start();
 	execv(program, argv + optind);
 	return fail(EXIT_OTHER, "cannot run %s: %s", program, strerror(errno));
 }

@@ -15,7 +15,7 @@ bool exempt_by_option(const char *program)
 
 bool exempt_by_stanza(const char *program)
 {
-	tlssep_context_options_t options = { .program = program };
+	tlssep_context_options_t options = { .program = program, .flags = TLSSEP_PREFER_SERVICE };
 	tlssep_context_t context;
 
 	if (tlssep_init_with(&context, &options) != TLSSEP_STATUS_OK)

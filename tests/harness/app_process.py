@@ -26,7 +26,7 @@ def app_command(library, program=None, script=__file__):
 class App:
     """command is app_command(), perhaps behind a launcher. Raises what init raises."""
 
-    def __init__(self, command, env, profile=None):
+    def __init__(self, command, env, profile=None, flags=0):
         self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._socket.settimeout(2 * PATIENCE)
         with theirs:
@@ -34,7 +34,7 @@ class App:
                 [str(word) for word in command], stdin=theirs, env=env, cwd="/"
             )
         try:
-            self._ask("init", {"profile": profile})
+            self._ask("init", {"profile": profile, "flags": flags})
         except BaseException:
             self.close()
             raise

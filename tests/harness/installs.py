@@ -169,11 +169,11 @@ class Install:
         command = self.command(*command, user=user, no_new_privs=no_new_privs)
         return run(*command, env=ENVIRONMENT | (env or {}), **arguments)
 
-    def app(self, user, env=None, profile=None, program=None, no_new_privs=False):
+    def app(self, user, env=None, profile=None, program=None, no_new_privs=False, flags=0):
         """An app_process.App on the installed library. program is where to put its executable."""
         if program:
             self.put(program, Path(sys.executable).read_bytes(), 0o755)
         script = app_command(LIBRARY, program, PREFIX / "tests/app_process.py")
         command = self.command(*script, user=user, no_new_privs=no_new_privs)
-        self._apps.append(App(command, ENVIRONMENT | (env or {}), profile))
+        self._apps.append(App(command, ENVIRONMENT | (env or {}), profile, flags))
         return self._apps[-1]

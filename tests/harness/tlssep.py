@@ -25,6 +25,7 @@ Status = enum.IntEnum(
     start=0,
 )
 Mode = enum.IntEnum("Mode", "SETUID SERVICE SAME_USER")
+PREFER_SERVICE = 1
 Info = enum.IntEnum(
     "Info",
     "VERSION CIPHER GROUP ALPN SERVER_NAME PEER_NAME METHODS RESUMED LOCAL_ADDRESS PEER_ADDRESS "
@@ -51,7 +52,8 @@ class _ContextOptions(ctypes.Structure):
         ("program", c_char_p),
         ("timeout", ctypes.c_ulong),
         ("log_socket", ctypes.POINTER(c_int)),
-        ("reserved", c_void_p * 3),
+        ("flags", ctypes.c_ulong),
+        ("reserved", c_void_p * 2),
     )
 
 
@@ -130,14 +132,15 @@ def _environment(variables):
 class Context:
     """Calls that take a socket.socket detach it. Keyword options are tlssep_options_t's fields."""
 
-    def __init__(self, env=None, profile=None, lanes=0, program=None, log_socket=None):
+    def __init__(self, env=None, profile=None, lanes=0, program=None, log_socket=None, flags=0):
         """env holds variables, such as TLSSEP_CONFIG, to set while the decorator starts."""
         self._handle = byref(c_void_p())
         with _environment(env or {}):
-            if profile is None and not lanes and program is None and log_socket is None:
+            if profile is None and program is None and log_socket is None and not (lanes or flags):
                 _call("init", self._handle)
             else:
                 options = _ContextOptions(_encode(profile), lanes, program and os.fsencode(program))
+                options.flags = flags
                 if log_socket is not None:
                     options.log_socket = ctypes.pointer(c_int(log_socket))
                 _call("init_with", self._handle, byref(options))

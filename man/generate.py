@@ -127,8 +127,8 @@ def roff(markdown: str, own_page: str, cmark: str) -> str:
     parts[::2] = (adapt(part, own_page) for part in parts[::2])
     command = [cmark, "--to", "man", "--width", "78"]
     text = subprocess.check_output(command, input="".join(parts), encoding="utf-8")
-    # In an example, cmark leaves a dot at the start of a line, where roff takes it for a request.
-    text = re.sub(r"^\.\.\.", r"\\&...", text, flags=re.M)
+    # cmark may leave dots at the start of a line, where roff would take them for a request.
+    text = re.sub(r"^\.\.", r"\\&..", text, flags=re.M)
     flags = re.M | re.S
     text = re.sub(
         r"^\.PP\n@TAG (.*?)\n\.PP\n", lambda tag: f".TP 7\n{one_line(tag[1])}\n", text, flags=flags

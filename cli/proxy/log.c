@@ -87,11 +87,13 @@ int log_follow_decorator(void)
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
 		return -1;
 	/* A command's process may complain before its exec, so it must not inherit a held lock. */
-	errno = pthread_atfork(take_turn, end_turn, end_turn);
-	if (errno == 0)
-		errno = pthread_create(&thread, NULL, print_lines, &pair[0]);
-	if (errno != 0)
+	int failure = pthread_atfork(take_turn, end_turn, end_turn);
+	if (failure == 0)
+		failure = pthread_create(&thread, NULL, print_lines, &pair[0]);
+	if (failure != 0) {
+		errno = failure;
 		return -1;
+	}
 	pthread_detach(thread);
 	return pair[1];
 }

@@ -14,7 +14,7 @@
  */
 static void take_log_socket_or_die(struct fds *fds)
 {
-	struct sockaddr_storage peer;
+	struct sockaddr_storage peer = { .ss_family = AF_UNSPEC };
 	socklen_t size = sizeof peer;
 
 	if (fds->count == 0)

@@ -81,12 +81,13 @@ static void fetch_standing(struct standing_question question, struct ruling *rul
 	enum standing standing;
 	struct error error;
 
-	if (!ask_standing(question, &standing, &error))
-		note_failure(ruling, &error);
-	else if (standing == STANDING_REPLACED && !fetch_successors(question.wish, ruling, &error))
-		note_failure(ruling, &error);
-	else
+	bool is_known = ask_standing(question, &standing, &error);
+	if (is_known && standing == STANDING_REPLACED)
+		is_known = fetch_successors(question.wish, ruling, &error);
+	if (is_known)
 		ruling->standing = standing;
+	else
+		note_failure(ruling, &error);
 }
 
 /* The task's work. */

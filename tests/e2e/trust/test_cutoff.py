@@ -257,10 +257,18 @@ def test_the_cost_does_not_grow_with_connections_times_entries(init, meet, ca, l
     (worker,) = decorator_processes(context.config.path, "worker")
     revoking = ca.crl(mallory, *others)
 
-    time.sleep(3)  # for idle rings to give their pages back
-    before = run_time(worker)
-    time.sleep(2)
-    assert run_time(worker) - before < 0.001
+    def sleeps_through_two_seconds():
+        before = run_time(worker)
+        time.sleep(2)
+        return run_time(worker) == before
+
+    # Idle rings first give their pages back.
+    wait_until(sleeps_through_two_seconds, "the worker to be idle")
+    (keeper,) = decorator_processes(context.config.path, "keeper")
+    before = run_time(keeper)
+    assert sleeps_through_two_seconds()
+    print(f"the idle keeper took {run_time(keeper) - before:.4f} s in two seconds")
+    assert run_time(keeper) - before < 0.01
 
     before = run_time(worker)
     replace(crl, revoking)

@@ -256,7 +256,7 @@ static void run_once(void)
 	for (int i = 0; i < count; i++)
 		if (ready[i].data.fd == listener)
 			accept_some();
-	for (size_t turns = due_count; turns > 0; turns--)
+	for (size_t turns = due_count; turns > 0 && !TAILQ_EMPTY(&due); turns--)
 		serve(TAILQ_FIRST(&due));
 	for (struct client *next, *client = TAILQ_FIRST(&clients);
 	     client && now - client->last_active > idle_limit; client = next) {

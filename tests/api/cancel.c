@@ -18,8 +18,8 @@ static void *cancel_soon(void *desc)
 static void cancel_victim(int number)
 {
 	(void)number;
-	tlssep_cancel(
-		victim); /* NOLINT(bugprone-signal-handler,cert-sig30-c): it is meant for this. */
+	/* NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): the header allows this. */
+	tlssep_cancel(victim);
 }
 
 static void a_blocked_read_is_cancelled_and_the_stream_is_cut(void **state)

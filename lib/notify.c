@@ -98,6 +98,37 @@ tlssep_status_t report_end(const struct error *untrusted)
 	return last_error.status;
 }
 
+/* Like poll_until(). Past the handshake's limit no call would block, whatever the worker does. */
+static int await_notification(const struct connection *connection, int wanted, int64_t deadline)
+{
+	if (!connection->slot->established && connection->handshake_deadline <= deadline) {
+		int seen = poll_until(connection->notification, (short)wanted,
+		                      connection->handshake_deadline);
+
+		if (seen != 0)
+			return seen;
+		if (!connection->slot->established)
+			return wanted;
+	}
+	return poll_until(connection->notification, (short)wanted, deadline);
+}
+
+/*
+ * The handshake's token, and one that came late, make the socket readable with nothing to read.
+ * Returns whether there was one of those to take.
+ */
+static bool clear_false_readiness(struct connection *connection)
+{
+	unsigned owed = connection->tokens_owed;
+
+	if (!connection->established)
+		return connection->slot->established &&
+		       connection_establish(connection, 0, &(int64_t){ 0 }) == TLSSEP_STATUS_OK;
+	if (owed > 0)
+		notify_take_tokens(connection, now_ms());
+	return connection->tokens_owed < owed;
+}
+
 tlssep_status_t tlssep_wait(tlssep_desc_t *desc, unsigned int events, int timeout,
                             unsigned int *ready)
 {
@@ -116,18 +147,12 @@ tlssep_status_t tlssep_wait(tlssep_desc_t *desc, unsigned int events, int timeou
 		              "wait takes TLSSEP_READ, TLSSEP_WRITE or both, "
 		              "and a timeout of -1 or more");
 
-	/* Past the handshake's limit no call would block, whatever has become of the worker. */
 	int64_t deadline = deadline_in(timeout);
-	bool handshake_ends_first =
-		!connection->slot->established && connection->handshake_deadline <= deadline;
-	int seen = 0;
-	if (handshake_ends_first)
-		seen = poll_until(connection->notification, (short)wanted,
-		                  connection->handshake_deadline);
-	if (seen == 0 && handshake_ends_first && !connection->slot->established)
-		seen = wanted;
-	if (seen == 0)
-		seen = poll_until(connection->notification, (short)wanted, deadline);
+	int seen = await_notification(connection, wanted, deadline);
+	while (seen > 0 && seen & POLLIN && clear_false_readiness(connection))
+		seen = await_notification(connection, wanted, deadline);
+	if (connection->cancelled)
+		return report_abandoned(connection);
 	if (seen < 0)
 		return report_errno("cannot wait for the decorator");
 	if (seen == 0)

@@ -52,6 +52,18 @@ static void a_blocked_write_is_cancelled(void **state)
 	tlssep_close(&pair.server);
 }
 
+static void a_blocked_wait_is_cancelled(void **state)
+{
+	struct pair pair;
+
+	pair_open(*state, &pair);
+	pthread_t thread = start_thread(cancel_soon, &pair.client);
+	assert_fails(tlssep_poll(&pair.client, PATIENCE), CANCELLED, "cancelled");
+	join_thread(thread);
+	assert_ok(tlssep_close(&pair.client));
+	tlssep_close(&pair.server);
+}
+
 static void a_signal_handler_cancels_a_handshake(void **state)
 {
 	if (!in_child())
@@ -115,6 +127,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		TEST(a_blocked_read_is_cancelled_and_the_stream_is_cut),
 		TEST(a_blocked_write_is_cancelled),
+		TEST(a_blocked_wait_is_cancelled),
 		TEST(a_signal_handler_cancels_a_handshake),
 		TEST(only_our_own_open_connection_can_be_cancelled),
 		TEST(each_side_keeps_its_cause_for_any_thread),

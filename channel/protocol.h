@@ -59,6 +59,7 @@ struct slot {
 	alignas(64) _Atomic uint64_t flushed; /* the position of out that has reached the socket */
 	_Atomic uint32_t established;         /* set before the first publish of in */
 	_Atomic uint32_t write_ended;         /* set after write_end */
+	_Atomic uint32_t fed_taken;           /* of fed, for a library that gave up on the reply */
 	struct error read_end;                /* valid once in has ended */
 	struct error write_end;               /* a failure to send, or the result of closing */
 	uint8_t facts[FACTS_MAX]; /* bytes for each tlssep_info_t in turn; none if it is absent */

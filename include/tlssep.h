@@ -331,7 +331,7 @@ tlssep_status_t tlssep_close(tlssep_desc_t *desc);
  * The connection's own errors come from the other calls. For a clean end, shut down and feed
  * before closing. Only one thread at a time may feed a connection. While a handshake waits for a
  * DNS look-up or a slow key, each call gives AGAIN after 20 milliseconds, perhaps with nothing
- * done.
+ * done. If the worker does not answer, each call gives AGAIN after a second or two.
  */
 #define TLSSEP_FEED_END (-1)
 tlssep_status_t tlssep_feed(tlssep_desc_t *desc, const void *in, int in_size, int *consumed,

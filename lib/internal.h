@@ -62,7 +62,10 @@ struct connection {
 	struct set *set;  /* or NULL */
 	struct part *part;
 	void *set_data;
-	int ciphertext; /* with TLSSEP_NO_SOCKET, where the worker sends to */
+	int ciphertext;       /* with TLSSEP_NO_SOCKET, where the worker sends to */
+	bool feed_unanswered; /* The worker still has the slot's fed. */
+	uint32_t fed_ahead; /* input that it has taken, and that no call has yet counted as consumed
+	                     */
 	int64_t handshake_deadline;
 	_Atomic int read_timeout, write_timeout, close_timeout;
 	_Atomic bool established;
@@ -144,6 +147,7 @@ void lane_ring(struct lane *lane, uint32_t index);
 struct outgoing {
 	struct request_header header;
 	struct message body;
+	bool sent;
 	uint8_t buffer[REQUEST_MAX];
 };
 

@@ -9,6 +9,7 @@
 struct codec request_begin(struct outgoing *request, enum request kind, uint32_t slot)
 {
 	request->header = (struct request_header){ .request = kind, .slot = slot };
+	request->sent = false;
 	request->body = MESSAGE(request->buffer, sizeof request->buffer);
 	code_request_header(ENCODER(&request->body), &request->header);
 	return ENCODER(&request->body);
@@ -38,9 +39,9 @@ bool lane_send(struct lane *lane, struct outgoing *request, const int *fds, size
 	if (deadline == 0 && !lane->stuck)
 		deadline = deadline_in(QUEUE_PATIENCE);
 
-	bool sent = message_send_by(lane->socket, &request->body, fds, fd_count, deadline);
-	lane->stuck = !sent && (errno == EAGAIN || errno == ETOOMANYREFS);
-	if (sent)
+	request->sent = message_send_by(lane->socket, &request->body, fds, fd_count, deadline);
+	lane->stuck = !request->sent && (errno == EAGAIN || errno == ETOOMANYREFS);
+	if (request->sent)
 		return true;
 	if (errno == EAGAIN)
 		return fail_unanswered();

@@ -5,6 +5,8 @@
  */
 #include "preload/pump.h"
 
+#include "channel/util.h"
+
 #include <string.h>
 
 #define HEADER_SIZE ((size_t)5)
@@ -14,6 +16,9 @@
 #define READ_BATCH ((size_t)192 * 1024) /* the most ciphertext in one feed */
 #define IN_SIZE (READ_BATCH + HEADER_SIZE)
 #define OUT_SIZE (2 * PUMP_WRITE_BATCH)
+
+#define SILENCE_MS 900 /* A feed that gives AGAIN after this long has had no answer. */
+#define SILENT_FEEDS_MAX 30
 
 enum { HANDSHAKE_RECORD = 22, CLIENT_HELLO = 1, SERVER_HELLO = 2 };
 
@@ -84,6 +89,28 @@ static void note_random(const uint8_t *record, size_t size, uint8_t type, struct
 }
 
 /*
+ * Waits out a worker that does not answer. The program would otherwise take its write for done, and
+ * wait for a reply to bytes that we have not collected.
+ */
+static tlssep_status_t feed_patiently(struct pump *pump, const uint8_t *in, int size, int *consumed,
+                                      int *produced)
+{
+	uint8_t *out = pump->out + pump->out_size;
+	int room = (int)(OUT_SIZE - pump->out_size);
+
+	for (int tries = 0; tries < SILENT_FEEDS_MAX; tries++) {
+		int64_t began = now_ms();
+		tlssep_status_t status =
+			tlssep_feed(&pump->desc, in, size, consumed, out, room, produced);
+
+		if (status != TLSSEP_STATUS_AGAIN || *consumed > 0 || *produced > 0 ||
+		    now_ms() - began < SILENCE_MS)
+			return status;
+	}
+	return TLSSEP_STATUS_TIMEOUT;
+}
+
+/*
  * Hands the decorator size bytes of the input buffer, or TLSSEP_FEED_END, and queues what it has
  * for the peer. AGAIN means that it can do no more for now: the program must read some plaintext
  * first, or the handshake is waiting for a DNS look-up or a slow key.
@@ -97,9 +124,8 @@ static tlssep_status_t feed(struct pump *pump, int size, size_t *ret_consumed)
 	pthread_mutex_lock(&pump->feed_lock);
 	do {
 		uint8_t *out = pump->out + pump->out_size;
-		int room = (int)(OUT_SIZE - pump->out_size);
 
-		status = tlssep_feed(&pump->desc, in, size, &consumed, out, room, &produced);
+		status = feed_patiently(pump, in, size, &consumed, &produced);
 		if (!pump->established)
 			note_random(out, (size_t)produced, CLIENT_HELLO, &pump->client_random);
 		pump->out_size += (size_t)produced;

@@ -1,4 +1,5 @@
 /* Connections with no socket, whose ciphertext the program carries with tlssep_feed(). */
+#include <signal.h>
 #include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
@@ -190,6 +191,51 @@ static void feeding_a_dead_worker_fails_without_sigpipe(void **state)
 	link_close(&link);
 }
 
+static void the_end_of_the_handshake_is_nothing_to_read(void **state)
+{
+	struct link link = { .piece = INT_MAX };
+	unsigned ready;
+
+	start(*state, -1, TLSSEP_NO_SOCKET, &link.client.desc);
+	start(*state, -1, TLSSEP_NO_SOCKET | TLSSEP_SERVER, &link.server.desc);
+	carry(&link);
+	assert_fails(tlssep_poll(&link.client.desc, 0), TIMEOUT, "timed out");
+	assert_again(read_nothing(&link.client.desc));
+	assert_ok(tlssep_wait(&link.server.desc, TLSSEP_READ | TLSSEP_WRITE, PATIENCE, &ready));
+	assert_int_equal(ready, TLSSEP_WRITE);
+	write_text(&link.server.desc, "x");
+	carry(&link);
+	assert_ok(tlssep_poll(&link.client.desc, 0));
+	expect_text(&link.client.desc, "x");
+	link_close(&link);
+}
+
+static void a_stopped_worker_gives_again_and_takes_each_byte_once(void **state)
+{
+	struct link link;
+	int total = 0;
+
+	link_open(*state, INT_MAX, &link);
+	assert_ok(tlssep_write(&link.client.desc, payload(), 1000, &(int){ 0 }));
+	assert_true(feed(&link.client, &link.server, INT_MAX));
+	pid_t worker = own_process("tlssep-worker");
+	stop_process(worker);
+	int64_t began = now();
+	for (int i = 0; i < 3; i++)
+		assert_false(feed(&link.server, &link.client, INT_MAX));
+	assert_true(now() - began < PATIENCE);
+
+	/* This call passes over the late reply. The input then comes again in smaller pieces. */
+	must(kill(worker, SIGCONT));
+	assert_ok(tlssep_check_identity(*state, NULL));
+	assert_ok(tlssep_write(&link.client.desc, payload() + 1000, 1000, &(int){ 0 }));
+	link.piece = 300;
+	carry(&link);
+	assert_again(read_available(&link.server.desc, &total));
+	assert_int_equal(total, 2000);
+	link_close(&link);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -199,6 +245,8 @@ int main(void)
 		TEST(an_early_end_of_the_transport_is_truncation),
 		TEST(a_refusal_comes_from_the_handshake_and_its_alert_from_feed),
 		TEST(feeding_a_dead_worker_fails_without_sigpipe),
+		TEST(the_end_of_the_handshake_is_nothing_to_read),
+		TEST(a_stopped_worker_gives_again_and_takes_each_byte_once),
 	};
 
 	return RUN_TESTS(tests);

@@ -210,7 +210,10 @@ static void feeding_a_stopped_worker_times_out_with_the_handshake(void **state)
 	start_cold_worker(*state);
 	pid_t worker = stop_own("tlssep-worker");
 	assert_ok(tlssep_start(*state, -1, &options, &desc));
-	assert_fails(feed_nothing(&desc, &produced), TIMEOUT, "does not answer");
+	tlssep_status_t status = TLSSEP_STATUS_AGAIN;
+	while (status == TLSSEP_STATUS_AGAIN)
+		status = feed_nothing(&desc, &produced);
+	assert_fails(status, TIMEOUT, "does not answer");
 	assert_fails(feed_nothing(&desc, &produced), TIMEOUT, "did not answer");
 	assert_ok(tlssep_close(&desc));
 

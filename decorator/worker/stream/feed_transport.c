@@ -70,6 +70,7 @@ static void finish_feeding(struct connection *connection)
 	connection_set_timer(connection, TIMER_FEED_REPLY, NEVER);
 	ring_transport_publish_held();
 	traffic_expect_answer();
+	connection->slot->fed_taken = reply.taken;
 	feed_transport_reply(feed->serial, reply);
 }
 

@@ -3,10 +3,13 @@
  *
  * The library starts us set-id with a socket on CONTEXT_FD, or root starts us as a service. Either
  * way we note who is calling, become one unprivileged user for good, and only then read anything.
+ * The service also starts us again as its spare, which is that user already.
  */
 #include "channel/socket.h"
 #include "decorator/boot/listener.h"
 #include "decorator/boot/privilege.h"
+#include "decorator/boot/rehearsal.h"
+#include "decorator/boot/spare.h"
 #include "decorator/boot/spawner.h"
 #include "decorator/process/forbidden.h"
 #include "decorator/process/process.h"
@@ -86,6 +89,7 @@ static void start_for_parent(const char *config, struct caller *caller)
 	/* The first call fails if the caller made that process the leader of a group. */
 	if (!in_own_session)
 		setsid();
+	spawner_prepare();
 }
 
 struct service_options {
@@ -127,7 +131,14 @@ static struct service_options parse_service_options_or_die(char **arguments)
 	return options;
 }
 
-/* Returns once for each caller, in a process of its own. */
+static void identify_service_caller_or_die(const char *bound_profile, struct caller *caller)
+{
+	caller->mode = TLSSEP_MODE_SERVICE;
+	caller->bound_profile = bound_profile;
+	identify_peer_or_die(CONTEXT_FD, caller);
+}
+
+/* Returns once for each caller that no spare takes, in a process of its own. */
 static void start_as_service(char **arguments, struct caller *caller)
 {
 	uid_t uid;
@@ -149,15 +160,32 @@ static void start_as_service(char **arguments, struct caller *caller)
 	forbid_inspection_or_die();
 	reset_inherited_state_or_die();
 
-	listen_for_callers(listener, options.processes_per_user);
+	listen_for_callers(listener, options.processes_per_user, options.profile);
 	setsid();
-	caller->mode = TLSSEP_MODE_SERVICE;
-	caller->bound_profile = options.profile;
-	identify_peer_or_die(CONTEXT_FD, caller);
+	identify_service_caller_or_die(options.profile, caller);
+	detach_from_stdio_but_log_or_die();
+	spawner_prepare();
+}
 
-	int log = dup(SERVICE_LOG_FD);
-	detach_from_stdio_or_die();
-	move_fd_or_die(log, SERVICE_LOG_FD);
+/* Whoever starts a spare chooses its profile and its caller, so that must be the tlssep user. */
+static void start_as_spare(const char *bound_profile, struct caller *caller)
+{
+	uid_t uid;
+	gid_t gid;
+
+	forbid_inspection_or_die();
+	if (!service_account(&uid, &gid) || getuid() != uid)
+		die(TLSSEP_STATUS_DENIED, "only the service may start a spare");
+	if (socket_option(CONTEXT_FD, SO_TYPE) != SOCK_SEQPACKET)
+		usage();
+	reset_inherited_state_or_die();
+	setsid();
+
+	spare_begin();
+	spawner_prepare();
+	rehearse_handshake();
+	listener_await_caller();
+	identify_service_caller_or_die(bound_profile, caller);
 }
 
 int main(int argc, char **argv)
@@ -173,6 +201,8 @@ int main(int argc, char **argv)
 		start_for_parent(NULL, &caller);
 	else if (argc == 3 && strcmp(argv[1], "--config") == 0)
 		start_for_parent(argv[2], &caller);
+	else if (argc <= 3 && strcmp(argv[1], "--spare") == 0)
+		start_as_spare(argv[2], &caller);
 	else
 		start_as_service(argv + 1, &caller);
 	spawner_run(&caller);

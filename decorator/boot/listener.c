@@ -4,6 +4,7 @@
 #include "channel/socket.h"
 #include "channel/start.h"
 #include "decorator/boot/service_log.h"
+#include "decorator/boot/spare.h"
 #include "decorator/process/process.h"
 
 #include <fcntl.h>
@@ -27,6 +28,8 @@ struct account {
 	_Atomic unsigned processes;
 	pid_t spawner; /* 0 if the entry is free */
 };
+
+#define ACCOUNTS_SIZE (CONTEXTS_MAX * sizeof(struct account))
 
 static struct account *accounts;    /* shared by the listener and all its spawners */
 static struct account *own_account; /* a spawner's entry there */
@@ -54,9 +57,17 @@ bool listener_account(unsigned processes)
 	return false;
 }
 
+static void map_accounts_or_die(int file, unsigned processes_per_user)
+{
+	accounts = mmap(NULL, ACCOUNTS_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+	if (accounts == MAP_FAILED)
+		die_errno("cannot map the service's accounts");
+	user_limit = processes_per_user;
+}
+
 void listener_forget(void)
 {
-	if (accounts && munmap(accounts, CONTEXTS_MAX * sizeof *accounts) < 0)
+	if (accounts && munmap(accounts, ACCOUNTS_SIZE) < 0)
 		die_errno("cannot unmap the service's accounts");
 	accounts = NULL;
 	own_account = NULL;
@@ -263,26 +274,72 @@ static bool admit(int listener)
 	return false;
 }
 
+/* If the spare ends without accepting, the caller is still waiting in the next round. */
+static bool admit_to_spare(int listener, int accounts_file)
+{
+	struct account *account = account_of(0);
+
+	if (!account)
+		return false;
+	struct spare_order order = {
+		.listener = listener,
+		.accounts = accounts_file,
+		.account = (uint32_t)(account - accounts),
+		.user_limit = user_limit,
+	};
+	account->spawner = spare_give(&order);
+	return account->spawner != 0;
+}
+
+void listener_await_caller(void)
+{
+	struct spare_order order = spare_await_order();
+
+	if (order.account >= CONTEXTS_MAX)
+		_exit(1);
+	map_accounts_or_die(order.accounts, order.user_limit);
+	own_account = &accounts[order.account];
+	close(order.accounts);
+
+	int socket = accept(order.listener, NULL, NULL);
+	if (socket < 0)
+		_exit(1);
+	close(order.listener);
+	move_fd_or_die(socket, CONTEXT_FD);
+	open_account_or_die();
+}
+
 /* Its only effect is to end the system call that we are waiting in. */
 static void interrupt(int signal)
 {
 	(void)signal;
 }
 
-void listen_for_callers(int listener, unsigned processes_per_user)
+/* Like poll(2) until a deadline, with these signals blocked meanwhile. */
+static int await_events(struct pollfd *watch, size_t count, int64_t deadline, const sigset_t *mask)
 {
-	enum { CALLERS, LINES };
+	if (deadline == NEVER)
+		return ppoll(watch, count, NULL, mask);
+	int ms = ms_until(deadline);
+	struct timespec limit = { .tv_sec = ms / 1000, .tv_nsec = ms % 1000 * 1000000L };
+	return ppoll(watch, count, &limit, mask);
+}
+
+void listen_for_callers(int listener, unsigned processes_per_user, const char *bound_profile)
+{
+	enum { CALLERS, LINES, SPARE };
 	struct pollfd watch[] = {
 		[CALLERS] = { .fd = listener, .events = POLLIN },
 		[LINES] = { .fd = service_log_open_or_die(), .events = POLLIN },
+		[SPARE] = { .events = POLLIN },
 	};
 	sigset_t children, none;
 
-	user_limit = processes_per_user;
-	accounts = mmap(NULL, CONTEXTS_MAX * sizeof *accounts, PROT_READ | PROT_WRITE,
-	                MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-	if (accounts == MAP_FAILED || fcntl(listener, F_SETFL, O_NONBLOCK) < 0)
+	int accounts_file = above_fixed_fds(memfd_create("tlssep-accounts", 0));
+	if (accounts_file < 0 || ftruncate(accounts_file, ACCOUNTS_SIZE) < 0 ||
+	    fcntl(listener, F_SETFL, O_NONBLOCK) < 0)
 		die_errno("cannot set up the service");
+	map_accounts_or_die(accounts_file, processes_per_user);
 	/* The listener stops when it is told to. The decorators that it started go on. */
 	(void)signal(SIGTERM, SIG_DFL);
 	(void)signal(SIGINT, SIG_DFL);
@@ -294,15 +351,23 @@ void listen_for_callers(int listener, unsigned processes_per_user)
 	sigprocmask(SIG_BLOCK, &children, &none);
 
 	for (;;) {
-		int ready = ppoll(watch, COUNT(watch), NULL, &none);
+		int64_t next_spare = spare_tend(bound_profile);
 
+		watch[SPARE].fd = spare_link();
+		int ready = await_events(watch, COUNT(watch), next_spare, &none);
 		reap_spawners();
-		if (ready > 0 && watch[LINES].revents) {
+		if (ready <= 0)
+			continue;
+		if (watch[SPARE].revents)
+			spare_hear();
+		if (watch[LINES].revents) {
 			limit_waits(true);
 			service_log_copy(watch[LINES].fd);
 			limit_waits(false);
 		}
-		if (ready > 0 && watch[CALLERS].revents && admit(listener))
+		if (!watch[CALLERS].revents || admit_to_spare(listener, accounts_file))
+			continue;
+		if (admit(listener))
 			break;
 	}
 	closefrom(CONTEXT_FD + 1);

@@ -1,6 +1,8 @@
 decorator_sources += files(
   'listener.c',
   'privilege.c',
+  'rehearsal.c',
   'service_log.c',
+  'spare.c',
   'spawner.c',
 )

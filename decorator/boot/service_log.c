@@ -2,7 +2,6 @@
 
 #include "decorator/process/process.h"
 
-#include <fcntl.h>
 #include <limits.h>
 #include <sys/socket.h>
 
@@ -12,9 +11,7 @@ int service_log_open_or_die(void)
 
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, pair) < 0)
 		die_errno("cannot make a socket for the log");
-	/* CONTEXT_FD must stay free, or die() would take this for a caller. */
-	int lines = fcntl(pair[0], F_DUPFD, KEEPER_FD + 1);
-	close(pair[0]);
+	int lines = above_fixed_fds(pair[0]);
 	move_fd_or_die(pair[1], SERVICE_LOG_FD);
 	if (lines < 0)
 		die_errno("cannot make a socket for the log");

@@ -36,13 +36,6 @@ static void start_keeper_or_die(const struct caller *caller)
 		die_errno("cannot make a socket pair");
 	int ours = pair[0], theirs = pair[1];
 
-	/*
-	 * OpenSSL starts here, so that no child has to start it again. It may open descriptors of
-	 * its own, so the pair was made first and one of its ends occupies KEEPER_FD.
-	 */
-	keeper_hook_free();
-	worker_prepare();
-
 	pid_t keeper = fork_named("tlssep-keeper");
 	if (keeper < 0)
 		die_fork("cannot start the keeper");
@@ -267,13 +260,24 @@ static void serve(int children)
 	}
 }
 
+void spawner_prepare(void)
+{
+	die_if_memory_is_short("the decorator");
+	forbidden_prepare_or_die();
+	tally_share();
+
+	/* OpenSSL may open descriptors of its own, and none of them may be KEEPER_FD. */
+	if (dup2(CONTEXT_FD, KEEPER_FD) < 0)
+		die_errno("cannot reserve a descriptor");
+	keeper_hook_free();
+	worker_prepare();
+	close(KEEPER_FD);
+}
+
 void spawner_run(const struct caller *caller)
 {
 	char greeted;
 
-	die_if_memory_is_short("the decorator");
-	forbidden_prepare_or_die();
-	tally_share();
 	start_keeper_or_die(caller);
 	int children = watch_children_or_die();
 	enter_sandbox_or_die(SANDBOX_SPAWNER);

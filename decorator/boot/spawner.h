@@ -6,6 +6,9 @@
 
 #include <stdnoreturn.h>
 
+/* Starts OpenSSL, so that no child has to start it again. It needs no caller yet. */
+void spawner_prepare(void);
+
 noreturn void spawner_run(const struct caller *caller);
 
 #endif

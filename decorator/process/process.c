@@ -157,6 +157,23 @@ void detach_from_stdio_or_die(void)
 		close(null);
 }
 
+void detach_from_stdio_but_log_or_die(void)
+{
+	int log = dup(SERVICE_LOG_FD);
+
+	detach_from_stdio_or_die();
+	move_fd_or_die(log, SERVICE_LOG_FD);
+}
+
+int above_fixed_fds(int fd)
+{
+	if (fd < 0)
+		return -1;
+	int moved = fcntl(fd, F_DUPFD, KEEPER_FD + 1);
+	close(fd);
+	return moved;
+}
+
 void move_fd_or_die(int from, int to)
 {
 	if (from == to)

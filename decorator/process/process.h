@@ -38,7 +38,16 @@ void reset_inherited_state_or_die(void);
 /* Puts /dev/null on 0, 1 and 2, so that we hold neither the caller's pipes nor its terminal. */
 void detach_from_stdio_or_die(void);
 
+/* The same, but keeps SERVICE_LOG_FD. */
+void detach_from_stdio_but_log_or_die(void);
+
 void move_fd_or_die(int from, int to);
+
+/*
+ * Moves a descriptor above KEEPER_FD, and returns it or -1. The listener must keep CONTEXT_FD free,
+ * or die() would take what is there for a caller.
+ */
+int above_fixed_fds(int fd);
 
 /* Forks, and names the child for ps(1). */
 pid_t fork_named(const char *name);

@@ -91,8 +91,10 @@ static void start_spawner(int context)
 	forbid_inspection_or_die();
 	if (current.prepare)
 		current.prepare();
-	if (must(fork()) == 0)
+	if (must(fork()) == 0) {
+		spawner_prepare();
 		spawner_run(&current.caller);
+	}
 	_exit(0);
 }
 

@@ -30,6 +30,19 @@ def await_none(install):
     wait_until(lambda: not any(processes(install, role) for role in ROLES), "decorators to end")
 
 
+def spare(install, listener, other_than=None):
+    """Waits for the listener's spare to be ready, and gives its id."""
+
+    def ready():
+        for pid in processes(install, "spare"):
+            with contextlib.suppress(OSError):
+                if pid != other_than and status(pid)["PPid"] == [str(listener.pid)]:
+                    return pid
+        return None
+
+    return wait_until(ready, "a spare")
+
+
 def status(pid):
     """/proc/PID/status, with each value as a list of words."""
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()

@@ -72,8 +72,9 @@ def live(install, cleanup, link, ca, tmp_path):
             install.run("chown", "alice", settings["privkeypath"])
         install.configure(users="alice", **settings)
         if mode == Mode.SERVICE:
-            cleanup.enter_context(service.listening(install))
+            listener = cleanup.enter_context(service.listening(install))
             service.await_none(install)
+            service.spare(install, listener)
         app = install.app("alice", no_new_privs=mode != Mode.SETUID)
         assert app.mode() == mode
 
@@ -156,8 +157,10 @@ def test_a_users_own_process_is_open_to_every_attempt(install):
 @pytest.mark.parametrize("mode", [Mode.SETUID, Mode.SERVICE])
 def test_caller_cannot_trace_signal_or_read(install, live, leaf, mode):
     live(mode, leaf)
+    if mode == Mode.SERVICE:
+        wait_until(lambda: service.processes(install, "spare"), "the next spare")
     pids = service.processes(install)
-    assert len(pids) == (4 if mode == Mode.SERVICE else 3)
+    assert len(pids) == (5 if mode == Mode.SERVICE else 3)
     assert permitted(install, "alice", pids) == set()
     # Nor can another process of the decorator's own user look inside.
     assert permitted(install, "tlssep", pids) <= {"signal", "prlimit"}
@@ -167,7 +170,7 @@ def test_caller_cannot_trace_signal_or_read(install, live, leaf, mode):
         assert (facts["Uid"], facts["Gid"]) == ([uid] * 4, [gid] * 4)
         assert int(facts["CapPrm"][0], 16) == int(facts["CapAmb"][0], 16) == 0
         assert facts["NoNewPrivs"] == ["1"]
-        assert facts["Seccomp"] == ["2"] or facts["Name"] == [DECORATOR.name[:15]]
+        assert facts["Seccomp"] == ["2"] or facts["Name"][0] in (DECORATOR.name[:15], "tlssep-spare")
 
 
 def test_same_user_mode_cannot_be_traced_or_read(install, live, leaf):

@@ -77,6 +77,7 @@ class Row:
     stanzas: int = 0
     method: str = ""  # that libtlssep applies beside ca
     tunnel: bool = False  # libtlssep is tlssep serve or connect, in front of bare TCP
+    install: str = ""  # libtlssep is installed, and its mode is "service" or "setuid"
     busy: bool = False  # with a busy loop for each core
     # In place of the time: the CPU time of the server's own thread, or of its busiest.
     clock: Literal["time", "application", "busiest"] = "time"
@@ -230,6 +231,8 @@ TARGETS = [
         TRIP | {"count": 5000}, (Goal("keeps", 1, "trip"),), contestants=PAIR, busy=True),
 
     Row("start", "Process start to first byte, one CA", "connects", LAUNCH, (), "client", PAIR),
+    *(Row(f"start-{mode}", f"The same, in {mode} mode", "connects", LAUNCH, speed(limit),
+          "client", PAIR, install=mode) for mode, limit in (("service", 1.5), ("setuid", 0.7))),
     Row("start-identities", "The same, with 1,000 identities", "connects", LAUNCH,
         (Goal("growth", None, "ca"),), "client", ("tlssep", "ca"), identities=1000),
     *(Row(f"start-{count}", f"The same, with {count:,} stanzas", "connects", LAUNCH,

@@ -18,6 +18,7 @@ import proxies
 import python
 import report
 import stall
+import start
 import stock
 from measure import Failure, adopt_orphans, measure, placed, reap_orphans
 from plan import as_script, make_plan, program_of
@@ -163,6 +164,9 @@ def run_row(row: Row, build: Path, files: Path, options: argparse.Namespace) -> 
                     sample = stall.measure_stall(build, files, row)
                 elif row.workload == "stock":
                     sample = stock.measure_stock(build, files, row, name)
+                elif row.install:
+                    with placed(one_core=name.endswith(ONE_CORE)):
+                        sample = start.measure_start(build, files, row, ends[name])
                 else:
                     plan = make_plan(build, files, row, ends[name])
                     with placed(one_core=name.endswith(ONE_CORE)):
@@ -213,6 +217,9 @@ def main() -> int:
     if os.geteuid() != 0 and any(row.workload in WEIGHED for row in rows):
         print("Skipping the rows about memory: only root can weigh a decorator.", file=sys.stderr)
         rows = [row for row in rows if row.workload not in WEIGHED]
+    if os.geteuid() != 0 and any(row.install for row in rows):
+        print("Skipping the rows that need an install: only root can make one.", file=sys.stderr)
+        rows = [row for row in rows if not row.install]
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     adopt_orphans()

@@ -170,7 +170,8 @@ def test_caller_cannot_trace_signal_or_read(install, live, leaf, mode):
         assert (facts["Uid"], facts["Gid"]) == ([uid] * 4, [gid] * 4)
         assert int(facts["CapPrm"][0], 16) == int(facts["CapAmb"][0], 16) == 0
         assert facts["NoNewPrivs"] == ["1"]
-        assert facts["Seccomp"] == ["2"] or facts["Name"][0] in (DECORATOR.name[:15], "tlssep-spare")
+        has_no_caller = facts["Name"][0] in (DECORATOR.name[:15], "tlssep-spare")
+        assert facts["Seccomp"] == ["2"] or has_no_caller
 
 
 def test_same_user_mode_cannot_be_traced_or_read(install, live, leaf):

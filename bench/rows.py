@@ -230,9 +230,10 @@ TARGETS = [
     Row("busy-trip", "64-byte round trip, both ends, every core taken", "requests",
         TRIP | {"count": 5000}, (Goal("keeps", 1, "trip"),), contestants=PAIR, busy=True),
 
+    *(Row(f"start-{mode}", f"Process start to first byte, one CA, in {mode} mode", "connects",
+          LAUNCH, speed(limit), "client", PAIR, install=mode)
+      for mode, limit in (("service", 1.5), ("setuid", 0.7))),
     Row("start", "Process start to first byte, one CA", "connects", LAUNCH, (), "client", PAIR),
-    *(Row(f"start-{mode}", f"The same, in {mode} mode", "connects", LAUNCH, speed(limit),
-          "client", PAIR, install=mode) for mode, limit in (("service", 1.5), ("setuid", 0.7))),
     Row("start-identities", "The same, with 1,000 identities", "connects", LAUNCH,
         (Goal("growth", None, "ca"),), "client", ("tlssep", "ca"), identities=1000),
     *(Row(f"start-{count}", f"The same, with {count:,} stanzas", "connects", LAUNCH,

@@ -74,8 +74,8 @@ typedef struct {
 } tlssep_desc_t;
 
 typedef struct {
-	int fd; /* for select, poll and epoll: see tlssep_set_wait(); never read, write or close it
-	         */
+	/* For select, poll and epoll, as tlssep_set_wait() says; never read, write or close it. */
+	int fd;
 	void *opaque;
 } tlssep_set_t;
 
@@ -389,7 +389,7 @@ tlssep_status_t tlssep_wait(tlssep_desc_t *desc, unsigned int events, int timeou
  * Makes the calls that are blocked on the connection, and all later ones, give
  * TLSSEP_STATUS_CANCELLED. tlssep_close() is still needed, and then cuts the stream without
  * waiting. Any thread or signal handler may call this from the return of tlssep_start() until a
- * call that frees desc begins.
+ * call that frees desc begins. A thread whose call it has cancelled may close at once.
  */
 tlssep_status_t tlssep_cancel(tlssep_desc_t *desc);
 

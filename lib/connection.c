@@ -4,6 +4,7 @@
 #include "channel/socket.h"
 
 #include <poll.h>
+#include <sched.h>
 #include <string.h>
 
 /* The worker enforces a handshake's limit. We step in this much later, if it is stuck. */
@@ -13,6 +14,9 @@ void connection_free(struct connection *connection)
 {
 	if (!connection)
 		return;
+	/* A cancelled thread may get here before the one that cancelled it has finished. */
+	while (connection->cancels_under_way > 0 && process_is(connection->lane->process))
+		sched_yield();
 	set_leave(connection);
 	if (connection->slot)
 		lane_return_slot(connection->lane, connection->index);

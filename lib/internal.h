@@ -72,6 +72,7 @@ struct connection {
 	_Atomic bool hung_up; /* the worker's end of the notification socket is closed */
 	unsigned tokens_owed; /* The worker has yet to send these, and we have yet to take them. */
 	_Atomic bool cancelled;
+	_Atomic unsigned cancels_under_way;
 	bool shut, explained, timed_out;
 	tlssep_status_t failures[SIDE_COUNT]; /* the last of each side */
 	struct error *details[SIDE_COUNT];

@@ -206,9 +206,11 @@ tlssep_status_t tlssep_cancel(tlssep_desc_t *desc)
 		return TLSSEP_STATUS_INVALID;
 	if (!process_is(connection->lane->process))
 		return TLSSEP_STATUS_FORKED;
+	connection->cancels_under_way++;
 	connection->cancelled = true;
 	connection->hung_up = true;
 	shutdown(connection->notification, SHUT_RDWR); /* Every wait is on this socket. */
+	connection->cancels_under_way--;
 	errno = saved;
 	return TLSSEP_STATUS_OK;
 }

@@ -64,6 +64,29 @@ static void a_blocked_wait_is_cancelled(void **state)
 	tlssep_close(&pair.server);
 }
 
+static void *cancel_now(void *desc)
+{
+	assert_ok(tlssep_cancel(desc));
+	return NULL;
+}
+
+/* AddressSanitizer would see the other thread touch the freed connection. */
+static void a_cancelled_thread_closes_at_once(void **state)
+{
+	for (int round = 0; round < 200; round++) {
+		tlssep_desc_t desc;
+		int fds[2];
+
+		tcp_pair(fds);
+		start(*state, fds[0], 0, &desc);
+		pthread_t thread = start_thread(cancel_now, &desc);
+		assert_fails(tlssep_handshake(&desc), CANCELLED, "cancelled");
+		tlssep_close(&desc);
+		join_thread(thread);
+		close(fds[1]);
+	}
+}
+
 static void a_signal_handler_cancels_a_handshake(void **state)
 {
 	if (!in_child())
@@ -128,6 +151,7 @@ int main(void)
 		TEST(a_blocked_read_is_cancelled_and_the_stream_is_cut),
 		TEST(a_blocked_write_is_cancelled),
 		TEST(a_blocked_wait_is_cancelled),
+		TEST(a_cancelled_thread_closes_at_once),
 		TEST(a_signal_handler_cancels_a_handshake),
 		TEST(only_our_own_open_connection_can_be_cancelled),
 		TEST(each_side_keeps_its_cause_for_any_thread),

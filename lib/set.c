@@ -8,7 +8,6 @@
 #include "channel/spin.h"
 
 #include <sys/epoll.h>
-#include <sys/queue.h>
 #include <sys/socket.h>
 
 /*
@@ -19,7 +18,7 @@
 
 /* The part of a set that is on one lane. */
 struct part {
-	TAILQ_ENTRY(part) link;
+	struct part *next;
 	struct lane *lane;
 	int socket;      /* -1 once the worker has hung up */
 	unsigned sleeps; /* since the socket was drained */
@@ -38,14 +37,18 @@ struct set {
 	int epoll;
 	bool asleep;
 	struct spin spin;
-	TAILQ_HEAD(, part) parts;
+	struct part *parts;
 };
 
 static uint64_t numbers_in_use; /* under the process lock */
 
 static void part_free(struct set *set, struct part *part)
 {
-	TAILQ_REMOVE(&set->parts, part, link);
+	struct part **link = &set->parts;
+
+	while (*link != part)
+		link = &(*link)->next;
+	*link = part->next;
 	close_fd(&part->socket);
 	lane_release(part->lane);
 	free(part);
@@ -55,8 +58,8 @@ static void set_release(struct set *set)
 {
 	if (--set->references > 0)
 		return;
-	while (!TAILQ_EMPTY(&set->parts))
-		part_free(set, TAILQ_FIRST(&set->parts));
+	while (set->parts)
+		part_free(set, set->parts);
 	process_lock();
 	numbers_in_use &= ~BIT(set->number);
 	process_unlock();
@@ -95,7 +98,6 @@ tlssep_status_t tlssep_set_open(tlssep_set_t *set)
 	made->epoll = take_fd(&epoll);
 	made->asleep = true;
 	made->spin.limit_ns = SPIN_NS;
-	TAILQ_INIT(&made->parts);
 	set->fd = made->epoll;
 	set->opaque = TAKE(made);
 	return TLSSEP_STATUS_OK;
@@ -161,19 +163,16 @@ static struct part *part_new(struct set *set, struct lane *lane)
 	}
 	part->socket = take_fd(&ours);
 	lane_retain(lane);
-	TAILQ_INSERT_TAIL(&set->parts, part, link);
+	part->next = set->parts;
+	set->parts = part;
 	return TAKE(part);
 }
 
 static struct part *find_part(const struct set *set, const struct lane *lane)
 {
-	struct part *part;
-
-	TAILQ_FOREACH(part, &set->parts, link)
-	{
+	for (struct part *part = set->parts; part; part = part->next)
 		if (part->lane == lane && part->socket >= 0)
 			return part;
-	}
 	return NULL;
 }
 
@@ -299,16 +298,12 @@ static void note_hang_up(struct set *set, struct part *part)
 static bool gather(void *pointer)
 {
 	struct harvest *harvest = pointer;
-	struct part *part;
 
-	TAILQ_FOREACH(part, &harvest->set->parts, link)
-	{
+	for (struct part *part = harvest->set->parts; part; part = part->next)
 		report_due(part, harvest);
-	}
 	if (harvest->count > 0)
 		return true;
-	TAILQ_FOREACH(part, &harvest->set->parts, link)
-	{
+	for (struct part *part = harvest->set->parts; part; part = part->next) {
 		/* A set that other workers keep busy never looks at the sockets. */
 		if (part->socket >= 0 && part->member_count > 0 && lane_dead(part->lane))
 			note_hang_up(harvest->set, part);
@@ -320,11 +315,8 @@ static bool gather(void *pointer)
 
 static void set_asleep(struct set *set, bool asleep)
 {
-	struct part *part;
-
 	set->asleep = asleep;
-	TAILQ_FOREACH(part, &set->parts, link)
-	{
+	for (struct part *part = set->parts; part; part = part->next) {
 		bell_of(set, part)->asleep = asleep;
 		if (asleep && part->sleeps < SLEEPS_PER_DRAIN)
 			part->sleeps++;

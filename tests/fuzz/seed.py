@@ -457,7 +457,7 @@ def answers_inputs():
 
     digest, again, denied = bytes(32), 1, 12
     trust = message(1, 1, 0, 0, 0, b"", b"", b"") + digest + message(0, b"", b"")
-    rule = message(0, 0, "/a.cfg", 1, 0, 900) + trust
+    rule = message(0, 0, "/a.cfg", 1, 0, 0, 900) + trust
     identities = message(0, 0, 0, 0, 1, 7, 0, 0, b"chain", b"")
     yield "good-rule", asked("RULE", packet(rule))
     yield "good-outdated", asked("RULE", notice(changes=1), packet(rule))

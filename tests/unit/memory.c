@@ -2,6 +2,7 @@
 #include "check.h"
 
 #include <openssl/crypto.h>
+#include <openssl/err.h>
 #include <string.h>
 #include <sys/wait.h>
 
@@ -58,6 +59,8 @@ static void a_shortage_is_named_once_in_place_of_damage(void **state)
 	struct error error = damage;
 
 	(void)state;
+	/* OpenSSL 4 hangs if it has no memory while it sets up its queue of errors. */
+	ERR_clear_error();
 	out_of_memory = true;
 	void *block = OPENSSL_malloc(1);
 	out_of_memory = false;

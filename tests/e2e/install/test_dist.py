@@ -98,7 +98,7 @@ class TestCompletion:
         assert complete("con") == {"connect"}
 
     def test_verbs(self, complete):
-        assert complete("identity", "") == {"add", "reference"}
+        assert complete("identity", "") == {"add", "list", "reference", "remove"}
         assert complete("pins", "") == {"list", "show", "forget"}
 
     def test_options(self, complete):

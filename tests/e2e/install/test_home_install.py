@@ -15,7 +15,7 @@ from support import PATIENCE, SOURCE, run
 SET_UP = """
     quick="-Doptimization=0 -Ddebug=false -Dman=disabled -Dpreload=disabled"
     meson setup --prefix="$HOME/.local" --libdir=lib $quick build checkout
-    ninja -C build decorator/tlssep-decorator cli/tlssep cli/admin/tlssep-admin
+    ninja -C build decorator/tlssep-decorator cli/tlssep cli/admin/tlssep-admin provider/tlssep.so
     meson install -C build --no-rebuild
     rm -r build checkout
     for name in client server; do

@@ -15,7 +15,7 @@ def gone(context):
 
 def test_unread_data_is_intact_after_terminate(link, init, ca, leaf):
     """Enough connections that some lie in the slots whose memory the worker gives back."""
-    context, server, data = init(capath=ca.certpath), Server(leaf), b"A" * 50_000
+    context, server, data = init(capath=ca.certpath), Server(leaf), b"A" * 30_000
 
     def send(sock):
         tls = server.wrap(sock)

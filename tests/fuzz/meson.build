@@ -33,10 +33,11 @@ targets = {
 }
 targets += with_dane ? { 'resolver': {} } : {}
 
+fuzz_programs = []
 foreach name, target : targets
   wrapped = ['clock_gettime', 'descriptor_send', 'die', 'die_errno', 'fsync', 'shutdown']
   wrapped += target.get('wrapped', [])
-  executable(
+  fuzz_programs += executable(
     'fuzz-' + name, name + '.c', target.get('sources', []),
     export_dynamic: name == 'resolver',
     link_whole: fuzz_support,
@@ -45,3 +46,4 @@ foreach name, target : targets
     dependencies: decorator_deps,
   )
 endforeach
+alias_target('fuzz-programs', fuzz_programs)

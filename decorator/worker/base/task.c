@@ -93,6 +93,18 @@ static void prepare_context(struct stack *stack)
 	makecontext(&stack->context, enter_task, 0);
 }
 
+/* This does what swapcontext() does, of which AddressSanitizer would warn on standard error. */
+static void switch_stacks(ucontext_t *from, const ucontext_t *to)
+{
+	volatile bool has_left = false;
+
+	getcontext(from);
+	if (has_left)
+		return;
+	has_left = true;
+	setcontext(to);
+}
+
 static void switch_to(struct task *task)
 {
 	void *saved = NULL;
@@ -101,7 +113,7 @@ static void switch_to(struct task *task)
 	work_returned = false;
 	ERR_clear_error();
 	announce_departure(&saved, task->stack->mapping + GUARD_SIZE, STACK_SIZE);
-	swapcontext(&loop_context, &task->stack->context);
+	switch_stacks(&loop_context, &task->stack->context);
 	announce_arrival(saved, NULL, NULL);
 	current = NULL;
 
@@ -149,7 +161,7 @@ bool task_wait(int64_t deadline, struct error *error)
 		task->waiting = true;
 		task->deadline = deadline;
 		announce_departure(&saved, loop_stack, loop_stack_size);
-		swapcontext(&task->stack->context, &loop_context);
+		switch_stacks(&task->stack->context, &loop_context);
 		announce_arrival(saved, &loop_stack, &loop_stack_size);
 	}
 	if (task->cancelled)

@@ -5,6 +5,7 @@ A decorator is undumpable, so reading one needs root. Show that a scan can succe
 secret where it belongs, before believing that it is absent anywhere else.
 """
 
+import errno
 import re
 from pathlib import Path
 
@@ -52,8 +53,14 @@ def traffic_secrets(keylog):
 def scan(pid, secrets, unlocked_only=False):
     """The names, as in /proc/PID/maps, of the mappings that hold any of the secrets."""
     assert secrets and min(map(len, secrets)) >= 16
-    searched = mappings(pid, unlocked_only)
-    return {name for name, data in searched if any(secret in data for secret in secrets)}
+    for tries_left in reversed(range(5)):
+        searched = mappings(pid, unlocked_only)
+        try:
+            return {name for name, data in searched if any(secret in data for secret in secrets)}
+        except OSError as error:
+            # A mapping can go while we read the others, as the stack of a thread that ends does.
+            if error.errno != errno.EIO or not tries_left:
+                raise
 
 
 def mappings(pid, unlocked_only=False):

@@ -122,7 +122,12 @@ void signers_adopt(int socket, bool has_room)
 		if (pool_add(signer))
 			return;
 	}
-	error_send(socket, &error);
+
+	/* The caller can fill this socket and make it block, and we hold the workers' lock. */
+	uint8_t buffer[2 * sizeof error];
+	struct message refusal = MESSAGE(buffer, sizeof buffer);
+	put_error(&refusal, &error);
+	(void)!message_send_by(socket, &refusal, NULL, 0, 0);
 	close(socket);
 	free(signer);
 }

@@ -24,10 +24,11 @@ from signatures import (
     server_key_exchange,
     verify,
 )
-from support import LONG, PATIENCE, RELOAD_TIME, decorator_processes, replace, wait_until
+from support import LONG, PATIENCE, RELOAD_TIME, SOURCE, decorator_processes, replace, wait_until
 from tlssep import KEY_CLIENT, KEY_PSS
 
 OPEN, SIGN = 0x100, 0x101  # as in channel/signing.h
+SIGNING_SOCKET = 1
 
 
 @pytest.fixture
@@ -203,6 +204,47 @@ def test_a_keeper_that_is_out_of_descriptors_says_so(init, leaf):
     fork(lambda: wait_until(lambda: not has_stopped(key), "room in the keeper"))()
 
 
+def full_socket_pair():
+    full, unread = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    with contextlib.suppress(BlockingIOError):
+        while True:
+            full.send(bytes(4096), socket.MSG_DONTWAIT)
+    return full, unread
+
+
+def test_the_keeper_does_not_wait_to_refuse_a_signing_socket(init, leaf):
+    """It would hold up the notices that cut the connections of a withdrawn identity."""
+    before = own_sockets()
+    context = init(**leaf.as_server, signing=True)
+    (fd,) = own_sockets() - before
+    (keeper,) = decorator_processes(context.config.path, "keeper")
+    protocol = (SOURCE / "channel/protocol.h").read_text()
+    version = int(protocol.split("#define PROTOCOL_VERSION ")[1].split()[0])
+    limits = resource.prlimit(keeper, resource.RLIMIT_NOFILE)
+    resource.prlimit(keeper, resource.RLIMIT_NOFILE, (24, limits[1]))
+
+    with contextlib.ExitStack() as stack:
+        spawner = stack.enter_context(socket.socket(fileno=os.dup(fd)))
+
+        def hand_over(end):
+            socket.send_fds(spawner, [struct.pack("=II", version, SIGNING_SOCKET)], [end.fileno()])
+            wait_until(lambda: not os.get_blocking(end.fileno()), "the spawner to take it")
+            os.set_blocking(end.fileno(), True)
+
+        os.kill(keeper, signal.SIGSTOP)
+        try:
+            for _ in range(24):
+                full, _ = map(stack.enter_context, full_socket_pair())
+                hand_over(full)
+            pair = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+            last, ours = map(stack.enter_context, pair)
+            hand_over(last)
+        finally:
+            os.kill(keeper, signal.SIGCONT)
+        ours.settimeout(PATIENCE)
+        assert b"RLIMIT_NOFILE" in ours.recv(4096)
+
+
 def test_reused_descriptors_are_left_alone(init, leaf):
     before = own_sockets()
     context = init(**leaf.as_server, signing=True)
@@ -296,6 +338,27 @@ def test_an_open_key_outlives_a_renewal_by_hand(init, ca, tmp_path):
     assert "reload the program" in refusal(init(**pair.settings).open_key, public_key=old.spki)
     pair.replaced.mkdir()
     assert "reload the program" in wait_until(lambda: has_stopped(key), "the end", RELOAD_TIME)
+
+
+def test_a_caller_cannot_keep_a_dropped_key_by_using_up_descriptors(init, ca, tmp_path):
+    old, new = ca.issue("a.test"), ca.issue("a.test")
+    pair = Pair(tmp_path / "pair.pem", old)
+    context = init(**pair.settings)
+    key = context.open_key()
+    refusal(context.open_key, "other")  # The keeper reads a policy that was just written once more.
+    (keeper,) = decorator_processes(context.config.path, "keeper")
+    limits = resource.prlimit(keeper, resource.RLIMIT_NOFILE)
+    resource.prlimit(keeper, resource.RLIMIT_NOFILE, (3, limits[1]))
+
+    pair.write(pair.path, new)
+    pair.replaced.mkdir()
+    cause = wait_until(lambda: has_stopped(key), "the end", RELOAD_TIME)
+    assert cause.startswith("LIMIT")
+    assert str(pair.path) in cause
+
+    resource.prlimit(keeper, resource.RLIMIT_NOFILE, limits)
+    assert_signs(context.open_key(), new)
+    assert "reload the program" in has_stopped(key)
 
 
 def test_a_replaced_key_signs_for_a_day(init, ca, tmp_path):

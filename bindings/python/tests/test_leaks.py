@@ -1,6 +1,7 @@
 """Connections that end in every way leave nothing behind in the interpreter."""
 
 import asyncio
+import collections
 import gc
 import os
 import re
@@ -19,6 +20,12 @@ PAIRS = 50_000 if LONG else 600  # of a client and its server
 AT_ONCE = 20
 
 
+@pytest.fixture(autouse=True)
+def cheap_handshakes(policy, syslog):
+    policy(key_exchange=["X25519"])
+    syslog.lines = collections.deque(maxlen=10)  # It gathers the refusals in this very process.
+
+
 def holdings():
     """Descriptors, Python's blocks, and private memory in KiB, which includes malloc's."""
     gc.collect()
@@ -28,7 +35,7 @@ def holdings():
 
 
 def assert_no_leak(make_pairs):
-    make_pairs(200)
+    make_pairs(PAIRS // 5 + 80)  # The allocators take thousands of pairs to reach their peak.
     before = holdings()
     make_pairs(PAIRS)
     after = holdings()
@@ -38,7 +45,7 @@ def assert_no_leak(make_pairs):
     assert after[2] - before[2] < 1024
 
 
-def test_sockets(policy):
+def test_sockets():
     def make_pairs(count):
         for number in range(count):
             ours, theirs = socket.socketpair()
@@ -62,7 +69,7 @@ def test_sockets(policy):
     assert_no_leak(make_pairs)
 
 
-def test_asyncio(policy):
+def test_asyncio():
     async def serve(reader, writer):
         if await reader.read(100) == b"close":
             writer.close()

@@ -14,6 +14,7 @@ LABELS = {
     "tuned-1": "tuned OpenSSL on one core",
     "haproxy": "HAProxy",
     "hitch": "hitch",
+    "go": "crypto/tls",
     "libtls": "LibreTLS (libtls on OpenSSL)",
     "stunnel": "stunnel",
     "tcp": "bare TCP",

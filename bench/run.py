@@ -13,6 +13,7 @@ import time
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+import go
 import guard
 import proxies
 import python
@@ -40,7 +41,7 @@ from rows import (
 
 BUILD = SOURCE / "build/bench"
 # These workloads have modules of their own, and no plan.
-UNPLANNED = ("guard", "python", "stall", "stock", "wrk")
+UNPLANNED = ("go", "guard", "python", "stall", "stock", "wrk")
 
 
 def parse_options() -> tuple[argparse.Namespace, list[Row]]:
@@ -66,7 +67,7 @@ def parse_options() -> tuple[argparse.Namespace, list[Row]]:
     if not options.scale > 0 or (options.rounds is not None and options.rounds < 1):
         parser.error("--scale and --rounds must be positive")
     options.rounds = options.rounds or (1 if options.quick else None)
-    targets = TARGETS + python.ROWS
+    targets = TARGETS + python.ROWS + go.ROWS
     rows = SWEEP if options.sweep else targets + SWEEP if options.rows else targets
     for pattern in options.rows:
         if not any(fnmatchcase(row.name, pattern) for row in rows):
@@ -158,6 +159,8 @@ def run_row(row: Row, build: Path, files: Path, options: argparse.Namespace) -> 
                     sample = guard.measure_guard(build, files, row, name)
                 elif row.workload == "wrk":
                     sample = proxies.measure_proxy(build, files, row, name)
+                elif row.workload == "go":
+                    sample = go.measure_go(build, files, row, name)
                 elif row.workload == "python":
                     sample = python.measure_python(build, files, row, name)
                 elif row.workload == "stall":

@@ -19,7 +19,7 @@ from rows import WEIGHED, Row
 
 PR_SET_CHILD_SUBREAPER = 36
 TIME_LIMIT = 120  # seconds for one process
-SETTLE = 2  # seconds after their last byte that connections count as idle
+SETTLE = 11  # seconds after their last byte, by which connections have given their pages back
 WATCH = 1  # seconds for which their CPU time is then measured
 
 Process = subprocess.Popen[str]

@@ -13,8 +13,6 @@
 
 #include <malloc.h>
 
-#define FLIGHT_NS 600000 /* for a near peer to do its part of a handshake */
-
 static bool holds_up_termination(const struct connection *connection)
 {
 	if (!connection)
@@ -92,7 +90,7 @@ static bool look(void *unused)
  */
 static bool look_briefly(void)
 {
-	static struct spin flight = { .limit_ns = FLIGHT_NS }, answer = { .limit_ns = SPIN_NS };
+	static struct spin flight = { .limit_ns = SPIN_NS }, answer = { .limit_ns = SPIN_NS };
 
 	/* The keeper or the resolver is at work, and needs a core more than a spin does. */
 	if (tasks_unfinished())
@@ -102,8 +100,7 @@ static bool look_briefly(void)
 	return traffic_answer_is_due() && spin_until(&answer, look, NULL);
 }
 
-/* The application marks the board and then reads asleep, so we set asleep and then read the board.
- */
+/* The application marks the board and then reads asleep, so we do the two the other way round. */
 static void await_events(void)
 {
 	if (round_has_work()) {

@@ -207,7 +207,9 @@ def test_only_that_child_loses_the_network(under, static, site, leaf):
 
 def test_the_loader_is_no_static_program(under):
     result = under("ldd", "/usr/bin/true")
-    assert b"libc.so" in result.stdout and result.stderr == b""
+    assert b"libc.so" in result.stdout
+    # ldd also tries the loaders of other architectures, where those are installed.
+    assert [line for line in result.stderr.splitlines() if b"another architecture" not in line] == []
 
 
 @pytest.mark.parametrize("way", ["execve", "fexecve", "posix_spawn", "system"])

@@ -13,6 +13,9 @@
 /* How long a thread waits for another's reload, before it goes on under the policy in force. */
 #define RELOAD_PATIENCE_MS 250
 
+/* After this long, the policy in force may hide a withdrawal, and it no longer serves. */
+#define RELOAD_LIMIT_MS 10000
+
 /* A look costs a few microseconds for each file, so this keeps it near a thousandth of the time. */
 #define IDLE_MS_PER_DROP_IN 3
 
@@ -151,13 +154,20 @@ static void reload_or_refuse(void)
 	current.outage = outage;
 }
 
+static bool reload_has_run_for(int64_t duration)
+{
+	int64_t began = reloader.began;
+
+	return began > reloader.ended && now_ms() > began + duration;
+}
+
 static bool become_reloader(void)
 {
 	struct timespec until;
 
 	if (pthread_mutex_trylock(&reloader.lock) == 0)
 		return true;
-	if (now_ms() > reloader.began + RELOAD_PATIENCE_MS && reloader.began > reloader.ended)
+	if (reload_has_run_for(RELOAD_PATIENCE_MS))
 		return false;
 	clock_gettime(CLOCK_REALTIME, &until);
 	long nanoseconds = until.tv_nsec + RELOAD_PATIENCE_MS * 1000000L;
@@ -191,6 +201,12 @@ void state_look_when_idle(void)
 struct snapshot *state_acquire(struct error *error)
 {
 	look_if_older_than(LOOK_INTERVAL_MS);
+	if (reload_has_run_for(RELOAD_LIMIT_MS)) {
+		error_set(
+			error, TLSSEP_STATUS_CONFIG,
+			"reloading the policy has waited too long for a disk or the user database");
+		return NULL;
+	}
 	HOLD(&current.lock);
 	*error = current.outage.status != TLSSEP_STATUS_OK ? current.outage : current.refusal;
 	if (error->status != TLSSEP_STATUS_OK)

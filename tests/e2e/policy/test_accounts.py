@@ -1,6 +1,7 @@
 """Users and groups that come from a service, which may fail or be slow."""
 
 import contextlib
+import time
 
 import pytest
 
@@ -93,7 +94,9 @@ def test_an_unreadable_database_is_not_an_empty_one(install, cleanup, leaf):
     assert b'cannot look up the user "alice"' in result.stdout
 
 
-def test_a_slow_look_up_holds_up_no_other_handshake(link, install, database, dave, ca, leaf):
+def test_a_slow_look_up_holds_up_nothing_and_then_fails_closed(
+    link, install, database, dave, ca, leaf
+):
     policy = {"users": str(DAVE), **install.identity(leaf)}
     install.configure(**policy)
     app = dave()
@@ -102,5 +105,12 @@ def test_a_slow_look_up_holds_up_no_other_handshake(link, install, database, dav
     install.configure(**policy, programs=[{"user": "dave", "min_version": "1.3"}])
     assert database.asked.wait(PATIENCE)
     link.succeeds(Client(ca, "1.2"), app.server())
+
+    def refusal(version):
+        time.sleep(0.1)
+        return link.meet(Client(ca, version), app.server())[1].error
+
+    assert "waited too long" in str(wait_until(lambda: refusal("1.3"), "the reload's limit"))
     database.may_answer.set()
-    wait_until(lambda: link.meet(Client(ca, "1.2"), app.server())[1].error, "the new stanza")
+    wait_until(lambda: not refusal("1.3"), "the reload to end")
+    assert refusal("1.2")

@@ -19,8 +19,9 @@ void fuzz_prepare(void)
 	/* So the keys have the same numbers for every input. */
 	for (enum role role = 0; role < ROLE_COUNT; role++) {
 		const struct keyring *keyring = &policy->config->top.keyring[role];
-		struct wanted_key wanted = { policy->config, policy->version, keyring,
-			                     keyring->item, role, .afresh = false };
+		struct wanted_key wanted = { policy->config, policy->version,
+			                     keyring,        keyring->item,
+			                     role,           .afresh = false };
 		AUTO(key_s) key = keys_load(&wanted, &error);
 
 		require(key && EVP_PKEY_get_bn_param(key->credential.private,

@@ -141,7 +141,7 @@ static void a_stanza_gains_nothing_by_inheritance(void **state)
 	config = load(
 		"verification = ( \"ca\", \"self-signed\" ); enough = 1; users = \"alice\";" PAIR(
 			"top") "programs = ({ profile = \"p\"; verification = ( \"ca\", "
-	                       "\"first-use\" );" PAIR("own") "});",
+			       "\"first-use\" );" PAIR("own") "});",
 		NULL);
 	const struct stanza *stanza = stanza_for(config, NULL);
 
@@ -227,7 +227,7 @@ static void identities_go_by_name_then_host_then_default(void **state)
 						"{ hosts = ( \"x.a.test\", \"b.test\" );" PAIR(
 							"ec") "},"
 							      "{ name = \"n\"; hosts = "
-	                                                      "\"x.a.test\";" PAIR(
+							      "\"x.a.test\";" PAIR(
 								      "rsa") "},"
 									     "{ name = \"n\";" PAIR(
 										     "named") "});",

@@ -209,7 +209,7 @@ def test_the_loader_is_no_static_program(under):
     result = under("ldd", "/usr/bin/true")
     assert b"libc.so" in result.stdout
     # ldd also tries the loaders of other architectures, where those are installed.
-    assert [line for line in result.stderr.splitlines() if b"another architecture" not in line] == []
+    assert all(b"another architecture" in line for line in result.stderr.splitlines())
 
 
 @pytest.mark.parametrize("way", ["execve", "fexecve", "posix_spawn", "system"])

@@ -68,17 +68,20 @@ def hitch(files: Path, row: Row, accept: int, connect: int) -> Daemon:
     return Daemon(Command(["/usr/sbin/hitch", "--quiet", f"--config={config}"], {}), accept)
 
 
-def run_wrk(row: Row, url: str) -> tuple[float, int]:
+def read_wrk_report(report: str) -> tuple[float, int]:
     """Gives the seconds for each request, and their number."""
-    argv = ["wrk", "-t1", f"-c{row.number('connections')}", f"-d{SECONDS}", url]
-    if row.has("close"):
-        argv += ["-H", "Connection: close"]
-    report = subprocess.run(argv, capture_output=True, text=True).stdout
     rate = re.search(r"Requests/sec:\s+([\d.]+)", report)
     count = re.search(r"(\d+) requests in", report)
     if not rate or not count or count[1] == "0" or re.search("errors|Non-2xx", report):
         raise Failure(f"wrk met errors:\n{report}")
     return 1 / float(rate[1]), int(count[1])
+
+
+def run_wrk(row: Row, url: str) -> tuple[float, int]:
+    argv = ["wrk", "-t1", f"-c{row.number('connections')}", f"-d{SECONDS}", url]
+    if row.has("close"):
+        argv += ["-H", "Connection: close"]
+    return read_wrk_report(subprocess.run(argv, capture_output=True, text=True).stdout)
 
 
 def measure_proxy(build: Path, files: Path, row: Row, contestant: str) -> Sample:

@@ -4,7 +4,6 @@ The Python package against the ssl module, which is the contestant "openssl" her
 The servers and the client are in bindings/python/bench.
 """
 
-import re
 import statistics
 import subprocess
 import time
@@ -14,9 +13,10 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from measure import Failure, Sample, cpu_since, cpu_times, descendants, expect, running
+from measure import Sample, cpu_since, cpu_times, descendants, expect, running
 from plan import Command
 from policy import GROUP, SOURCE, SUITE_13, make_keys, tlssep_config
+from proxies import read_wrk_report
 from rows import MIB, PAIR, Goal, Row, speed
 
 PROGRAMS = SOURCE / "bindings/python/bench"
@@ -87,11 +87,8 @@ def measure_server(build: Path, files: Path, row: Row, contestant: str) -> Sampl
             output = client.communicate()[0]
         python_cpu = cpu_since(before, {pid})
         all_cpu = cpu_since(before, descendants() - others)
-    figures = re.search(r"([1-9]\d*) requests in.*Requests/sec: *([\d.]+)", output, re.DOTALL)
-    if not figures or "errors" in output or "Non-2xx" in output:
-        raise Failure(f"wrk said: {output}")
-    requests, rate = int(figures[1]), float(figures[2])
-    return Sample(python_cpu / requests if row.has("cpu") else 1 / rate, all_cpu / requests)
+    seconds, requests = read_wrk_report(output)
+    return Sample(python_cpu / requests if row.has("cpu") else seconds, all_cpu / requests)
 
 
 def measure_client(build: Path, files: Path, row: Row, contestant: str) -> Sample:

@@ -2,7 +2,7 @@
  * One round of the worker's loop: a turn for each connection that is due, and then the timers.
  *
  * Data comes first. Handshakes are slow, so they queue up, and each round takes only as many as fit
- * in a short time.
+ * in a short time. Connections that have only to end come last, since nobody is waiting for them.
  */
 #ifndef DECORATOR_WORKER_ROUND_H
 #define DECORATOR_WORKER_ROUND_H

@@ -109,6 +109,14 @@ bool ask_admission(struct admission_question question, struct error *error)
 	return answer != NULL;
 }
 
+void ask_to_load_anchors(uint32_t source)
+{
+	struct message message = question_begin(ASK_ANCHORS);
+
+	code_anchors_question(ENCODER(&message), &(struct anchors_question){ .source = source });
+	keeper_prompt(&message);
+}
+
 struct answer *ask_anchors(struct anchors_question question, struct anchors_answer *ret,
                            struct error *error)
 {

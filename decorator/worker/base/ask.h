@@ -24,6 +24,9 @@ MUST_CHECK bool ask_standing(struct standing_question question, enum standing *r
 /* Has a peer logged. It waits, since a line that was only sent could be dropped in a burst. */
 MUST_CHECK bool ask_admission(struct admission_question question, struct error *error);
 
+/* Has the keeper read and decode a source's file, and does not wait for that. */
+void ask_to_load_anchors(uint32_t source);
+
 struct answer *ask_anchors(struct anchors_question question, struct anchors_answer *ret,
                            struct error *error);
 

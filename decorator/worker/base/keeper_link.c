@@ -32,7 +32,7 @@ struct pending {
 
 /* A question that is with the keeper. Its place in the table is its id. */
 struct open_question {
-	struct pending *pending; /* NULL if the task has been cancelled */
+	struct pending *pending; /* NULL if nobody waits for the answer */
 	bool in_use;
 	bool outdated; /* A change was announced after it was sent. */
 };
@@ -388,6 +388,16 @@ struct answer *keeper_ask_cached(const struct message *question,
 	if (answer)
 		return answer;
 	return await_answer(&pending, question, QUEUE_GENERAL);
+}
+
+void keeper_prompt(const struct message *question)
+{
+	struct open_question *open = find_unused_id(QUEUE_GENERAL);
+
+	if (!open)
+		return;
+	set_id(*question, (uint32_t)(open - open_questions));
+	*open = (struct open_question){ .in_use = send_now(question) };
 }
 
 void keeper_tell(const struct message *question)

@@ -45,6 +45,9 @@ struct answer *keeper_ask(const struct message *question, enum queue queue, stru
 struct answer *keeper_ask_cached(const struct message *question,
                                  int64_t (*expiry)(struct message body), struct error *error);
 
+/* Asks only so that the keeper gets to work, and drops the answer. Does nothing if it is busy. */
+void keeper_prompt(const struct message *question);
+
 /* Sends a question that has no answer. It is dropped if the keeper is far behind. */
 void keeper_tell(const struct message *question);
 

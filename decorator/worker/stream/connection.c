@@ -31,6 +31,7 @@ struct connection *connection_new(uint32_t index, int *socket)
 	for (enum timer timer = 0; timer < TIMER_COUNT; timer++)
 		connection->timers[timer] = NEVER;
 	wire_open(&connection->wire, socket, index);
+	connection->wire.obeys_flush = true;
 	lane.connections[index] = connection;
 	lane.connection_count++;
 	return connection;
@@ -152,6 +153,7 @@ static void apply(struct connection *connection, enum event event)
 void connection_establish(struct connection *connection)
 {
 	connection->established = true;
+	connection->wire.obeys_flush = false;
 	apply(connection, EVENT_ESTABLISHED);
 }
 

@@ -68,7 +68,6 @@ static void suspend(struct connection *connection)
 {
 	struct error error;
 
-	wire_send_ahead(&connection->wire);
 	connection_set_timer(connection, TIMER_TASK, connection->tls.task.deadline);
 	if (!wire_keep_input(&connection->wire, &error))
 		connection_fail(connection, &error);

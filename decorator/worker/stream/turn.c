@@ -12,6 +12,13 @@ static void schedule_woken(void *owner)
 	lane_schedule(connection->index);
 }
 
+static void send_ahead(void *owner)
+{
+	struct connection *connection = owner;
+
+	wire_send_ahead(&connection->wire);
+}
+
 /* The TLS of the connection whose session the application wants to resume, or NULL. */
 static const struct tls *resumed_tls(const struct open_request *untrusted)
 {
@@ -30,6 +37,7 @@ void turn_first(struct connection *connection, const struct open_request *untrus
 		.slot = connection->slot,
 		.resumed = resumed_tls(untrusted),
 		.woken = schedule_woken,
+		.send_ahead = send_ahead,
 		.owner = connection,
 	};
 	struct error error;

@@ -191,8 +191,8 @@ void wire_flush(struct wire *wire)
 
 void wire_send_ahead(struct wire *wire)
 {
-	if (wire->flight && BIO_flush(wire->flight) > 0)
-		wire_flush(wire);
+	if (wire->flight)
+		(void)BIO_flush(wire->flight);
 }
 
 static size_t unacknowledged(const struct wire *wire)
@@ -282,6 +282,8 @@ static long bio_control(BIO *bio, int command, long number, void *pointer)
 		wire->flight = pointer;
 	if (command == BIO_CTRL_POP)
 		wire->flight = NULL;
+	if (command == BIO_CTRL_FLUSH && wire->obeys_flush)
+		wire_flush(wire);
 	return command == BIO_CTRL_FLUSH;
 }
 

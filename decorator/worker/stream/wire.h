@@ -41,6 +41,9 @@ struct wire {
 	uint8_t *backlog; /* output that the socket has not taken yet */
 	size_t backlog_at, backlog_size;
 	BIO *flight; /* see wire_send_ahead() */
+
+	/* In a handshake, the peer is waiting. Afterwards, a ticket can go with the first data. */
+	bool obeys_flush;
 };
 
 /* Runs once, before the first wire_bio(). */
@@ -67,8 +70,7 @@ MUST_CHECK bool wire_keep_input(struct wire *wire, struct error *error);
 /* Sends what OpenSSL has written. What the socket does not take goes into the backlog. */
 void wire_flush(struct wire *wire);
 
-/* Sends the part of a flight that OpenSSL has made, for the peer to work on while the keeper signs.
- */
+/* In a handshake, sends the part of a flight that OpenSSL has made so far. */
 void wire_send_ahead(struct wire *wire);
 
 /* A number that changes whenever the other end takes some of our bytes. */

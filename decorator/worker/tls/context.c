@@ -59,11 +59,36 @@ static int on_server_name(SSL *ssl, int *alert, void *unused)
 	return SSL_TLSEXT_ERR_NOACK;
 }
 
-/* OpenSSL declines to renegotiate with a mere warning, and the peer decides whether to go on. */
+static bool will_sign_with_rsa(const SSL *ssl)
+{
+	const EVP_PKEY *key = SSL_get_privatekey(ssl);
+
+	return !SSL_session_reused(ssl) && key && EVP_PKEY_is_a(key, "RSA");
+}
+
+/*
+ * OpenSSL holds a flight until it is whole, but the peer could be working on its first part. So a
+ * certificate leaves before the keeper signs. A server with time to spare also sends its hello
+ * before it works out the keys, unless the client would only wait longer for a slow signature.
+ */
+static bool is_worth_sending(const SSL *ssl, const struct handshake *handshake)
+{
+	OSSL_HANDSHAKE_STATE written = SSL_get_state(ssl);
+
+	if (written == TLS_ST_SW_CERT || written == TLS_ST_CW_CERT)
+		return true;
+	if (written != TLS_ST_SW_SRVR_HELLO || SSL_version(ssl) < TLS1_3_VERSION)
+		return false;
+	return handshake->is_alone && !will_sign_with_rsa(ssl);
+}
+
 static void on_progress(const SSL *ssl, int event, int alert)
 {
 	struct tls *tls = tls_of(ssl);
 
+	if (event & SSL_CB_LOOP && tls->handshake && is_worth_sending(ssl, tls->handshake))
+		tls->send_ahead(tls->owner);
+	/* OpenSSL declines to renegotiate with a mere warning, and the peer may go on. */
 	if (event == SSL_CB_WRITE_ALERT && (alert & 0xff) == SSL_AD_NO_RENEGOTIATION)
 		tls->declined_renegotiation = true;
 }

@@ -9,6 +9,7 @@
 #include "decorator/worker/tls/failure.h"
 #include "decorator/worker/tls/identity.h"
 #include "decorator/worker/tls/options.h"
+#include "decorator/worker/verify/anchors.h"
 #include "decorator/worker/verify/first_use.h"
 #include "decorator/worker/verify/tlsa.h"
 
@@ -165,6 +166,8 @@ static bool prepare(struct tls *tls, struct error *error)
 	if (!handshake->rule_answer)
 		return false;
 	handshake->verification.trust = handshake->rule.trust;
+	if (handshake->verification.role == ROLE_CLIENT)
+		prefetch_anchors(&handshake->rule.trust);
 	if (!read_supplies(tls, error) || !make_ssl(tls, error))
 		return false;
 	if (handshake->verification.role == ROLE_SERVER)
@@ -218,6 +221,8 @@ static enum handshake_progress take_step(struct tls *tls, struct error *error)
 	if (tls->task.cancelled)
 		return HANDSHAKE_FAILED;
 
+	if (tls->handshake)
+		tls->handshake->is_alone = handshake_count == 1;
 	ERR_clear_error();
 	int result = SSL_do_handshake(tls->ssl);
 	if (result != 1 && SSL_get_error(tls->ssl, result) == SSL_ERROR_WANT_READ)
@@ -287,6 +292,7 @@ bool handshake_begin(struct tls *tls, const struct open_request *untrusted, stru
 	handshake->borrowed = session_copy(setup.resumed);
 	tls->handshake = handshake;
 	tls->woken = setup.woken;
+	tls->send_ahead = setup.send_ahead;
 	tls->owner = setup.owner;
 	tls->grounds.reviewed = keeper_notice.changes;
 	tls->task = (struct task){ .work = run_step, .woken = wake_owner, .owner = tls };

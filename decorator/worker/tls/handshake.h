@@ -9,8 +9,9 @@ struct tls_setup {
 	int socket; /* only to be looked at */
 	BIO *bio;   /* It is taken, on failure too. */
 	struct slot *slot;
-	const struct tls *resumed;  /* whose session to offer; may be NULL */
-	void (*woken)(void *owner); /* Call handshake_advance() again. */
+	const struct tls *resumed;       /* whose session to offer; may be NULL */
+	void (*woken)(void *owner);      /* Call handshake_advance() again. */
+	void (*send_ahead)(void *owner); /* Send what there is of a flight. */
 	void *owner;
 };
 

@@ -36,6 +36,7 @@ struct handshake {
 	struct presented offers[IDENTITIES_MAX];
 	X509 *leaves[IDENTITIES_MAX]; /* of those identities; the SSL holds them */
 	bool certificate_requested;   /* of us, as a client */
+	bool is_alone;                /* The worker has no other handshake just now. */
 	struct verification verification;
 	tlssep_status_t failure; /* OK until it has failed */
 };
@@ -67,6 +68,7 @@ struct tls {
 	struct handshake *handshake;
 	struct task task; /* for the steps that may wait for the keeper or the resolver */
 	void (*woken)(void *owner);
+	void (*send_ahead)(void *owner);
 	void *owner;
 	struct identity_wish wish;
 	struct basis basis;

@@ -65,6 +65,21 @@ static bool add_anchors(const struct trial *trial, certificates *anchors, const 
 	return true;
 }
 
+void prefetch_anchors(const struct trust *trust)
+{
+	static bool done;
+	struct message sources = trust->ca_sources;
+	struct source_id source;
+
+	if (done || !(trust->quorum.methods & METHOD(METHOD_CA)))
+		return;
+	done = true;
+	while (!sources.bad && sources.at < sources.size) {
+		code_source_id(DECODER(&sources), &source);
+		ask_to_load_anchors(source.number);
+	}
+}
+
 certificates *find_anchors(const struct trial *trial, struct error *reason)
 {
 	AUTO(certificates) anchors = sk_X509_new_null();

@@ -18,6 +18,7 @@
 #include "decorator/worker/worker.h"
 
 #include <fcntl.h>
+#include <openssl/decoder.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/signalfd.h>
@@ -274,11 +275,21 @@ void spawner_prepare(void)
 	close(KEEPER_FD);
 }
 
+/* OpenSSL lists its decoders at their first use, which each worker would repeat. */
+static void list_decoders(void)
+{
+	EVP_PKEY *none = NULL;
+
+	OSSL_DECODER_CTX_free(
+		OSSL_DECODER_CTX_new_for_pkey(&none, "DER", NULL, "EC", 0, NULL, NULL));
+}
+
 void spawner_run(const struct caller *caller)
 {
 	char greeted;
 
 	start_keeper_or_die(caller);
+	list_decoders(); /* The keeper reads the policy meanwhile. */
 	int children = watch_children_or_die();
 	enter_sandbox_or_die(SANDBOX_SPAWNER);
 

@@ -108,11 +108,6 @@ static bool digest_names(struct anchors *anchors, struct error *error)
 	return digest_add(&anchors->names, all, names.count * NAME_ROOM, error);
 }
 
-static bool uses_file(const struct anchors *anchors)
-{
-	return anchors->kind == FILE_SYSTEM || !anchors->stamp.is_directory;
-}
-
 bool anchors_look(struct anchors *anchors, struct digest *ret, struct error *error)
 {
 	if (!anchors->has_hashed_names ||
@@ -126,22 +121,12 @@ bool anchors_look(struct anchors *anchors, struct digest *ret, struct error *err
 		    (anchors->kind != FILE_SYSTEM || error->status == TLSSEP_STATUS_LIMIT))
 			return false;
 	}
-	/* Counting the changes to a directory's files spares us reading all of them. */
+	/* Counting the changes to the files in use spares us reading the others. */
 	for (struct ca_file *member = anchors->members; member; member = member->next)
 		if (ca_file_look(anchors->caller, member))
 			anchors->member_changes++;
 	*ret = anchors->names;
-	if (!digest_add(ret, &anchors->member_changes, sizeof anchors->member_changes, error))
-		return false;
-	if (!uses_file(anchors))
-		return true;
-
-	if (!anchors->file)
-		anchors->file = ca_file_new(anchors->file_path, anchors->kind);
-	if (!anchors->file)
-		return fail_memory(error);
-	ca_file_look(anchors->caller, anchors->file);
-	return digest_add(ret, &anchors->file->watched.digest, sizeof(struct digest), error);
+	return digest_add(ret, &anchors->member_changes, sizeof anchors->member_changes, error);
 }
 
 static struct ca_file *member_at(struct anchors *anchors, const char *path)
@@ -183,8 +168,14 @@ bool anchors_find(struct anchors *anchors, uint32_t hash, struct message *answer
 		if (!dangles && !ca_file_find(member, hash, answer, error))
 			return false;
 	}
-	if (answer->at > before || !uses_file(anchors) ||
-	    ca_file_find(anchors->file, hash, answer, error))
+	bool has_file = anchors->kind == FILE_SYSTEM || !anchors->stamp.is_directory;
+	if (answer->at > before || !has_file)
+		return true;
+
+	struct ca_file *file = member_at(anchors, anchors->file_path);
+	if (!file)
+		return fail_memory(error);
+	if (ca_file_find(file, hash, answer, error))
 		return true;
 	/* A system that has a hashed directory needs no bundle beside it. */
 	return anchors->has_hashed_names && error->status != TLSSEP_STATUS_LIMIT;

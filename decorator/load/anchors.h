@@ -13,14 +13,13 @@ struct anchors {
 	const struct caller *caller;
 	enum file_kind kind;
 	const char *directory_path, *file_path; /* the same, unless these are the system's */
-	struct ca_file *file;
+	struct ca_file *members; /* the files that have been needed; nothing rests on the others */
+	uint64_t member_changes;
 
 	/* If there is a directory: */
 	struct stamp stamp;
 	bool has_hashed_names;
 	struct digest names;
-	struct ca_file *members; /* those that have been asked for; nothing rests on the others */
-	uint64_t member_changes;
 };
 
 /* Reads nothing yet. path must last as long as the result. */
@@ -32,9 +31,7 @@ struct anchors anchors_at(const struct caller *caller, const char *path);
  */
 MUST_CHECK bool anchors_look(struct anchors *anchors, struct digest *ret, struct error *error);
 
-/* Adds the certificates whose subject has this hash, as put_certificate() does. Needs a look that
- * succeeded.
- */
+/* Adds the certificates whose subject has this hash. Needs a look that succeeded. */
 MUST_CHECK bool anchors_find(struct anchors *anchors, uint32_t hash, struct message *answer,
                              struct error *error);
 

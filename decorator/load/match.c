@@ -3,10 +3,21 @@
 #include <limits.h>
 #include <search.h>
 #include <string.h>
+#include <sys/stat.h>
 
 static int compare_paths(const void *a, const void *b)
 {
 	return strcmp(a, b);
+}
+
+/* Most stanzas are for other programs. This tells so with one system call, where it can. */
+static bool is_surely_another(const char *path, const char *program)
+{
+	struct stat node;
+
+	if (lstat(path, &node) < 0)
+		return errno == ENOENT || errno == ENOTDIR;
+	return !S_ISLNK(node.st_mode) && strcmp(basename(path), basename(program)) != 0;
 }
 
 /* Only the administrator's path is resolved. The program's is text that we never look up. */
@@ -25,7 +36,9 @@ static enum tristate path_selects(const char *path, struct program *program, str
 		return IS_UNKNOWN;
 	}
 
-	if (access(path, F_OK) == 0 && realpath(path, resolved)) {
+	if (is_surely_another(path, program->path))
+		return IS_FALSE;
+	if (realpath(path, resolved)) {
 		executable = resolved;
 	} else if (errno == ENOENT || errno == ENOTDIR) {
 		return IS_FALSE;

@@ -1,6 +1,5 @@
 #include "decorator/worker/tls/narrow.h"
 
-#include <openssl/decoder.h>
 #include <openssl/err.h>
 #include <string.h>
 
@@ -11,15 +10,6 @@ struct list {
 	char text[4096];
 };
 
-/* OpenSSL lists its decoders at their first use, which the keeper and each worker would repeat. */
-static void list_decoders(void)
-{
-	EVP_PKEY *none = NULL;
-
-	OSSL_DECODER_CTX_free(
-		OSSL_DECODER_CTX_new_for_pkey(&none, "DER", NULL, "EC", 0, NULL, NULL));
-}
-
 bool suites_prepare(struct error *error)
 {
 	SSL_CTX *spare = suites_context(error);
@@ -27,7 +17,6 @@ bool suites_prepare(struct error *error)
 	if (!spare)
 		return false;
 	suites_keep_spare(spare);
-	list_decoders();
 	return suites_narrow(spare, &(struct narrowing){ 0 }, error);
 }
 

@@ -166,6 +166,13 @@ def test_path_is_matched_through_links(chosen, tmp_path):
     assert chosen([{"path": tmp_path / "alias"}]) == 0
 
 
+def test_path_is_matched_through_a_linked_directory(chosen, tmp_path):
+    directory, name = os.path.split(THIS_PROGRAM)
+    (tmp_path / "bin").symlink_to(directory)
+    (tmp_path / name).touch()
+    assert chosen([{"path": tmp_path / name}, {"path": tmp_path / "bin" / name}]) == 1
+
+
 def test_path_that_cannot_be_resolved_is_a_fault(init, tmp_path):
     (tmp_path / "loop").symlink_to("loop")
     with fails(Status.CONFIG, r"\.cfg:2: cannot resolve the path"):

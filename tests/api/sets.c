@@ -244,6 +244,29 @@ static void a_busy_program_makes_no_system_call(void **state)
 	syscall(SYS_exit_group, served && byte == 'y' ? 0 : 1);
 }
 
+/* A program that was woken for the first would find the others only in later calls. */
+static void one_wake_up_brings_all_the_messages_of_a_round(void **state)
+{
+	enum { MEMBERS = 20 };
+	struct member members[MEMBERS];
+
+	for (int i = 0; i < MEMBERS; i++)
+		join(&set, *state, &members[i]);
+	for (int round = 0; round < 10; round++) {
+		stop_process(own_process("tlssep-worker"));
+		for (int i = 0; i < MEMBERS; i++)
+			write_text(&members[i].pair.client, "x");
+		assert_int_equal(collect(&set, 64, 0), 0);
+		kill(own_process("tlssep-worker"), SIGCONT);
+		assert_true(polls(set.fd, POLLIN, PATIENCE));
+		assert_int_equal(collect(&set, 64, 0), MEMBERS);
+		for (int i = 0; i < MEMBERS; i++)
+			read_text(&members[i], "x");
+	}
+	for (int i = 0; i < MEMBERS; i++)
+		leave(&members[i]);
+}
+
 static void a_dead_worker_is_reported_and_replaced(void **state)
 {
 	struct member member;
@@ -381,6 +404,7 @@ int main(void)
 		SET_TEST(two_sets_share_a_lane),
 		SET_TEST(a_set_is_woken_whatever_the_last_one_left),
 		SET_TEST(a_busy_program_makes_no_system_call),
+		SET_TEST(one_wake_up_brings_all_the_messages_of_a_round),
 		SET_TEST(a_dead_worker_is_reported_and_replaced),
 		SET_TEST(a_dead_worker_is_reported_while_another_keeps_the_set_busy),
 		SET_TEST(a_worker_with_no_descriptor_left_is_reported),

@@ -74,6 +74,7 @@ void ring_transport_publish_held(void)
 			publish(held[i]);
 	}
 	held_count = 0;
+	sets_wake();
 }
 
 static void hold_back(struct connection *connection)

@@ -33,7 +33,10 @@ extern const struct transport_calls ring_transport_calls;
  * ring_transport. */
 struct ring_transport *ring_transport_new(size_t size, int *notification, uint64_t idle_timeout);
 
-/* Small messages are published together at the end of a round, so the application wakes once. */
+/*
+ * Publishes the small messages of a round together, and then wakes the sets. So the application
+ * wakes once.
+ */
 void ring_transport_publish_held(void);
 
 #endif

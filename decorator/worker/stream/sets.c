@@ -9,6 +9,9 @@ static struct {
 	int socket;
 } sets[TLSSEP_MAX_SETS];
 
+_Static_assert(TLSSEP_MAX_SETS <= 64, "each set has a bit in one word");
+static uint64_t marked; /* the sets that have had a mark since sets_wake() */
+
 static void wake(uint32_t number)
 {
 	if (sets[number].known)
@@ -28,13 +31,21 @@ void set_adopt(uint32_t number, int *socket)
 		wake(number);
 }
 
-/* The library sets asleep and then reads the marks, so one of us sees the other. */
 void set_mark(uint32_t number, uint32_t index)
 {
-	struct set_bell *bell = &lane.board->sets[number];
-
 	lane.board->changed[index / 64] |= BIT(index);
-	bell->words[index / 64 / 64] |= BIT(index / 64);
-	if (bell->asleep && atomic_exchange(&bell->asleep, 0))
-		wake(number);
+	lane.board->sets[number].words[index / 64 / 64] |= BIT(index / 64);
+	marked |= BIT(number);
+}
+
+/* The library sets asleep and then reads the marks, so one of us sees the other. */
+void sets_wake(void)
+{
+	while (marked) {
+		uint32_t number = pop_lowest_bit(&marked);
+		struct set_bell *bell = &lane.board->sets[number];
+
+		if (bell->asleep && atomic_exchange(&bell->asleep, 0))
+			wake(number);
+	}
 }

@@ -10,7 +10,13 @@
 /* Takes the socket through which a set is woken, in place of any earlier one. It may be -1. */
 void set_adopt(uint32_t number, int *socket);
 
-/* Tells the set that this slot's connection may have become readable or writable. */
+/* Notes for the set that this slot's connection may have become readable or writable. */
 void set_mark(uint32_t number, uint32_t index);
+
+/*
+ * Wakes the sets that have new marks, if they sleep. A program that was woken at each mark could
+ * take our core, find one connection, and sleep again.
+ */
+void sets_wake(void);
 
 #endif

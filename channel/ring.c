@@ -48,7 +48,8 @@ size_t ring_room(struct ring *ring)
 
 	if (ring->broken)
 		return 0;
-	reshape(ring, used);
+	if (used == 0 || ring->small) /* A large ring with bytes in it cannot change. */
+		reshape(ring, used);
 	return ring_size(ring) - used;
 }
 

@@ -272,11 +272,10 @@ static tlssep_status_t await_handshake(struct connection *connection, int timeou
 	              "the handshake timed out, and the decorator's worker does not answer");
 }
 
-tlssep_status_t connection_establish(struct connection *connection, int timeout, int64_t *deadline)
+tlssep_status_t connection_collect(struct connection *connection, int timeout, int64_t *deadline)
 {
-	if (connection->established)
-		return TLSSEP_STATUS_OK;
 	tlssep_status_t status = await_handshake(connection, timeout, deadline);
+
 	if (status != TLSSEP_STATUS_OK)
 		return status;
 	if (!connection->slot->established) {

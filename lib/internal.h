@@ -11,6 +11,7 @@
 #include "channel/requests.h"
 
 #include <limits.h>
+#include <linux/futex.h>
 #include <pthread.h>
 
 #define HANDSHAKE_TIMEOUT 30000
@@ -135,12 +136,16 @@ struct lane *context_same_lane(struct context *context, struct lane *lane);
 struct lane *lane_new(int context_socket, int64_t deadline);
 void lane_retain(struct lane *lane);
 void lane_release(struct lane *lane);
-bool lane_dead(const struct lane *lane);
 bool lane_has_refused(const struct lane *lane, uint32_t index);
 tlssep_status_t lane_report_death(struct lane *lane);
 MUST_CHECK bool lane_take_slot(struct lane *lane, uint32_t *ret_index);
 void lane_return_slot(struct lane *lane, uint32_t index);
 void lane_ring(struct lane *lane, uint32_t index);
+
+static inline bool lane_dead(const struct lane *lane)
+{
+	return lane->gone || (lane->board->life & FUTEX_OWNER_DIED);
+}
 
 /* request.c */
 
@@ -169,7 +174,16 @@ MUST_CHECK bool lane_call(struct lane *lane, struct outgoing *request, struct me
 struct connection *connection_of(tlssep_desc_t *desc);
 
 /* Collects the handshake's result, waiting for it as a call with this timeout may. */
-tlssep_status_t connection_establish(struct connection *connection, int timeout, int64_t *deadline);
+tlssep_status_t connection_collect(struct connection *connection, int timeout, int64_t *deadline);
+
+/* Does that unless it has been done. Every read and write begins here, so this is inline. */
+static inline tlssep_status_t connection_establish(struct connection *connection, int timeout,
+                                                   int64_t *deadline)
+{
+	if (connection->established)
+		return TLSSEP_STATUS_OK;
+	return connection_collect(connection, timeout, deadline);
+}
 
 /* Connects or accepts, and closes the descriptor again on failure. */
 tlssep_status_t connection_make(tlssep_context_t *context, int fd, const tlssep_options_t *options,

@@ -2,7 +2,6 @@
 #include "lib/internal.h"
 
 #include <fcntl.h>
-#include <linux/futex.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
@@ -155,11 +154,6 @@ void lane_release(struct lane *lane)
 	process_unlock();
 	if (last)
 		lane_free(lane);
-}
-
-bool lane_dead(const struct lane *lane)
-{
-	return lane->gone || (lane->board->life & FUTEX_OWNER_DIED);
 }
 
 bool lane_has_refused(const struct lane *lane, uint32_t index)

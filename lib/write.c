@@ -51,7 +51,7 @@ static tlssep_status_t await_writable(struct connection *connection, int64_t *de
 }
 
 /* The worker holds the ring for one system call, unless it is stopped just then. */
-static tlssep_status_t hold_ring(struct connection *connection, int64_t *deadline)
+static tlssep_status_t await_hold(struct connection *connection, int64_t *deadline)
 {
 	int timeout = connection->write_timeout;
 
@@ -72,6 +72,11 @@ static tlssep_status_t hold_ring(struct connection *connection, int64_t *deadlin
 			poll(NULL, 0, 1);
 	}
 	return TLSSEP_STATUS_OK;
+}
+
+static inline tlssep_status_t hold_ring(struct connection *connection, int64_t *deadline)
+{
+	return ring_hold(&connection->out) ? TLSSEP_STATUS_OK : await_hold(connection, deadline);
 }
 
 /* Publishes what has been put into the ring that we hold, and lets it go. */

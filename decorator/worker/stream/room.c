@@ -103,6 +103,10 @@ void room_keep(void)
 		cut_one("descriptors (RLIMIT_NOFILE)");
 	else if (lane.connection_count + MIN(SPARE_SLOTS, lane.capacity / 8) >= lane.capacity)
 		cut_one("slots for connections");
+	else
+		return;
+	/* After a burst, all may be too young to cut, and no other event need come. */
+	lane.next_timer = MIN(lane.next_timer, deadline_in(RETRY_MS));
 }
 
 void room_make_for_memory(void)

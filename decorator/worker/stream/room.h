@@ -12,7 +12,7 @@
 /* Notes our limit on descriptors. */
 void room_prepare(void);
 
-/* Cuts one connection if room is short, and one has waited long enough. */
+/* Cuts one connection if room is short, and one has waited long enough. Then looks again soon. */
 void room_keep(void);
 
 /* The same, for when memory has run out. */

@@ -13,6 +13,7 @@ import tlssep
 from conversation import GREETING
 from peers import Server
 from proxy import check_both_ways
+from support import wait_until
 
 REASONS = [
     "the oldest handshake that waits for its client",
@@ -121,3 +122,12 @@ def test_the_order_of_cuts(configure, init, cleanup, ca, leaf, tmp_path, shortag
     check_both_ways(*used)
     quiet.write(GREETING)
     assert quiet_peer.recv(100) == GREETING
+
+
+def test_room_is_made_after_a_burst_with_no_further_event(configure, init, cleanup, leaf, tmp_path):
+    config = configure(**leaf.as_server)
+    give_few_descriptors(config, tmp_path / "launcher")
+    crowd = Crowd(init(config), leaf, cleanup)
+    for _ in range(32):
+        crowd.silent()
+    wait_until(lambda: config.log.matching(REASONS[0]), "a cut", patience=10)

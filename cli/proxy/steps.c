@@ -22,9 +22,12 @@
 
 static const struct settings *settings;
 static tlssep_context_t *context;
+static tlssep_set_t *set;
 
-void steps_set_up(const struct settings *our_settings, tlssep_context_t *our_context)
+void steps_set_up(const struct settings *our_settings, tlssep_context_t *our_context,
+                  tlssep_set_t *our_set)
 {
+	set = our_set;
 	settings = our_settings;
 	context = our_context;
 }
@@ -49,6 +52,8 @@ static void start_handshake(struct link *link, int socket)
 	tlssep_options_t options = settings->tls;
 
 	options.flags |= TLSSEP_TIED;
+	options.set = set;
+	options.set_data = link;
 	/* The policy can change at any time, so the decorator says if an identity is at stake. */
 	if (link->stranger)
 		options.flags |= TLSSEP_NO_IDENTITY;
@@ -57,8 +62,6 @@ static void start_handshake(struct link *link, int socket)
 		link_drop(link, ABOUT_US, "cannot begin a handshake: %m");
 	else if (tlssep_start(context, socket, &options, &link->tls) != TLSSEP_STATUS_OK)
 		link_drop(link, ABOUT_US, "%s", tlssep_detail());
-	else
-		link_await(link, link->tls.notificationfd, EPOLLIN);
 }
 
 static void relay(struct link *link, int plain)
@@ -190,7 +193,6 @@ static void finish_handshake(struct link *link)
 
 	if (status == TLSSEP_STATUS_AGAIN)
 		return;
-	link_unwatch(link);
 	/* The alert that ends a failed handshake may still be on its way. */
 	if (status != TLSSEP_STATUS_OK)
 		link->owed_cut = false;
@@ -266,10 +268,22 @@ void steps_continue(struct link *link)
 {
 	if (link->stage == SILENT)
 		await_hello(link);
-	else if (link->stage == HANDSHAKING)
-		finish_handshake(link);
 	else
 		dial(link);
+}
+
+/* The set also tells of data for links that are past their handshake. That is the relay's. */
+void steps_finish_handshakes(void)
+{
+	tlssep_event_t event;
+	int count;
+
+	while (tlssep_set_wait(set, &event, 1, 0, &count) == TLSSEP_STATUS_OK && count > 0) {
+		struct link *link = event.data;
+
+		if (link->stage == HANDSHAKING)
+			finish_handshake(link);
+	}
 }
 
 void steps_resume(void)

@@ -5,7 +5,8 @@
 #include "cli/proxy/link.h"
 #include "cli/proxy/settings.h"
 
-void steps_set_up(const struct settings *settings, tlssep_context_t *context);
+/* The links' TLS connections join the set. */
+void steps_set_up(const struct settings *settings, tlssep_context_t *context, tlssep_set_t *set);
 
 /* For a new client. Owns the socket from here on. */
 void steps_begin(int client, const struct address *from);
@@ -14,6 +15,9 @@ void steps_begin(int client, const struct address *from);
 void steps_continue(struct link *link);
 
 /* The calls below may free any link, so handle all events first. */
+
+/* For when the set is readable. */
+void steps_finish_handshakes(void);
 
 /* Lets those go on that were waiting for their turn to run a command, or for a look-up. */
 void steps_resume(void);

@@ -17,15 +17,16 @@
 
 /* The standard descriptors, the loop's, the context's and a look-up's; and each lane's. */
 #define RESERVED_DESCRIPTORS 24
-#define DESCRIPTORS_PER_LANE 3
+#define DESCRIPTORS_PER_LANE 4
 
 static tlssep_context_t context;
+static tlssep_set_t set;
 static struct listeners listeners;
 static int epoll = -1;
 static size_t most_links;
 static bool paused; /* clients are left that cannot be taken now */
 
-/* The data of an event is one of these two, or a link. */
+/* The data of an event is one of these two, the set, or a link. */
 static char a_client_calls, woken;
 
 static bool watch(int operation, int fd, uint32_t events, void *data)
@@ -74,6 +75,7 @@ static tlssep_status_t rehearse(tlssep_options_t options)
 	options.flags |= TLSSEP_NO_SOCKET;
 	options.handshake_timeout = 0;
 	options.idle_timeout = 0;
+	options.set = &set;
 	tlssep_status_t status = tlssep_start(&context, -1, &options, &desc);
 	if (status != TLSSEP_STATUS_OK)
 		return status;
@@ -98,6 +100,8 @@ static bool start_decorator(const struct settings *settings, struct error *error
 	options.log_socket = &log;
 
 	tlssep_status_t status = tlssep_init_with(&context, &options);
+	if (status == TLSSEP_STATUS_OK)
+		status = tlssep_set_open(&set);
 	if (status == TLSSEP_STATUS_OK)
 		status = rehearse(settings->tls);
 	if (status != TLSSEP_STATUS_OK)
@@ -146,8 +150,10 @@ static bool start(const struct settings *settings, struct error *error)
 		return fail_errno(error, "cannot wait for events");
 	if (!start_decorator(settings, error) || !check_reach(settings, error))
 		return false;
+	if (!watch(EPOLL_CTL_ADD, set.fd, EPOLLIN, &set))
+		return fail_errno(error, "cannot wait for handshakes");
 	links_set_up(epoll);
-	steps_set_up(settings, &context);
+	steps_set_up(settings, &context, &set);
 
 	signals_allow_grace(settings->grace ?: DEFAULT_GRACE);
 	if (!listeners_open(&listeners, error))
@@ -208,7 +214,7 @@ static void stop_listening(void)
 static void handle_events(int timeout)
 {
 	struct epoll_event events[BATCH];
-	bool called = false, was_woken = false;
+	bool called = false, was_woken = false, set_is_ready = false;
 	int count = epoll_wait(epoll, events, BATCH, timeout);
 
 	for (int i = 0; i < count; i++) {
@@ -216,9 +222,13 @@ static void handle_events(int timeout)
 			called = true;
 		else if (events[i].data.ptr == &woken)
 			was_woken = true;
+		else if (events[i].data.ptr == &set)
+			set_is_ready = true;
 		else
 			steps_continue(events[i].data.ptr);
 	}
+	if (set_is_ready)
+		steps_finish_handshakes();
 	if (was_woken) {
 		clear_wake_ups();
 		commands_reap();

@@ -212,9 +212,13 @@ def test_silent_clients_of_connect_give_way_and_live_ones_stay(serve, listen, co
         return plain
 
     live = [newcomer() for _ in range(20)]
-    for _ in range(50):
+
+    def one_more_brings_a_cut():
         unless_cut(near.plain)
-    config.log.wait_for("never carried a byte")
+        return config.log.matching("never carried a byte")
+
+    wait_until(one_more_brings_a_cut, "the worker to run short")
+    time.sleep(1.1)  # Nothing is cut that has lasted less than a second.
     live.append(wait_until(lambda: unless_cut(newcomer), "room in the worker"))
     live += [newcomer() for _ in range(10)]
     for plain in live:

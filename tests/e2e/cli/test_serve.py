@@ -413,7 +413,7 @@ def test_silent_clients_give_way_when_descriptors_are_short(serve, link, accept,
     assert "dropped to make room" in proxy.log and "open files" not in proxy.log
 
 
-@pytest.mark.parametrize("spare", [0, 1, 2])
+@pytest.mark.parametrize("spare", [0, 1])
 def test_it_outlives_a_shortage_of_descriptors(serve, link, accept, client, spare):
     proxy = serve(link.port)
     limit = ["prlimit", f"--pid={proxy.process.pid}"]

@@ -41,7 +41,6 @@ type side struct {
 	deadline atomic.Pointer[time.Time] // nil if there is none
 }
 
-// errAgain is TLSSEP_STATUS_AGAIN, which no caller of the package sees.
 var errAgain = errors.New("the call would block")
 
 func newConn(local, remote net.Addr) *Conn {
@@ -73,24 +72,24 @@ func (s *side) sleep() {
 	}
 }
 
-func (s *side) setDeadline(deadline time.Time) {
+func (s *side) setDeadline(deadline time.Time) error {
 	if deadline.IsZero() {
 		s.deadline.Store(nil)
-		return
+		return nil
 	}
 	s.deadline.Store(&deadline)
 	s.wake()
+	return nil
 }
 
-// result turns the status of a call on TLSSEP_READ's or TLSSEP_WRITE's side into an error.
-func (c *Conn) result(status C.tlssep_status_t, which C.uint) error {
-	switch status {
+func (c *Conn) result(outcome status, which C.uint) error {
+	switch outcome {
 	case C.TLSSEP_STATUS_OK:
 		return nil
 	case C.TLSSEP_STATUS_AGAIN:
 		return errAgain
 	}
-	return &Error{Status(status), C.GoString(C.tlssep_detail_of(c.desc, which))}
+	return &Error{Status(outcome), C.GoString(C.tlssep_detail_of(c.desc, which))}
 }
 
 // establish collects the result of the handshake, which only one thread may do at a time.
@@ -171,8 +170,8 @@ func (c *Conn) Read(buffer []byte) (int, error) {
 	var count C.int
 	err := c.await(&c.reading, func() error {
 		size := C.int(min(len(buffer), math.MaxInt32))
-		status := C.tlssep_read(c.desc, unsafe.Pointer(&buffer[0]), size, &count)
-		return c.result(status, C.TLSSEP_READ)
+		outcome := C.tlssep_read(c.desc, unsafe.Pointer(&buffer[0]), size, &count)
+		return c.result(outcome, C.TLSSEP_READ)
 	})
 	if err == nil && count == 0 {
 		return 0, io.EOF
@@ -191,11 +190,11 @@ func (c *Conn) Write(data []byte) (int, error) {
 		for done < len(data) {
 			var count C.int
 			size := C.int(min(len(data)-done, math.MaxInt32))
-			status := C.tlssep_write(c.desc, unsafe.Pointer(&data[done]), size, &count)
+			outcome := C.tlssep_write(c.desc, unsafe.Pointer(&data[done]), size, &count)
 			done += int(count)
 			c.midWrite.Store(done < len(data))
-			if status != C.TLSSEP_STATUS_OK {
-				return c.result(status, C.TLSSEP_WRITE)
+			if outcome != C.TLSSEP_STATUS_OK {
+				return c.result(outcome, C.TLSSEP_WRITE)
 			}
 		}
 		return nil
@@ -234,18 +233,10 @@ func (c *Conn) Close() error {
 func (c *Conn) LocalAddr() net.Addr  { return c.local }
 func (c *Conn) RemoteAddr() net.Addr { return c.remote }
 
+func (c *Conn) SetReadDeadline(deadline time.Time) error  { return c.reading.setDeadline(deadline) }
+func (c *Conn) SetWriteDeadline(deadline time.Time) error { return c.writing.setDeadline(deadline) }
+
 func (c *Conn) SetDeadline(deadline time.Time) error {
 	c.reading.setDeadline(deadline)
-	c.writing.setDeadline(deadline)
-	return nil
-}
-
-func (c *Conn) SetReadDeadline(deadline time.Time) error {
-	c.reading.setDeadline(deadline)
-	return nil
-}
-
-func (c *Conn) SetWriteDeadline(deadline time.Time) error {
-	c.writing.setDeadline(deadline)
-	return nil
+	return c.writing.setDeadline(deadline)
 }

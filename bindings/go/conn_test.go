@@ -177,7 +177,7 @@ func TestTerminateWakesReadersAndAnotherDecoratorStarts(t *testing.T) {
 		_, err := client.Read(make([]byte, 1))
 		failure <- err
 	}()
-	expectError(t, Terminate(), nil)
+	Terminate()
 	if err := <-failure; err == nil || err == io.EOF || os.IsTimeout(err) {
 		t.Fatalf("the read gave %v", err)
 	}

@@ -3,7 +3,12 @@ package tlssep
 // #include <tlssep.h>
 import "C"
 
-import "runtime"
+import (
+	"runtime"
+	"slices"
+)
+
+type status = C.tlssep_status_t
 
 // A Status is a kind of failure, for use with [errors.Is]. tlssep.h describes each.
 type Status int
@@ -28,9 +33,7 @@ const (
 	ErrSystem    Status = C.TLSSEP_STATUS_SYSTEM
 )
 
-func (s Status) Error() string {
-	return C.GoString(C.tlssep_strerror(C.tlssep_status_t(s)))
-}
+func (s Status) Error() string { return C.GoString(C.tlssep_strerror(status(s))) }
 
 // An Error is a failure of the C library or of the decorator.
 type Error struct {
@@ -42,22 +45,17 @@ func (e *Error) Error() string { return "tlssep: " + e.Detail }
 func (e *Error) Unwrap() error { return e.Status }
 func (e *Error) Timeout() bool { return e.Status == ErrTimeout }
 
-// Temporary tells whether a later connection may succeed. If so, net/http goes on accepting.
+// Temporary makes net/http go on accepting where a later connection may succeed.
 func (e *Error) Temporary() bool {
-	switch e.Status {
-	case ErrTimeout, ErrLimit, ErrDied, ErrLost:
-		return true
-	}
-	return false
+	return slices.Contains([]Status{ErrTimeout, ErrLimit, ErrDied, ErrLost}, e.Status)
 }
 
-// check makes a call that leaves the cause of its failure with the calling thread.
-func check(call func() C.tlssep_status_t) error {
+// check makes a call that leaves the cause of its failure with the thread.
+func check(call func() status) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	status := call()
-	if status == C.TLSSEP_STATUS_OK {
-		return nil
+	if result := call(); result != C.TLSSEP_STATUS_OK {
+		return &Error{Status(result), C.GoString(C.tlssep_detail())}
 	}
-	return &Error{Status(status), C.GoString(C.tlssep_detail())}
+	return nil
 }

@@ -18,6 +18,7 @@ endif
 python.extension_module(
   '_native', 'tlssep/_native.c',
   dependencies: tlssep,
+  c_args: '-Wno-unused-parameter', # CPython dictates the parameters.
   limited_api: '3.11',
   install: true,
   subdir: 'tlssep',

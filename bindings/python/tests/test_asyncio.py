@@ -14,6 +14,7 @@ from common import LOOPBACK, read_to_end, ssl_server
 
 import tlssep
 import tlssep.aio
+from proxy import stopped
 from support import PATIENCE, decorator_processes
 
 pytestmark = pytest.mark.usefixtures("policy")
@@ -199,6 +200,18 @@ def test_failed_handshakes_reach_no_protocol(caplog):
     run(main())
 
 
+def test_a_server_that_cannot_begin_a_handshake_logs_an_error(caplog):
+    async def main():
+        async with await tlssep.aio.create_server(asyncio.Protocol, *LOOPBACK, ca=b"") as server:
+            with pytest.raises(tlssep.Error):
+                await tlssep.aio.open_connection(*server.sockets[0].getsockname())
+
+    run(main())
+    assert [(each.levelname, "empty" in each.message) for each in caplog.records] == [
+        ("ERROR", True)
+    ]
+
+
 def test_a_handshake_times_out_or_is_cancelled():
     async def main(address):
         with pytest.raises(tlssep.Timeout):
@@ -212,6 +225,13 @@ def test_a_handshake_times_out_or_is_cancelled():
             with mute.accept()[0] as sock:
                 sock.settimeout(10)
                 read_to_end(sock)  # It ends, so the client has let go of its socket.
+
+
+def test_a_handshake_times_out_beside_a_stopped_worker(policy):
+    config = policy()
+    with tlssep.create_server(LOOPBACK) as listener:
+        with stopped(decorator_processes(config.path, "worker")[0]), pytest.raises(tlssep.Timeout):
+            run(tlssep.aio.open_connection(*listener.getsockname(), handshake_timeout=0.1))
 
 
 def test_buffered_protocols_each_have_their_own_context():

@@ -18,6 +18,7 @@ from common import LOOPBACK, in_thread, read_to_end, ssl_server
 
 import tlssep
 from peers import Client
+from proxy import stopped
 from support import PATIENCE, SOURCE, decorator_processes, run, wait_until
 
 pytestmark = pytest.mark.usefixtures("policy")
@@ -56,7 +57,7 @@ def blocked(function, *arguments):
 def test_the_numbers_are_those_of_the_header():
     header = (SOURCE / "include/tlssep.h").read_text()
     statuses = re.findall(r"^\tTLSSEP_STATUS_(\w+)", header, re.M)
-    assert [name for name, _, _ in tlssep._errors.STATUSES] == statuses
+    assert tlssep._errors.STATUSES == statuses
 
 
 def test_facts_of_a_server(leaf):
@@ -178,6 +179,23 @@ def test_a_silent_client_holds_up_no_other(ca):
         with socket.create_connection(listener.getsockname()), listener.accept()[0] as silent:
             with pytest.raises(TimeoutError):
                 silent.recv(1)
+
+
+def test_a_handshake_times_out_beside_a_stopped_worker(policy):
+    config = policy()
+    with tlssep.create_server(LOOPBACK) as listener:
+        with stopped(decorator_processes(config.path, "worker")[0]), pytest.raises(tlssep.Timeout):
+            tlssep.create_connection(listener.getsockname(), handshake_timeout=0.1)
+
+
+def test_a_listener_keeps_its_socket_and_time_out():
+    plain = socket.create_server(LOOPBACK)
+    address = plain.getsockname()
+    plain.settimeout(0.05)
+    with tlssep.Listener(plain) as listener:
+        assert (plain.fileno(), listener.getsockname()) == (-1, address)
+        with pytest.raises(TimeoutError):
+            listener.accept()
 
 
 def test_time_outs(connect):

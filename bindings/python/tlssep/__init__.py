@@ -1,11 +1,7 @@
-"""
-TLS with the keys and the verification outside the program.
-
-This module has the sockets. See also tlssep.aio, tlssep.http and tlssep.requests.
-"""
+"""Sockets with the keys and the verification outside the program. See also aio, http, requests."""
 
 try:
-    from . import _native  # noqa: F401
+    from ._native import terminate
 except ImportError as error:
     raise ImportError(
         f"tlssep cannot load libtlssep ({error}). Install or upgrade the packages libtlssep1 and"
@@ -14,20 +10,9 @@ except ImportError as error:
 
 from ._errors import ClosedError, Error, Timeout, TruncatedError, UntrustedError
 from ._socket import Listener, Socket, create_connection, create_server, wrap_socket
-from ._start import Facts, init, terminate
+from ._start import Facts, init
 
 __all__ = [
-    "ClosedError",
-    "Error",
-    "Facts",
-    "Listener",
-    "Socket",
-    "Timeout",
-    "TruncatedError",
-    "UntrustedError",
-    "create_connection",
-    "create_server",
-    "init",
-    "terminate",
-    "wrap_socket",
-]
+    "ClosedError", "Error", "Facts", "Listener", "Socket", "Timeout", "TruncatedError",
+    "UntrustedError", "create_connection", "create_server", "init", "terminate", "wrap_socket",
+]  # fmt: skip

@@ -1,9 +1,8 @@
 /*
- * The calls of tlssep.h, for the Python half of the package.
+ * The calls of tlssep.h. _native.pyi lists them.
  *
- * Every connection is non-blocking, and every call on one is made with the GIL held, which keeps
- * the library's rules for threads. Only Connection.wait() sleeps on a connection. It releases the
- * GIL, and returns at a signal so that Python can run the handler.
+ * Connections never block, and we call them with the GIL held, which keeps the library's rules for
+ * threads. Only Connection.wait() sleeps on one.
  */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
@@ -13,104 +12,76 @@
 #include <stdbool.h>
 #include <tlssep.h>
 
-#define EVENTS_AT_ONCE 256
-
 typedef struct {
 	PyObject base;
 	tlssep_desc_t desc;
-	unsigned waiters; /* The threads in wait(). While there are any, desc must stay open. */
+	unsigned waiters; /* While a thread is in wait(), desc must stay open. */
 	bool closed;
 } Connection;
 
-typedef struct {
-	PyObject base;
-	tlssep_set_t set;
-} Set;
-
 static tlssep_context_t context;
-static PyObject *make_error, *connection_type, *set_type;
+static PyObject *make_error, *connection_type;
 
-/* Raises the failure of this thread's last call. */
 static PyObject *raise_status(tlssep_status_t status)
 {
-	PyObject *error = PyObject_CallFunction(make_error, "is", (int)status, tlssep_detail());
+	PyObject *error = PyObject_CallFunction(make_error, "is", status, tlssep_detail());
 
-	if (error) {
+	if (error)
 		PyErr_SetObject((PyObject *)Py_TYPE(error), error);
-		Py_DECREF(error);
-	}
+	Py_XDECREF(error);
 	return NULL;
 }
 
-/* Gives a count, or None if the call would block, or raises the failure. */
 static PyObject *result(tlssep_status_t status, int count)
 {
-	if (status == TLSSEP_STATUS_OK)
-		return PyLong_FromLong(count);
 	if (status == TLSSEP_STATUS_AGAIN)
 		Py_RETURN_NONE;
-	return raise_status(status);
+	return status == TLSSEP_STATUS_OK ? PyLong_FromLong(count) : raise_status(status);
 }
 
-static int at_most_int(Py_ssize_t size)
-{
-	return (int)Py_MIN(size, INT_MAX);
-}
-
-static void free_object(PyObject *object)
-{
-	PyTypeObject *type = Py_TYPE(object);
-
-	PyObject_Free(object);
-	Py_DECREF(type);
-}
-
-/* Connections */
-
-static PyObject *connection_handshake(Connection *self, PyObject *Py_UNUSED(nothing))
+static PyObject *connection_handshake(Connection *self, PyObject *unused)
 {
 	return result(tlssep_handshake(&self->desc), 0);
 }
 
-static PyObject *connection_flush(Connection *self, PyObject *Py_UNUSED(nothing))
+static PyObject *connection_flush(Connection *self, PyObject *unused)
 {
 	return result(tlssep_flush(&self->desc), 0);
 }
 
-static PyObject *connection_shutdown(Connection *self, PyObject *Py_UNUSED(nothing))
+static PyObject *connection_shutdown(Connection *self, PyObject *unused)
 {
 	return result(tlssep_shutdown(&self->desc), 0);
 }
 
-static PyObject *connection_cancel(Connection *self, PyObject *Py_UNUSED(nothing))
+static PyObject *connection_cancel(Connection *self, PyObject *unused)
 {
 	tlssep_cancel(&self->desc);
 	Py_RETURN_NONE;
 }
 
-static PyObject *connection_fileno(Connection *self, PyObject *Py_UNUSED(nothing))
+static PyObject *connection_fileno(Connection *self, PyObject *unused)
 {
 	return PyLong_FromLong(self->closed ? -1 : self->desc.notificationfd);
 }
 
-/* Counts the bytes first, so that a small message never costs a large allocation. */
+/* Counting first spares a small message a large allocation. */
 static PyObject *connection_recv(Connection *self, PyObject *argument)
 {
-	Py_ssize_t limit = PyNumber_AsSsize_t(argument, PyExc_OverflowError);
-	int size = 0;
+	Py_ssize_t limit = PyNumber_AsSsize_t(argument, NULL);
+	int size, count;
 
-	if (limit == -1 && PyErr_Occurred())
+	if (PyErr_Occurred())
 		return NULL;
-	tlssep_status_t status = tlssep_peek(&self->desc, NULL, at_most_int(limit), &size);
+	tlssep_status_t status = tlssep_peek(&self->desc, NULL, (int)Py_MIN(limit, INT_MAX), &size);
 	if (status != TLSSEP_STATUS_OK)
 		return result(status, 0);
 	PyObject *bytes = PyBytes_FromStringAndSize(NULL, size);
 	if (!bytes || size == 0)
 		return bytes;
 
-	int count = 0;
 	status = tlssep_read(&self->desc, PyBytes_AsString(bytes), size, &count);
-	if (status == TLSSEP_STATUS_OK && count == size)
+	if (count == size)
 		return bytes;
 	Py_DECREF(bytes);
 	return raise_status(status == TLSSEP_STATUS_OK ? TLSSEP_STATUS_DIED : status);
@@ -118,82 +89,68 @@ static PyObject *connection_recv(Connection *self, PyObject *argument)
 
 static PyObject *connection_recv_into(Connection *self, PyObject *argument)
 {
-	Py_buffer buffer;
-	int count = 0;
+	Py_buffer view;
+	int count;
 
-	if (PyObject_GetBuffer(argument, &buffer, PyBUF_WRITABLE) < 0)
+	if (PyObject_GetBuffer(argument, &view, PyBUF_WRITABLE) < 0)
 		return NULL;
 	tlssep_status_t status =
-		tlssep_read(&self->desc, buffer.buf, at_most_int(buffer.len), &count);
-	PyBuffer_Release(&buffer);
+		tlssep_read(&self->desc, view.buf, (int)Py_MIN(view.len, INT_MAX), &count);
+	PyBuffer_Release(&view);
 	return result(status, count);
 }
 
 static PyObject *connection_send(Connection *self, PyObject *argument)
 {
-	Py_buffer buffer;
-	int count = 0;
+	Py_buffer view;
+	int count;
 
-	if (PyObject_GetBuffer(argument, &buffer, PyBUF_SIMPLE) < 0)
+	if (PyObject_GetBuffer(argument, &view, PyBUF_SIMPLE) < 0)
 		return NULL;
 	tlssep_status_t status =
-		tlssep_write(&self->desc, buffer.buf, at_most_int(buffer.len), &count);
-	PyBuffer_Release(&buffer);
+		tlssep_write(&self->desc, view.buf, (int)Py_MIN(view.len, INT_MAX), &count);
+	PyBuffer_Release(&view);
 	return result(status, count);
 }
 
-static PyObject *connection_info(Connection *self, PyObject *arguments)
+static PyObject *connection_info(Connection *self, PyObject *argument)
 {
-	size_t size = 0;
+	static char buffer[128 * 1024]; /* No fact is this long. */
+	size_t size;
 	int fact;
 
-	if (!PyArg_ParseTuple(arguments, "i", &fact))
+	if (!PyArg_Parse(argument, "i", &fact))
 		return NULL;
-	tlssep_status_t status = tlssep_info(&self->desc, (tlssep_info_t)fact, NULL, 0, &size);
-	if (status == TLSSEP_STATUS_ABSENT)
-		return PyBytes_FromString("");
-	if (size == 0)
-		return result(status, 0);
-
-	/* A bytes object has room for the NUL that ends a text. */
-	PyObject *bytes = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)size);
-	if (!bytes)
-		return NULL;
-	status = tlssep_info(&self->desc, (tlssep_info_t)fact, PyBytes_AsString(bytes), size + 1,
-	                     NULL);
-	if (status == TLSSEP_STATUS_OK)
-		return bytes;
-	Py_DECREF(bytes);
-	return raise_status(status);
+	tlssep_status_t status = tlssep_info(&self->desc, fact, buffer, sizeof buffer, &size);
+	if (status != TLSSEP_STATUS_OK && status != TLSSEP_STATUS_ABSENT)
+		return raise_status(status);
+	return PyBytes_FromStringAndSize(buffer, (Py_ssize_t)size);
 }
 
+/* Unlike tlssep_wait(), this returns at a signal, so that Python can run the handler. */
 static PyObject *connection_wait(Connection *self, PyObject *arguments)
 {
 	struct pollfd watched = { .fd = self->desc.notificationfd };
 	int timeout;
 
-	if (!PyArg_ParseTuple(arguments, "hi", &watched.events, &timeout))
-		return NULL;
-	if (PyErr_CheckSignals() < 0)
+	if (!PyArg_ParseTuple(arguments, "hi", &watched.events, &timeout) || PyErr_CheckSignals())
 		return NULL;
 	if (self->closed)
 		Py_RETURN_NONE;
 
 	self->waiters++;
 	PyThreadState *thread = PyEval_SaveThread();
-	int failure = poll(&watched, 1, timeout) < 0 ? errno : 0;
+	bool failed = poll(&watched, 1, timeout) < 0 && errno != EINTR;
 	PyEval_RestoreThread(thread);
 	self->waiters--;
 
+	PyObject *outcome = failed ? PyErr_SetFromErrno(PyExc_OSError) : Py_NewRef(Py_None);
 	if (self->closed && self->waiters == 0)
 		tlssep_close(&self->desc);
-	if (failure == 0 || failure == EINTR)
-		Py_RETURN_NONE;
-	errno = failure;
-	return PyErr_SetFromErrno(PyExc_OSError);
+	return outcome;
 }
 
-static PyObject *connection_close(Connection *self, PyObject *Py_UNUSED(nothing))
+static PyObject *connection_close(Connection *self, PyObject *unused)
 {
 	self->closed = true;
 	if (self->waiters > 0) {
@@ -206,47 +163,43 @@ static PyObject *connection_close(Connection *self, PyObject *Py_UNUSED(nothing)
 	Py_RETURN_NONE;
 }
 
-/* Nobody has said that the stream is complete, so it is cut, as it would be by exit. */
+/* Nobody has said that the stream is complete, so it is cut. */
 static void connection_free(Connection *self)
 {
 	tlssep_cancel(&self->desc);
 	tlssep_close(&self->desc);
-	free_object(&self->base);
+	PyObject_Free(self);
+	Py_DECREF(connection_type);
 }
 
-static PyMethodDef connection_methods[] = {
-	{ "cancel", (PyCFunction)connection_cancel, METH_NOARGS, NULL },
-	{ "close", (PyCFunction)connection_close, METH_NOARGS, NULL },
-	{ "fileno", (PyCFunction)connection_fileno, METH_NOARGS, NULL },
-	{ "flush", (PyCFunction)connection_flush, METH_NOARGS, NULL },
-	{ "handshake", (PyCFunction)connection_handshake, METH_NOARGS, NULL },
-	{ "info", (PyCFunction)connection_info, METH_VARARGS, NULL },
-	{ "recv", (PyCFunction)connection_recv, METH_O, NULL },
-	{ "recv_into", (PyCFunction)connection_recv_into, METH_O, NULL },
-	{ "send", (PyCFunction)connection_send, METH_O, NULL },
-	{ "shutdown", (PyCFunction)connection_shutdown, METH_NOARGS, NULL },
-	{ "wait", (PyCFunction)connection_wait, METH_VARARGS, NULL },
-	{ 0 },
-};
-
-/* Sets */
-
-static PyObject *set_fileno(Set *self, PyObject *Py_UNUSED(nothing))
+/* A set is a capsule. */
+static void free_set(PyObject *capsule)
 {
-	return PyLong_FromLong(self->set.fd);
+	tlssep_set_t *set = PyCapsule_GetPointer(capsule, "set");
+
+	tlssep_set_close(set);
+	PyMem_Free(set);
 }
 
-static PyObject *set_close(Set *self, PyObject *Py_UNUSED(nothing))
+static PyObject *open_set(PyObject *module, PyObject *unused)
 {
-	tlssep_set_close(&self->set);
-	Py_RETURN_NONE;
+	tlssep_set_t *set = PyMem_Malloc(sizeof *set);
+
+	if (!set)
+		return PyErr_NoMemory();
+	tlssep_status_t status = tlssep_set_open(set);
+	if (status == TLSSEP_STATUS_OK)
+		return Py_BuildValue("Ni", PyCapsule_New(set, "set", free_set), set->fd);
+	PyMem_Free(set);
+	return raise_status(status);
 }
 
-static PyObject *set_take(Set *self, PyObject *Py_UNUSED(nothing))
+static PyObject *take_ready(PyObject *module, PyObject *capsule)
 {
-	tlssep_event_t events[EVENTS_AT_ONCE];
-	int count = 0;
-	tlssep_status_t status = tlssep_set_wait(&self->set, events, EVENTS_AT_ONCE, 0, &count);
+	tlssep_event_t events[256];
+	int count;
+	tlssep_status_t status =
+		tlssep_set_wait(PyCapsule_GetPointer(capsule, "set"), events, 256, 0, &count);
 
 	if (status != TLSSEP_STATUS_OK)
 		return raise_status(status);
@@ -260,94 +213,66 @@ static PyObject *set_take(Set *self, PyObject *Py_UNUSED(nothing))
 	return keys;
 }
 
-static void set_free(Set *self)
-{
-	tlssep_set_close(&self->set);
-	free_object(&self->base);
-}
-
-static PyMethodDef set_methods[] = {
-	{ "close", (PyCFunction)set_close, METH_NOARGS, NULL },
-	{ "fileno", (PyCFunction)set_fileno, METH_NOARGS, NULL },
-	{ "take", (PyCFunction)set_take, METH_NOARGS, NULL },
-	{ 0 },
-};
-
-/* The module */
-
-static PyObject *open_set(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
-{
-	Set *made = (Set *)PyType_GenericAlloc((PyTypeObject *)set_type, 0);
-
-	if (!made)
-		return NULL;
-	tlssep_status_t status = tlssep_set_open(&made->set);
-	if (status == TLSSEP_STATUS_OK)
-		return &made->base;
-	Py_DECREF(&made->base);
-	return raise_status(status);
-}
-
-/* The socket is detached last, so it is either still the caller's or already the library's. */
-static PyObject *start(PyObject *Py_UNUSED(module), PyObject *arguments)
+/* The socket is detached last, so it is always either the caller's or the library's. */
+static PyObject *start(PyObject *module, PyObject *arguments)
 {
 	tlssep_options_t options = { 0 };
 	PyObject *socket, *set, *key;
-	Py_ssize_t ca_size, crl_size;
 
-	if (!PyArg_ParseTuple(arguments, "OIIzzzzz#z#OO!", &socket, &options.flags,
-	                      &options.handshake_timeout, &options.expected_name, &options.alpn,
-	                      &options.identity, &options.pins, &options.ca.data, &ca_size,
-	                      &options.crl.data, &crl_size, &set, &PyLong_Type, &key))
+	if (!PyArg_ParseTuple(arguments, "OzOOIIzzzz#z#", &socket, &options.expected_name, &set,
+	                      &key, &options.flags, &options.handshake_timeout, &options.alpn,
+	                      &options.identity, &options.pins, &options.ca.data, &options.ca.size,
+	                      &options.crl.data, &options.crl.size))
 		return NULL;
 	options.flags |= TLSSEP_NONBLOCK;
-	options.ca.size = (size_t)ca_size;
-	options.crl.size = (size_t)crl_size;
+	options.set = set == Py_None ? NULL : PyCapsule_GetPointer(set, "set");
 	options.set_data = PyLong_AsVoidPtr(key);
-	if (Py_IS_TYPE(set, (PyTypeObject *)set_type))
-		options.set = &((Set *)set)->set;
 
-	Connection *made = (Connection *)PyType_GenericAlloc((PyTypeObject *)connection_type, 0);
-	if (!made)
-		return NULL;
-	PyObject *detached = PyObject_CallMethod(socket, "detach", NULL);
-	int fd = detached ? PyObject_AsFileDescriptor(detached) : -1;
-	Py_XDECREF(detached);
-	if (fd >= 0) {
-		tlssep_status_t status = tlssep_start(&context, fd, &options, &made->desc);
+	PyObject *made = PyType_GenericAlloc((PyTypeObject *)connection_type, 0);
+	PyObject *detached = made ? PyObject_CallMethod(socket, "detach", NULL) : NULL;
+	if (detached) {
+		int fd = (int)PyLong_AsLong(detached);
+		tlssep_status_t status =
+			tlssep_start(&context, fd, &options, &((Connection *)made)->desc);
 
+		Py_DECREF(detached);
 		if (status == TLSSEP_STATUS_OK)
-			return &made->base;
+			return made;
 		raise_status(status);
 	}
-	Py_DECREF(&made->base);
+	Py_XDECREF(made);
 	return NULL;
 }
 
-static void terminate_context(tlssep_context_t unused)
-{
-	PyThreadState *thread = PyEval_SaveThread();
-
-	tlssep_terminate(&unused);
-	PyEval_RestoreThread(thread);
-}
-
-static PyObject *terminate(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
-{
-	tlssep_context_t old = context;
-
-	context = (tlssep_context_t){ 0 };
-	terminate_context(old);
-	Py_RETURN_NONE;
-}
-
-static PyObject *is_running(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+static PyObject *is_running(PyObject *module, PyObject *unused)
 {
 	return PyBool_FromLong(tlssep_mode(&context, NULL) == TLSSEP_STATUS_OK);
 }
 
-/* Of two threads that get here at once, the first to finish wins. No lock is held over a fork. */
-static PyObject *init(PyObject *Py_UNUSED(module), PyObject *arguments)
+static PyObject *end_context(tlssep_context_t ending)
+{
+	PyThreadState *thread = PyEval_SaveThread();
+
+	tlssep_terminate(&ending);
+	PyEval_RestoreThread(thread);
+	Py_RETURN_NONE;
+}
+
+static PyObject *replace_context(tlssep_context_t fresh)
+{
+	tlssep_context_t old = context;
+
+	context = fresh;
+	return end_context(old);
+}
+
+static PyObject *terminate(PyObject *module, PyObject *unused)
+{
+	return replace_context((tlssep_context_t){ 0 });
+}
+
+/* Of two threads that get here at once, the first to finish wins. */
+static PyObject *init(PyObject *module, PyObject *arguments)
 {
 	tlssep_context_options_t options = { 0 };
 	tlssep_context_t fresh;
@@ -357,75 +282,60 @@ static PyObject *init(PyObject *Py_UNUSED(module), PyObject *arguments)
 	PyThreadState *thread = PyEval_SaveThread();
 	tlssep_status_t status = tlssep_init_with(&fresh, &options);
 	PyEval_RestoreThread(thread);
+
 	if (status != TLSSEP_STATUS_OK)
 		return raise_status(status);
-
-	tlssep_context_t unused = fresh;
-	if (tlssep_mode(&context, NULL) != TLSSEP_STATUS_OK) {
-		unused = context;
-		context = fresh;
-	}
-	terminate_context(unused);
-	Py_RETURN_NONE;
+	if (tlssep_mode(&context, NULL) == TLSSEP_STATUS_OK)
+		return end_context(fresh);
+	return replace_context(fresh);
 }
 
 /* This keeps the GIL, so that no other thread can terminate the context meanwhile. */
-static PyObject *check_identity(PyObject *Py_UNUSED(module), PyObject *arguments)
+static PyObject *check_identity(PyObject *module, PyObject *argument)
 {
 	const char *identity;
 
-	if (!PyArg_ParseTuple(arguments, "z", &identity))
+	if (!PyArg_Parse(argument, "z", &identity))
 		return NULL;
 	return result(tlssep_check_identity(&context, identity), 0);
 }
 
-static PyMethodDef functions[] = {
-	{ "check_identity", check_identity, METH_VARARGS, NULL },
-	{ "init", init, METH_VARARGS, NULL },
-	{ "is_running", is_running, METH_NOARGS, NULL },
-	{ "open_set", open_set, METH_NOARGS, NULL },
-	{ "start", start, METH_VARARGS, NULL },
-	{ "terminate", terminate, METH_NOARGS, NULL },
-	{ 0 },
+#define METHOD(name, flags) \
+	{ \
+#name, (PyCFunction)connection_##name, flags, NULL \
+	}
+#define FUNCTION(name, flags) \
+	{ \
+#name, name, flags, NULL \
+	}
+
+static PyMethodDef methods[] = {
+	METHOD(cancel, METH_NOARGS),   METHOD(close, METH_NOARGS),     METHOD(fileno, METH_NOARGS),
+	METHOD(flush, METH_NOARGS),    METHOD(handshake, METH_NOARGS), METHOD(info, METH_O),
+	METHOD(recv, METH_O),          METHOD(recv_into, METH_O),      METHOD(send, METH_O),
+	METHOD(shutdown, METH_NOARGS), METHOD(wait, METH_VARARGS),     { 0 },
 };
 
-static PyObject *add_type(PyObject *module, const char *name, int size, PyMethodDef *methods,
-                          void *deallocate)
-{
-	PyType_Slot slots[] = { { Py_tp_methods, methods }, { Py_tp_dealloc, deallocate }, { 0 } };
-	PyType_Spec spec = { name, size, 0, Py_TPFLAGS_DISALLOW_INSTANTIATION, slots };
-	PyObject *type = PyType_FromSpec(&spec);
-
-	if (type && PyModule_AddType(module, (PyTypeObject *)type) < 0)
-		Py_CLEAR(type);
-	return type;
-}
-
-static bool fill_module(PyObject *module)
-{
-	PyObject *errors = PyImport_ImportModule("tlssep._errors");
-
-	if (!errors)
-		return false;
-	make_error = PyObject_GetAttrString(errors, "make_error");
-	Py_DECREF(errors);
-	if (!make_error)
-		return false;
-	connection_type = add_type(module, "tlssep._native.Connection", sizeof(Connection),
-	                           connection_methods, connection_free);
-	if (!connection_type)
-		return false;
-	set_type = add_type(module, "tlssep._native.Set", sizeof(Set), set_methods, set_free);
-	return set_type != NULL;
-}
+static PyMethodDef functions[] = {
+	FUNCTION(check_identity, METH_O),  FUNCTION(init, METH_VARARGS),
+	FUNCTION(is_running, METH_NOARGS), FUNCTION(open_set, METH_NOARGS),
+	FUNCTION(start, METH_VARARGS),     FUNCTION(take_ready, METH_O),
+	FUNCTION(terminate, METH_NOARGS),  { 0 },
+};
 
 PyMODINIT_FUNC PyInit__native(void)
 {
 	static PyModuleDef definition = { PyModuleDef_HEAD_INIT, .m_name = "tlssep._native",
 		                          .m_size = -1, .m_methods = functions };
-	PyObject *module = PyModule_Create(&definition);
+	PyType_Slot slots[] = { { Py_tp_methods, methods },
+		                { Py_tp_dealloc, connection_free },
+		                { 0 } };
+	PyType_Spec spec = { "tlssep._native.Connection", sizeof(Connection), 0,
+		             Py_TPFLAGS_DISALLOW_INSTANTIATION, slots };
+	PyObject *errors = PyImport_ImportModule("tlssep._errors");
 
-	if (module && !fill_module(module))
-		Py_CLEAR(module);
-	return module;
+	make_error = errors ? PyObject_GetAttrString(errors, "make_error") : NULL;
+	Py_XDECREF(errors);
+	connection_type = make_error ? PyType_FromSpec(&spec) : NULL;
+	return connection_type ? PyModule_Create(&definition) : NULL;
 }

@@ -8,7 +8,7 @@ import time
 from select import POLLIN, POLLOUT
 
 from ._errors import Timeout
-from ._start import Facts, Options, milliseconds
+from ._start import Facts, Options, milliseconds, peer_address
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,61 +21,41 @@ if TYPE_CHECKING:
 
     T = TypeVar("T")
 
-# The decorator enforces the limit on a handshake. We step in this many seconds later.
-HANDSHAKE_GRACE = 1
-
-
-def deadline_in(seconds: float | None) -> float:
-    if seconds is None:
-        return float("inf")
-    return time.monotonic() + seconds
-
 
 class Socket:
-    """
-    One TLS connection. It is no socket.socket, so that no inherited method can reach the network
-    without TLS.
-    """
+    """It is no socket.socket, so that no inherited method can bypass TLS."""
 
     def __init__(self, sock: socket.socket, options: Options, name: str | None) -> None:
         with sock:
             self.family, self.type = sock.family, sock.type
             self._timeout = sock.gettimeout()
-            self._local_address = sock.getsockname()
-            self._peer_address = peer_address(sock)
+            self._local, self._peer = sock.getsockname(), peer_address(sock)
             self._connection = options.start(sock, name)
-        self._handshake_deadline = deadline_in(options.handshake_timeout + HANDSHAKE_GRACE)
-        self._established = False
+        self._patience = options.patience
         self._closed = False
-        self._io_refs = 0  # counts the files of makefile(), which keep the connection open
+        self._io_refs = 0  # The files of makefile() keep the connection open.
 
-    def _repeat(self, events: int, deadline: float, call: Callable[..., T | None], *args: Any) -> T:
-        """Makes a non-blocking call until it has a result, and waits in between."""
-        while True:
-            if self.fileno() < 0:
-                raise OSError(errno.EBADF, "the socket is closed")
+    def _repeat(
+        self, events: int, call: Callable[..., T | None], *args: Any, began: float = 0
+    ) -> T:
+        """Makes a call until it has a result, and waits in between."""
+        began = began or time.monotonic()
+        while self.fileno() >= 0:
             result = call(*args)
             if result is not None:
                 return result
             if self._timeout == 0:
                 raise BlockingIOError(errno.EAGAIN, "the call would block")
-            until = deadline
-            if not self._established:
-                if self._connection.handshake() is not None:
-                    self._established = True
-                    continue
-                until = min(deadline, self._handshake_deadline)
-            left = until - time.monotonic()
+            left = self._patience
+            if self._timeout is not None:
+                left = min(left, began + self._timeout - time.monotonic())
             if left <= 0:
                 raise Timeout(errno.ETIMEDOUT, "timed out")
             self._connection.wait(events, milliseconds(left))
-
-    def _call(self, events: int, call: Callable[..., T | None], *args: Any) -> T:
-        return self._repeat(events, deadline_in(self._timeout), call, *args)
+        raise OSError(errno.EBADF, "the socket is closed")
 
     def do_handshake(self) -> None:
-        """Waits for the handshake. Every call that needs it does so too."""
-        self._call(POLLIN, self._connection.handshake)
+        self._repeat(POLLIN | POLLOUT, self._connection.handshake)
 
     def facts(self) -> Facts:
         self.do_handshake()
@@ -88,49 +68,40 @@ class Socket:
         """Gives b"" only at a clean end. A cut stream raises TruncatedError."""
         if size < 0:
             raise ValueError("negative buffersize in recv")
-        if size == 0:
-            return b""
-        return self._call(POLLIN, self._connection.recv, size)
+        return self._repeat(POLLIN, self._connection.recv, size) if size else b""
 
     def recv_into(self, buffer: WriteableBuffer, nbytes: int = 0) -> int:
-        with memoryview(buffer).cast("B") as whole:
+        with memoryview(buffer).cast("B") as whole, whole[: nbytes or None] as part:
             if not 0 <= nbytes <= len(whole):
                 raise ValueError("nbytes is negative, or larger than the buffer")
-            if not whole:
-                return 0
-            with whole[: nbytes or None] as part:
-                return self._call(POLLIN, self._connection.recv_into, part)
+            return self._repeat(POLLIN, self._connection.recv_into, part) if part else 0
 
     def send(self, data: ReadableBuffer) -> int:
-        return self._call(POLLOUT, self._connection.send, data)
+        return self._repeat(POLLOUT, self._connection.send, data)
 
     def sendall(self, data: ReadableBuffer) -> None:
-        """The time-out is for the whole call."""
-        deadline = deadline_in(self._timeout)
+        began, sent = time.monotonic(), 0
         with memoryview(data).cast("B") as whole:
-            sent = 0
             while sent < len(whole):
                 with whole[sent:] as rest:
-                    sent += self._repeat(POLLOUT, deadline, self._connection.send, rest)
+                    sent += self._repeat(POLLOUT, self._connection.send, rest, began=began)
 
     def flush(self) -> None:
-        """Waits until all that was sent has reached the kernel, and raises if it cannot."""
-        self._call(POLLOUT, self._connection.flush)
+        self._repeat(POLLOUT, self._connection.flush)
 
     def shutdown(self, how: int) -> None:
-        """Ends our half cleanly. SHUT_RDWR also makes calls fail, those that are blocked too."""
-        if how not in (socket.SHUT_WR, socket.SHUT_RDWR):
-            raise OSError(errno.EOPNOTSUPP, "TLS can shut down only SHUT_WR or SHUT_RDWR")
+        """SHUT_RDWR also makes blocked and later calls fail."""
         if how == socket.SHUT_WR:
-            self._call(POLLOUT, self._connection.shutdown)
-            return
-        try:
-            self._connection.shutdown()
-        finally:
-            self._connection.cancel()
+            self._repeat(POLLOUT, self._connection.shutdown)
+        elif how == socket.SHUT_RDWR:
+            try:
+                self._connection.shutdown()
+            finally:
+                self._connection.cancel()
+        else:
+            raise OSError(errno.EOPNOTSUPP, "TLS can shut down only SHUT_WR or SHUT_RDWR")
 
     def close(self) -> None:
-        """Ends the stream cleanly and returns at once. The decorator sends what is left."""
         self._closed = True
         if self._io_refs == 0:
             self._connection.close()
@@ -149,7 +120,7 @@ class Socket:
             self.close()
 
     def fileno(self) -> int:
-        """For select, poll and selectors. Never read, write or close it."""
+        """For select and poll. Never read, write or close it."""
         return self._connection.fileno()
 
     def settimeout(self, seconds: float | None) -> None:
@@ -161,69 +132,42 @@ class Socket:
         return self._timeout
 
     def setblocking(self, blocking: bool) -> None:
-        self.settimeout(None if blocking else 0.0)
+        self._timeout = None if blocking else 0.0
 
     def getblocking(self) -> bool:
         return self._timeout != 0
 
     def getsockname(self) -> Any:
-        return self._local_address
+        return self._local
 
     def getpeername(self) -> Any:
-        return self._peer_address
+        return self._peer
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, *_: object) -> None:
-        """After an exception, the peer must not take what it has for the whole."""
+        """After an exception, the peer must not take a part for the whole."""
         if kind is None:
             self.close()
         else:
             self.abort()
 
 
-def peer_address(sock: socket.socket) -> Any:
-    """A peer that has already reset has none. The handshake reports that."""
-    try:
-        return sock.getpeername()
-    except OSError:
-        return None
-
-
-class Listener:
-    """Accepts TLS connections on socket, which is an ordinary listening socket."""
+class Listener(socket.socket):
+    """Takes over a listening socket."""
 
     def __init__(self, sock: socket.socket, **options: Unpack[Keywords]) -> None:
         self._options = Options(True, **options)
         self._options.check_identity()
-        self.socket = sock
+        timeout = sock.gettimeout()
+        super().__init__(fileno=sock.detach())
+        self.settimeout(timeout)
 
-    def accept(self) -> tuple[Socket, Any]:
-        """Does not wait for the handshake, so a slow or hostile client holds up no other."""
-        sock, address = self.socket.accept()
+    def accept(self) -> tuple[Socket, Any]:  # type: ignore[override]
+        """Does not wait for the handshake, so a slow client holds up no other."""
+        sock, address = super().accept()
         return Socket(sock, self._options, None), address
-
-    def fileno(self) -> int:
-        return self.socket.fileno()
-
-    def getsockname(self) -> Any:
-        return self.socket.getsockname()
-
-    def settimeout(self, seconds: float | None) -> None:
-        self.socket.settimeout(seconds)
-
-    def setblocking(self, blocking: bool) -> None:
-        self.socket.setblocking(blocking)
-
-    def close(self) -> None:
-        self.socket.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 def wrap_socket(
@@ -233,13 +177,11 @@ def wrap_socket(
     server_side: bool = False,
     **options: Unpack[Keywords],
 ) -> Socket:
-    """Takes over a connected socket and its time-out. A blocking client waits for the handshake."""
+    """Takes over a connected socket. A blocking client waits for the handshake."""
     if not isinstance(sock, socket.socket) or hasattr(sock, "do_handshake"):
-        raise TypeError("wrap_socket takes a plain socket.socket: there is no TLS inside TLS")
-    if server_side and server_hostname is not None:
-        raise ValueError("server_hostname is only for a client")
-    if not server_side and not server_hostname:
-        raise ValueError("a client needs the server_hostname to verify")
+        raise TypeError("wrap_socket takes a plain socket: there is no TLS inside TLS")
+    if server_side == bool(server_hostname):
+        raise ValueError("a client needs a server_hostname, and a server takes none")
     wrapped = Socket(sock, Options(server_side, **options), server_hostname)
     if not server_side and wrapped.getblocking():
         try:
@@ -258,16 +200,13 @@ def create_connection(
     server_hostname: str | None = None,
     **options: Unpack[Keywords],
 ) -> Socket:
-    """Connects to (host, port), and verifies the server as server_hostname or else as host."""
+    """Verifies the server as server_hostname, or else as the host."""
+    host, port = address
     if timeout is None:
         timeout = socket.getdefaulttimeout()
-    host: Any = address[0]
-    if server_hostname is None:
-        server_hostname = host
-    if host.isascii():
-        host = host.encode()  # A str would load the IDNA codec, which takes milliseconds.
-    with socket.create_connection((host, address[1]), timeout, source_address) as sock:
-        return wrap_socket(sock, server_hostname, **options)
+    node: Any = host.encode() if host.isascii() else host  # A str loads the slow IDNA codec.
+    with socket.create_connection((node, port), timeout, source_address) as sock:
+        return wrap_socket(sock, host if server_hostname is None else server_hostname, **options)
 
 
 def create_server(
@@ -279,16 +218,11 @@ def create_server(
     dualstack_ipv6: bool = False,
     **options: Unpack[Keywords],
 ) -> Listener:
-    """Like socket.create_server(). The policy supplies the certificate and the key."""
-    sock = socket.create_server(
+    with socket.create_server(
         address,
         family=family,
         backlog=backlog,
         reuse_port=reuse_port,
         dualstack_ipv6=dualstack_ipv6,
-    )
-    try:
+    ) as sock:
         return Listener(sock, **options)
-    except BaseException:
-        sock.close()
-        raise

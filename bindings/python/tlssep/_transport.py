@@ -1,10 +1,9 @@
-"""The asyncio transport. Each event loop has one set, and watches only that set's descriptor."""
+"""The asyncio transport. Each event loop has one set, and watches only that."""
 
 from __future__ import annotations
 
 import asyncio
 import contextvars
-import errno
 import socket
 import weakref
 from collections import deque
@@ -12,158 +11,140 @@ from collections.abc import Callable
 from typing import Any
 
 from . import _native
-from ._errors import Error, Timeout
-from ._socket import HANDSHAKE_GRACE, peer_address
-from ._start import Facts, Options
+from ._errors import Error
+from ._start import Facts, Options, peer_address
 
 READ_SIZE = 256 * 1024
-HIGH_WATER = 64 * 1024
+
+# By the id of the loop, whose reader keeps each alive.
+pollers: weakref.WeakValueDictionary[int, Poller] = weakref.WeakValueDictionary()
 
 
 class Poller:
-    """The loop keeps this alive through its reader, so closing the loop frees the set."""
-
-    _by_loop: weakref.WeakValueDictionary[int, Poller] = weakref.WeakValueDictionary()
-
-    @classmethod
-    def of(cls, loop: asyncio.AbstractEventLoop) -> Poller:
-        poller = cls._by_loop.get(id(loop))
-        if poller is None:
-            # A process has few sets, so those of closed loops cannot wait for the collector.
-            for reference in cls._by_loop.valuerefs():
-                other = reference()
-                if other is not None and other.loop.is_closed():
-                    other._discard()
-            poller = cls(loop)
-            cls._by_loop[id(loop)] = poller
-        return poller
-
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
-        self.set = _native.open_set()
+        self.set, fd = _native.open_set()
         self.transports: dict[int, Transport] = {}
         self._turn_due = False
-        loop.add_reader(self.set.fileno(), self._serve)
+        loop.add_reader(fd, self._serve, False)
 
-    def _discard(self) -> None:
-        for transport in list(self.transports.values()):
-            transport._connection.cancel()
-            transport._connection.close()
-        self.transports.clear()
-        self.set.close()
+    def discard(self) -> None:
+        for transport in self.transports.values():
+            transport.connection.cancel()
+            transport.connection.close()
+        self.set = None
 
-    def _serve(self) -> None:
+    def _serve(self, is_turn: bool) -> None:
         """The set wakes us only once we have found it empty. Until then we take turns."""
-        keys = self.set.take()
+        keys = _native.take_ready(self.set)
+        if is_turn:
+            self._turn_due = False
         if keys and not self._turn_due:
             self._turn_due = True
-            self.loop.call_soon(self._take_turn)
-        find = self.transports.get
+            self.loop.call_soon(self._serve, True)
         try:
-            for key in keys:
-                transport = find(key)
-                if transport is not None:
-                    transport._context.run(transport._on_ready)
+            for transport in filter(None, map(self.transports.get, keys)):
+                transport.context.run(transport.on_ready)
         except BaseException:
             # The loop may run again after Ctrl-C, and the set would not repeat these events.
-            for transport in filter(None, map(find, keys)):
-                transport._call_soon(transport._on_ready)
+            for transport in self.transports.values():
+                transport.call_soon(transport.on_ready)
             raise
 
-    def _take_turn(self) -> None:
-        self._turn_due = False
-        self._serve()
+
+def poller_of(loop: asyncio.AbstractEventLoop) -> Poller:
+    poller = pollers.get(id(loop))
+    if poller is None:
+        # A process has few sets, so those of closed loops cannot wait for the collector.
+        for reference in pollers.valuerefs():
+            other = reference()
+            if other is not None and other.loop.is_closed():
+                other.discard()
+        poller = Poller(loop)
+        pollers[id(loop)] = poller
+    return poller
 
 
-class Transport(asyncio.Transport):
-    """
-    Makes its protocol once the peer is verified. on_handshake then gets None, or else the failure.
-    """
+class Transport(asyncio.transports._FlowControlMixin):
+    """Makes its protocol once the peer is verified. The future gets None then, or the failure."""
 
     _protocol: Any = None
+    _loop: asyncio.AbstractEventLoop
+    _extra: dict[str, Any]
+    _maybe_pause_protocol: Callable[[], None]
+    _maybe_resume_protocol: Callable[[], None]
 
     def __init__(
         self,
         sock: socket.socket,
         options: Options,
         name: str | None,
-        protocol_factory: Callable[[], asyncio.BaseProtocol],
-        on_handshake: Callable[[Exception | None], None],
+        make_protocol: Callable[[], asyncio.BaseProtocol],
+        verified: asyncio.Future[Exception | None],
     ) -> None:
-        super().__init__()
-        self._loop = asyncio.get_running_loop()
-        self._poller = Poller.of(self._loop)
-        self._context = contextvars.copy_context()
-        self._info = {"peername": peer_address(sock), "sockname": sock.getsockname()}
-        self._protocol_factory = protocol_factory
-        self._on_handshake = on_handshake
-        self._fills_buffers = False
+        loop = verified.get_loop()
+        super().__init__({"peername": peer_address(sock), "sockname": sock.getsockname()}, loop)
+        self.context = contextvars.copy_context()
+        self._make_protocol = make_protocol
+        self._verified = verified
 
-        self._reading = False  # the protocol wants data now
-        self.peer_has_ended = False
-        self._writing = True  # neither write_eof() nor close() has been called
-        self._closing = False
-        self._closed = False
-
-        self._backlog: deque[memoryview] = deque()  # what the library has had no room for
+        self._reading = False  # The protocol wants data now.
+        self._writing = True  # Neither write_eof() nor close() has been called.
+        self._closing = self._closed = self.peer_has_ended = False
+        self._backlog: deque[memoryview] = deque()  # The library has had no room for this.
         self._backlog_size = 0
-        self._low_water, self._high_water = HIGH_WATER // 4, HIGH_WATER
-        self._writing_paused = False
 
-        self._connection = options.start(sock, name, self._poller.set, id(self))
+        self._poller = poller_of(loop)
+        self.connection = options.start(sock, name, self._poller.set, id(self))
         self._poller.transports[id(self)] = self
-        self._timer = self._loop.call_later(
-            options.handshake_timeout + HANDSHAKE_GRACE,
-            self._end,
-            Timeout(errno.ETIMEDOUT, "the handshake timed out"),
-        )
+        self._timer = loop.call_later(options.patience, self.on_ready, context=self.context)
 
-    def _on_ready(self) -> None:
-        """Every request passes through here, so the usual case takes few steps."""
+    def call_soon(self, callback: Callable[..., object], *args: object) -> None:
+        self._loop.call_soon(callback, *args, context=self.context)
+
+    def on_ready(self) -> None:
         try:
-            if self._protocol is None and not self._closed:
+            if self._protocol is None:
                 self._finish_handshake()
             if self._backlog:
                 self._send_backlog()
-
-            # The set reports us again only once a read has found nothing. If two reads both
-            # find data, the other connections get their turn first.
-            for _ in (1, 2):
-                if not self._reading:
-                    return
-                if self._fills_buffers:
-                    if not self._read_into_buffer():
-                        return
-                    continue
-                data = self._connection.recv(READ_SIZE)
-                if data is None:
-                    return
-                if data:
-                    self._protocol.data_received(data)
-                else:
-                    self._on_clean_end()
-            self._call_soon(self._on_ready)
-        except Error as error:
-            self._end(error)
+            # The set reports us again only after a read has found nothing. Two reads are our share.
+            if self._read() and self._read():
+                self.call_soon(self.on_ready)
         except Exception as error:
-            message = "a protocol's callback failed"
-            self._loop.call_exception_handler(
-                {"message": message, "exception": error, "protocol": self._protocol}
-            )
+            if not isinstance(error, Error):
+                report = {"message": "a protocol's callback failed", "exception": error}
+                self._loop.call_exception_handler(report)
             self._end(error)
-
-    def _call_soon(self, callback: Callable[..., object], *args: object) -> None:
-        self._loop.call_soon(callback, *args, context=self._context)
 
     def _finish_handshake(self) -> None:
-        if self._connection.handshake() is None:
+        if self._closed or self._verified.cancelled() or self.connection.handshake() is None:
             return
         self._timer.cancel()
-        self._info["tlssep"] = Facts(self._connection)
-        self.set_protocol(self._protocol_factory())
+        self._extra["tlssep"] = Facts(self.connection)
+        self.set_protocol(self._make_protocol())
         self._reading = True
-        self._on_handshake(None)
+        self._verified.set_result(None)
         self._protocol.connection_made(self)
+
+    def _read(self) -> bool:
+        """Returns whether there was data."""
+        if not self._reading:
+            return False
+        if self._fills_buffers:
+            got: Any = self.connection.recv_into(self._protocol.get_buffer(-1))
+            if got:
+                self._protocol.buffer_updated(got)
+        else:
+            got = self.connection.recv(READ_SIZE)
+            if got:
+                self._protocol.data_received(got)
+        if got is not None and not got:
+            self._reading = False
+            self.peer_has_ended = True
+            if not self._protocol.eof_received():
+                self.close()
+        return bool(got)
 
     def _end(self, error: Exception | None, *, clean: bool = False) -> None:
         if self._closed:
@@ -175,37 +156,65 @@ class Transport(asyncio.Transport):
         self._timer.cancel()
         self._poller.transports.pop(id(self), None)
         if not clean:
-            self._connection.cancel()
-        self._connection.close()
-        if self._protocol is None:
-            self._on_handshake(error or ConnectionAbortedError("the handshake was aborted"))
-        else:
-            self._call_soon(self._report_end, error)
+            self.connection.cancel()
+        self.connection.close()
+        if self._protocol is not None:
+            self.call_soon(self._protocol.connection_lost, error)
+            self.call_soon(self.set_protocol, asyncio.Protocol())  # This breaks the cycle.
+        elif not self._verified.done():
+            self._verified.set_result(error)
 
-    def _report_end(self, error: Exception | None) -> None:
-        protocol, self._protocol = self._protocol, asyncio.Protocol()  # breaks the cycle
-        protocol.connection_lost(error)
+    def write(self, data: bytes | bytearray | memoryview) -> None:
+        if self._closing:
+            return
+        if not self._writing:
+            raise RuntimeError("Cannot call write() after write_eof()")
+        if type(data) is not bytes:
+            data = memoryview(data).tobytes()  # The caller may change its buffer.
+        try:
+            sent = 0 if self._backlog else self.connection.send(data) or 0
+        except Error as error:
+            self._end(error)
+            return
+        if sent < len(data):
+            self._backlog.append(memoryview(data)[sent:])
+            self._backlog_size += len(data) - sent
+            self._maybe_pause_protocol()
 
-    # Reading
+    def _send_backlog(self) -> None:
+        while self._backlog:
+            sent = self.connection.send(self._backlog[0])
+            if sent is None:
+                break
+            self._backlog_size -= sent
+            rest = self._backlog.popleft()[sent:]
+            if rest:
+                self._backlog.appendleft(rest)
+        self._finish_writing()
+        self._maybe_resume_protocol()
 
-    def _read_into_buffer(self) -> bool:
-        count = self._connection.recv_into(self._protocol.get_buffer(-1))
-        if count is None:
-            return False
-        if count > 0:
-            self._protocol.buffer_updated(count)
-        else:
-            self._on_clean_end()
-        return True
+    def _finish_writing(self) -> None:
+        if self._writing or self._backlog:
+            return
+        if self._closing:
+            self._end(None, clean=True)
+            return
+        try:
+            self.connection.shutdown()
+        except Error as error:
+            self._end(error)
 
-    def _on_clean_end(self) -> None:
+    def write_eof(self) -> None:
+        self._writing = False
+        self._finish_writing()
+
+    def close(self) -> None:
+        self._closing = True
         self._reading = False
-        self.peer_has_ended = True
-        if not self._protocol.eof_received():
-            self.close()
+        self.write_eof()
 
-    def is_reading(self) -> bool:
-        return self._reading
+    def abort(self) -> None:
+        self._end(None)
 
     def pause_reading(self) -> None:
         self._reading = False
@@ -213,110 +222,22 @@ class Transport(asyncio.Transport):
     def resume_reading(self) -> None:
         if not (self._reading or self.peer_has_ended or self._closing):
             self._reading = True
-            self._call_soon(self._on_ready)
+            self.call_soon(self.on_ready)
 
-    # Writing
-
-    def write(self, data: bytes | bytearray | memoryview) -> None:
-        if not self._writing:
-            if self._closing:
-                return
-            raise RuntimeError("Cannot call write() after write_eof()")
-        if type(data) is not bytes:
-            data = memoryview(data).cast("B")
-        sent = 0
-        if not self._backlog:
-            try:
-                sent = self._connection.send(data) or 0
-            except Error as error:
-                self._end(error)
-                return
-        if sent < len(data):
-            self._keep(memoryview(data)[sent:])
-
-    def _keep(self, rest: memoryview) -> None:
-        if not isinstance(rest.obj, bytes):
-            rest = memoryview(bytes(rest))  # The caller may change its buffer.
-        self._backlog.append(rest)
-        self._backlog_size += len(rest)
-        self._pause_if_full()
-
-    def _pause_if_full(self) -> None:
-        if self._backlog_size > self._high_water and not self._writing_paused:
-            self._writing_paused = True
-            self._protocol.pause_writing()
-
-    def _send_backlog(self) -> None:
-        while self._backlog:
-            sent = self._connection.send(self._backlog[0])
-            if sent is None:
-                break
-            self._backlog_size -= sent
-            rest = self._backlog.popleft()[sent:]
-            if rest:
-                self._backlog.appendleft(rest)
-        if not self._backlog and not self._writing:
-            self._finish_writing()
-        if self._writing_paused and self._backlog_size <= self._low_water:
-            self._writing_paused = False
-            self._protocol.resume_writing()
-
-    def _finish_writing(self) -> None:
-        if self._closing:
-            self._end(None, clean=True)
-            return
-        try:
-            self._connection.shutdown()
-        except Error as error:
-            self._end(error)
-
-    def can_write_eof(self) -> bool:
-        return True
-
-    def write_eof(self) -> None:
-        if self._writing:
-            self._writing = False
-            if not self._backlog:
-                self._finish_writing()
-
-    def get_write_buffer_size(self) -> int:
-        return self._backlog_size
-
-    def get_write_buffer_limits(self) -> tuple[int, int]:
-        return self._low_water, self._high_water
-
-    def set_write_buffer_limits(self, high: int | None = None, low: int | None = None) -> None:
-        if high is None:
-            high = HIGH_WATER if low is None else 4 * low
-        if low is None:
-            low = high // 4
-        if not high >= low >= 0:
-            raise ValueError(f"high ({high}) must be >= low ({low}) must be >= 0")
-        self._low_water, self._high_water = low, high
-        self._pause_if_full()
-
-    # The rest of the interface
-
-    def close(self) -> None:
-        """Sends all that was written, and ends the stream cleanly."""
-        self._closing = True
-        self._reading = self._writing = False
-        if not self._backlog:
-            self._finish_writing()
-
-    def abort(self) -> None:
-        """The peer sees a cut stream."""
-        self._end(None)
+    def is_reading(self) -> bool:
+        return self._reading
 
     def is_closing(self) -> bool:
         return self._closing
 
-    def get_extra_info(self, name: str, default: Any = None) -> Any:
-        return self._info.get(name, default)
+    def can_write_eof(self) -> bool:
+        return True
 
-    def get_protocol(self) -> asyncio.BaseProtocol:
-        protocol: asyncio.BaseProtocol = self._protocol
-        return protocol
+    def get_write_buffer_size(self) -> int:
+        return self._backlog_size
+
+    def get_protocol(self) -> Any:
+        return self._protocol
 
     def set_protocol(self, protocol: asyncio.BaseProtocol) -> None:
         self._protocol = protocol

@@ -1,8 +1,4 @@
-"""
-The asyncio functions of the same names, over TLS.
-
-Keywords that are not options of TLS go to asyncio, which connects or listens as it always does.
-"""
+"""The asyncio functions of the same names, over TLS. asyncio still connects and listens."""
 
 from __future__ import annotations
 
@@ -10,88 +6,73 @@ import asyncio
 import errno
 import inspect
 import logging
-import socket
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from ._errors import TruncatedError
-from ._start import Options
+from ._start import KEYWORDS, Options
 from ._transport import Transport
-
-__all__ = ["create_connection", "create_server", "open_connection", "start_server"]
 
 P = TypeVar("P", bound=asyncio.BaseProtocol)
 Handler = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None] | None]
-
-_STREAM_LIMIT = 64 * 1024
-_OPTION_NAMES = set(inspect.signature(Options).parameters)
-_log = logging.getLogger("tlssep")
 
 
 def _take_options(server_side: bool, keywords: dict[str, Any]) -> Options:
     if "ssl" in keywords:
         raise TypeError("tlssep does the TLS, so there is no ssl argument")
-    ours = keywords.keys() & _OPTION_NAMES
-    return Options(server_side, **{name: keywords.pop(name) for name in ours})
+    return Options(server_side, **{key: keywords.pop(key) for key in keywords.keys() & KEYWORDS})
 
 
 class _Handover(asyncio.Protocol):
     """Takes a new socket away from asyncio, which has not yet read from it."""
 
-    def __init__(
-        self, start: Callable[[socket.socket], None], on_failure: Callable[[Exception], None]
-    ) -> None:
-        self._start = start
-        self._on_failure = on_failure
+    transport: Transport | None = None
 
-    def connection_made(self, transport: Any) -> None:
+    def __init__(self, options: Options, name: str | None, factory: Callable[[], Any]) -> None:
+        self._arguments = (options, name, factory)
+        self.verified: asyncio.Future[Exception | None] = asyncio.Future()
+
+    def connection_made(self, plain: Any) -> None:
         try:
-            with transport.get_extra_info("socket").dup() as sock:
-                transport.abort()
-                self._start(sock)
+            if not self.verified.cancelled():
+                with plain.get_extra_info("socket").dup() as sock:
+                    self.transport = Transport(sock, *self._arguments, self.verified)
         except Exception as error:
-            transport.abort()
-            self._on_failure(error)
+            self.verified.set_result(error)
+        plain.abort()
+
+    def log_failure(self, _: object) -> None:
+        if self.verified.result() is not None:
+            level = logging.INFO if self.transport else logging.ERROR  # Then the fault is ours.
+            logging.getLogger("tlssep").log(level, "a handshake failed: %s", self.verified.result())
 
 
 async def create_connection(
     protocol_factory: Callable[[], P],
-    host: str | None = None,
-    port: int | None = None,
+    host: Any = None,
+    port: Any = None,
     *,
     server_hostname: str | None = None,
     **keywords: Any,
 ) -> tuple[asyncio.Transport, P]:
-    """Connects, and verifies the server as server_hostname or else as host."""
-    loop = asyncio.get_running_loop()
-    options = _take_options(False, keywords)
+    """Verifies the server as server_hostname, or else as host."""
     name = host if server_hostname is None else server_hostname
     if not name:
-        raise ValueError("a client needs the server_hostname to verify")
+        raise ValueError("a client needs a server_hostname")
     protocol = protocol_factory()
-    outcome: asyncio.Future[Exception | None] = loop.create_future()
-    transports: list[Transport] = []
-
-    def on_handshake(error: Exception | None) -> None:
-        if not outcome.done():
-            outcome.set_result(error)
-
-    def start(sock: socket.socket) -> None:
-        if not outcome.done():
-            transports.append(Transport(sock, options, name, lambda: protocol, on_handshake))
-
+    handover = _Handover(_take_options(False, keywords), name, lambda: protocol)
     try:
-        address: Any = (host, port)
-        await loop.create_connection(lambda: _Handover(start, on_handshake), *address, **keywords)
-        error = await outcome
+        await asyncio.get_running_loop().create_connection(lambda: handover, host, port, **keywords)
+        error = await handover.verified
     except BaseException:
-        outcome.cancel()
-        for transport in transports:
-            transport.abort()
+        handover.verified.cancel()
+        if handover.transport:
+            handover.transport.abort()
         raise
     if error is not None:
         raise error
-    return transports[0], protocol
+    assert handover.transport
+    return handover.transport, protocol
 
 
 async def create_server(
@@ -104,32 +85,23 @@ async def create_server(
     options = _take_options(True, keywords)
     options.check_identity()
 
-    def on_handshake(error: Exception | None) -> None:
-        if error is not None:
-            _log.info("a client's handshake failed: %s", error)
+    def accept() -> _Handover:
+        handover = _Handover(options, None, protocol_factory)
+        handover.verified.add_done_callback(handover.log_failure)
+        return handover
 
-    def on_failure(error: Exception) -> None:
-        _log.error("cannot begin a client's handshake: %s", error)
-
-    def start(sock: socket.socket) -> None:
-        Transport(sock, options, None, protocol_factory, on_handshake)
-
-    loop = asyncio.get_running_loop()
-    return await loop.create_server(lambda: _Handover(start, on_failure), host, port, **keywords)
+    return await asyncio.get_running_loop().create_server(accept, host, port, **keywords)
 
 
 class _Reader(asyncio.StreamReader):
-    """
-    Raises a failure only after the data that came before it, which asyncio's own reader drops.
-    Many servers send a whole answer and then cut the stream.
-    """
+    """Raises a failure only after the data before it, which asyncio's own reader drops."""
 
     _failure: Exception | None = None
     _waiter: asyncio.Future[None] | None
     _transport: Transport
 
     def feed_eof(self) -> None:
-        """asyncio calls this after our own close too, which says nothing of the peer's data."""
+        """asyncio calls this after our own close too, which is no clean end of the peer's data."""
         if self._transport.peer_has_ended:
             super().feed_eof()
         else:
@@ -150,7 +122,7 @@ class _Reader(asyncio.StreamReader):
 
 
 async def open_connection(
-    host: str | None = None, port: int | None = None, *, limit: int = _STREAM_LIMIT, **keywords: Any
+    host: Any = None, port: Any = None, *, limit: int = 2**16, **keywords: Any
 ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
     reader = _Reader(limit)
     protocol = asyncio.StreamReaderProtocol(reader)
@@ -159,18 +131,13 @@ async def open_connection(
 
 
 async def start_server(
-    client_connected_cb: Handler,
-    host: Any = None,
-    port: Any = None,
-    *,
-    limit: int = _STREAM_LIMIT,
-    **keywords: Any,
+    handler: Handler, host: Any = None, port: Any = None, *, limit: int = 2**16, **keywords: Any
 ) -> asyncio.Server:
-    """If the callback fails, its client sees a cut stream."""
+    """If the handler fails, its client sees a cut stream."""
 
     async def handle(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
-            result = client_connected_cb(reader, writer)
+            result = handler(reader, writer)
             if inspect.isawaitable(result):
                 await result
         except BaseException:

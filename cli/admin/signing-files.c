@@ -87,27 +87,33 @@ bool prune_replaced_keys(const char *name, struct error *error)
 }
 
 /* An empty directory tells a keeper that no replaced key may sign. */
+static bool leave_empty(const char *directory, struct error *error)
+{
+	return make_directory(directory, error) && delete_keys(directory, true, error);
+}
+
 bool drop_replaced_keys(const char *name, struct error *error)
 {
-	const struct path directory = replaced_directory(name);
-
-	if (!make_directory(directory.text, error) || !delete_keys(directory.text, true, error))
+	if (!leave_empty(replaced_directory(name).text, error))
 		return false;
 	puts("No replaced key signs any more. Reload any server that shows an old certificate.");
 	return true;
 }
 
+/*
+ * The empty directory stays. If the name is added again before a keeper has seen it go, that keeper
+ * would otherwise take the new pair for a renewal, and let the removed key sign on.
+ */
 bool delete_signing_files(const char *name, struct error *error)
 {
-	const struct path paths[] = { replaced_directory(name), identity_path(name, CHAIN_SUFFIX),
-		                      identity_path(name, UNITS_SUFFIX) };
+	const struct path directory = replaced_directory(name);
+	const struct path chain = identity_path(name, CHAIN_SUFFIX);
+	bool has_signed = !file_absent(chain.text) || !file_absent(directory.text);
 
-	if (!file_absent(paths[0].text) && !delete_keys(paths[0].text, true, error))
+	if (has_signed && !leave_empty(directory.text, error))
 		return false;
-	for (size_t i = 0; i < COUNT(paths); i++)
-		if (!delete_file(paths[i].text, error))
-			return false;
-	return true;
+	return delete_file(chain.text, error) &&
+	       delete_file(identity_path(name, UNITS_SUFFIX).text, error);
 }
 
 static bool publish(const char *path, BIO *text, struct error *error)

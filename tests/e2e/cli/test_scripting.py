@@ -164,4 +164,5 @@ def test_identity_remove(install, root, leaf):
     for name in "b", "spare":
         assert root("identity", "remove", name).returncode == 0
     assert os.listdir(install.outside(DROP_INS)) == []
-    assert os.listdir(install.outside(IDENTITIES)) == [".lock"]
+    left = install.outside(IDENTITIES).rglob("*")
+    assert sorted(path.name for path in left) == [".lock", "www.pem.replaced-1"]

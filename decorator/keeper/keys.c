@@ -196,7 +196,12 @@ static void refresh(struct slot *slot, const struct wanted_key *wanted)
 	}
 	slot->next_retry = is_in_hardware(identity) ? deadline_in(DEVICE_RETRY_MS) : 0;
 	if (old && strcmp(last->text, fault.text) != 0) {
-		log_line(LOG_ERR, "keeping the last good certificate and key: %s", fault.text);
+		if (fault.status == TLSSEP_STATUS_LIMIT)
+			log_line(LOG_ERR, "refusing handshakes until a key reloads: %s",
+			         fault.text);
+		else
+			log_line(LOG_ERR, "keeping the last good certificate and key: %s",
+			         fault.text);
 		tally_add(COUNT_RELOAD_FAILURES, 1);
 	}
 	*last = fault;
@@ -216,8 +221,11 @@ struct key *keys_load(const struct wanted_key *wanted, struct error *error)
 
 	HOLD(&slot->item.lock);
 	refresh(slot, wanted);
-	struct key *key = current_key(slot);
 	*error = slot->item.fault;
+	/* The caller can use up our descriptors, and would so keep a key that has been replaced. */
+	if (error->status == TLSSEP_STATUS_LIMIT)
+		return NULL;
+	struct key *key = current_key(slot);
 	if (!key && error->status == TLSSEP_STATUS_OK)
 		fail_withdrawn(error);
 	return key;

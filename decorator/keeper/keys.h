@@ -19,8 +19,7 @@ struct wanted_key {
 
 /*
  * A reference to an identity's key, if the caller may use it. Takes up any change to its files, at
- * most twice a second. Waits only for another thread that is loading the same identity. With a key,
- * the error says why its files could not be read again, and otherwise has the status OK.
+ * most twice a second. Waits only for another thread that is loading the same identity.
  */
 struct key *keys_load(const struct wanted_key *wanted, struct error *error);
 

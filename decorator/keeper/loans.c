@@ -92,8 +92,7 @@ static struct key *find_key(struct loan *loan, const struct wanted_key *wanted, 
 		return NULL;
 	}
 	AUTO(key_s) current = keys_load(wanted, error);
-	/* The caller can use up our descriptors, and would so keep a key that has been dropped. */
-	if (!current || error->status == TLSSEP_STATUS_LIMIT)
+	if (!current)
 		return NULL;
 	struct digest_text id = key_id_of(leaf_of(&current->credential));
 	if (loan->request.id.text[0] && strcmp(loan->request.id.text, id.text) != 0) {

@@ -345,7 +345,8 @@ def test_a_caller_cannot_keep_a_dropped_key_by_using_up_descriptors(init, ca, tm
     pair = Pair(tmp_path / "pair.pem", old)
     context = init(**pair.settings)
     key = context.open_key()
-    refusal(context.open_key, "other")  # The keeper reads a policy that was just written once more.
+    time.sleep(0.05)  # The keeper reads a policy again at each look, until it is 20 ms old.
+    refusal(context.open_key, "other")
     (keeper,) = decorator_processes(context.config.path, "keeper")
     limits = resource.prlimit(keeper, resource.RLIMIT_NOFILE)
     resource.prlimit(keeper, resource.RLIMIT_NOFILE, (3, limits[1]))

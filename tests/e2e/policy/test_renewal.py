@@ -2,6 +2,7 @@
 
 import os
 import re
+import resource
 import time
 
 import pytest
@@ -10,7 +11,7 @@ import pki
 from conversation import GREETING, ours, serving
 from peers import Client, Server
 from pki import Certificate
-from support import RELOAD_TIME, outlive, replace, wait_until
+from support import RELOAD_TIME, decorator_processes, outlive, replace, wait_until
 from tlssep import CLIENT_CERT, Error, Status
 
 UNKNOWN_CA = "unknown|not trusted"
@@ -93,6 +94,21 @@ def test_half_finished_renewal_keeps_the_last_good_pair(site, ca, leaf, syslog):
         sites[name].install(renewed)
     for name, finished in sites.items():
         wait_until(lambda site=finished: site.shown() == renewed.der, f"the renewal after {name}")
+
+
+def test_a_caller_cannot_keep_a_replaced_key_by_using_up_descriptors(link, site, ca, syslog):
+    site, renewed = site("short"), ca.issue("a.test")
+    time.sleep(RELOAD_TIME)  # The keeper reads a policy that was just written once more.
+    (keeper,) = decorator_processes(site.context.config.path, "keeper")
+    limits = resource.prlimit(keeper, resource.RLIMIT_NOFILE)
+    resource.prlimit(keeper, resource.RLIMIT_NOFILE, (3, limits[1]))
+    site.install(renewed)
+    link.server_refuses(Client(ca), serving(site.context), Status.LIMIT, str(site.certpath))
+    syslog.wait_for(f"refusing handshakes until a key reloads: .*{site.certpath}")
+
+    resource.prlimit(keeper, resource.RLIMIT_NOFILE, limits)
+    wait_until(lambda: link.meet(Client(ca), serving(site.context))[1].ok, "the renewal")
+    assert site.shown() == renewed.der
 
 
 def test_identity_that_was_missing_at_first_is_found(link, init, ca, leaf, tmp_path):

@@ -114,10 +114,8 @@ static bool publish_new_policy(struct error *error)
 	return true;
 }
 
-static bool reload(struct error *error)
+static bool reload(bool is_first, struct error *error)
 {
-	bool first = !reloader.texts.has_looked;
-
 	if (!texts_look(&reloader.texts, &reloader.changed, error))
 		return false;
 	reloader.idle_pause = (int64_t)reloader.texts.drop_in_count * IDLE_MS_PER_DROP_IN;
@@ -125,7 +123,7 @@ static bool reload(struct error *error)
 		return true;
 	if (!publish_new_policy(error))
 		return false;
-	if (!first && reloader.changed)
+	if (!is_first && reloader.changed)
 		log_line(LOG_NOTICE, "reloaded after a change to the configuration");
 	reloader.changed = false;
 	return true;
@@ -139,7 +137,7 @@ static void reload_or_refuse(void)
 {
 	struct error outage;
 
-	if (reload(&outage)) {
+	if (reload(false, &outage)) {
 		outage.status = TLSSEP_STATUS_OK;
 		free(TAKE(reloader.last_outage));
 	} else {
@@ -227,7 +225,7 @@ bool state_load(const struct caller *caller, struct program *program, struct err
 	reloader.texts.report = report_faulty_file;
 	reloader.changed = true;
 	reloader.program = program;
-	if (!reload(error))
+	if (!reload(true, error))
 		return false;
 	reloader.ended = now_ms();
 

@@ -1,6 +1,7 @@
 """Signing under a real install: who is granted it, and what tlssep identity does for it."""
 
 import base64
+import contextlib
 import os
 import signal
 import time
@@ -11,6 +12,7 @@ import service
 from installs import COMMAND, DROP_INS, PREFIX, SYSCONFDIR, USERS
 from peers import Client
 from pki import DAY
+from proxy import stopped
 from signatures import assert_signs, has_stopped, refusal
 from support import RELOAD_TIME, wait_until
 from tlssep import KEY_CLIENT, Mode
@@ -87,10 +89,12 @@ def test_root_holds_no_more_than_the_user_it_becomes(install, ca, leaf):
     install.configure(**roots, signing=True, programs=stanzas)
     install.app("root", profile="www").open_key(flags=KEY_CLIENT)
 
+    reloads = len(install.log.matching("reloaded"))
     server = install.app("root", profile="drops")
     assert refusal(server.open_key, flags=KEY_CLIENT).startswith("DENIED: this user may not")
     server.open_key()
     assert_signs(server, leaf)
+    assert not install.log.matching("reloaded")[reloads:]
     wrong = install.app("root", profile="wrong")
     assert refusal(wrong.open_key).startswith("DENIED")
     assert refusal(wrong.check_identity).startswith("DENIED")
@@ -159,6 +163,19 @@ def test_renewals_keep_old_keys_until_they_are_dropped(install, add, ca):
         assert "reload the program" in cause
     assert running.open_key() == fourth.chain_der
     assert "Reload the server now" in add(ca.issue("a.test", key="ed25519"), "--renew")
+
+
+def test_a_removed_key_stops_though_its_name_is_added_again_unseen(install, add, ca):
+    old, new = ca.issue("a.test"), ca.issue("a.test")
+    add(old, "--signing", "--user", "alice")
+    running = install.app("alice", profile="www")
+    running.open_key()
+    with contextlib.ExitStack() as stack:
+        for keeper in service.processes(install, "keeper"):
+            stack.enter_context(stopped(keeper))
+        install.run(COMMAND, "identity", "remove", "www")
+        add(new, "--signing", "--user", "alice")
+    wait_until(lambda: has_stopped(running), "the end", RELOAD_TIME)
 
 
 def test_no_old_key_is_kept_without_signing(install, add, ca):

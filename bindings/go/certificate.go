@@ -16,19 +16,25 @@ import (
 	"unsafe"
 )
 
-// Certificate gives a server's identity, or for "" the default one, whose key stays in the
-// decorator. The policy must grant it with "signing = true". It signs for at most a day after a
-// renewal, so a lasting server uses [GetCertificate].
-func Certificate(identity string) (tls.Certificate, error) { return openKey(identity, 0) }
+// Certificate gives a server's identity for crypto/tls, whose key stays in the decorator. The
+// policy must grant it with "signing = true". The name "" is the default identity.
+//
+// It signs for at most a day after the identity is renewed. A server that runs for longer than
+// that uses [GetCertificate].
+func Certificate(identity string) (tls.Certificate, error) {
+	return openKey(identity, 0)
+}
 
 // ClientCertificate is like [Certificate], for a client's identity.
 func ClientCertificate(identity string) (tls.Certificate, error) {
 	return openKey(identity, C.TLSSEP_KEY_CLIENT)
 }
 
+// How long GetCertificate keeps a certificate before it looks for a renewal.
 var renewalCheck = time.Minute
 
-// GetCertificate is for [tls.Config.GetCertificate], and follows a renewal within a minute.
+// GetCertificate gives a function for [tls.Config.GetCertificate] that follows the renewals of an
+// identity within a minute.
 func GetCertificate(identity string) func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 	var lock sync.Mutex
 	var current *tls.Certificate
@@ -56,10 +62,13 @@ type signer struct {
 
 func openKey(identity string, flags C.uint) (tls.Certificate, error) {
 	var texts cStrings
-	defer texts.Unpin()
+	defer texts.free()
 	name := texts.add(identity)
+	if texts.err != nil {
+		return tls.Certificate{}, texts.err
+	}
 	key := new(C.tlssep_key_t)
-	err := forKeys.use(&texts, func(context *C.tlssep_context_t) status {
+	err := forKeys.use(func(context *C.tlssep_context_t) C.tlssep_status_t {
 		return C.tlssep_key_open(context, name, flags, nil, key)
 	})
 	if err != nil {
@@ -69,7 +78,10 @@ func openKey(identity string, flags C.uint) (tls.Certificate, error) {
 	runtime.AddCleanup(private, func(key *C.tlssep_key_t) { C.tlssep_key_close(key) }, key)
 
 	var der C.tlssep_bytes_t
-	C.tlssep_key_chain(key, &der) // This cannot fail for an open key.
+	err = check(func() C.tlssep_status_t { return C.tlssep_key_chain(key, &der) })
+	if err != nil {
+		return tls.Certificate{}, err
+	}
 	chain, err := x509.ParseCertificates(C.GoBytes(der.data, C.int(der.size)))
 	if err != nil {
 		return tls.Certificate{}, err
@@ -93,7 +105,7 @@ var signing = make(chan struct{}, 16)
 
 func (s *signer) SignMessage(_ io.Reader, message []byte, opts crypto.SignerOpts) ([]byte, error) {
 	var texts cStrings
-	defer texts.Unpin()
+	defer texts.free()
 	var digest *C.char
 	if hash := opts.HashFunc(); hash != 0 {
 		digest = texts.add(strings.ReplaceAll(hash.String(), "-", ""))
@@ -107,7 +119,7 @@ func (s *signer) SignMessage(_ io.Reader, message []byte, opts crypto.SignerOpts
 	defer func() { <-signing }()
 	signature := make([]byte, C.TLSSEP_MAX_SIGNATURE_SIZE)
 	var length C.size_t
-	err := check(func() status {
+	err := check(func() C.tlssep_status_t {
 		return C.tlssep_key_sign(s.key, digest, flags,
 			unsafe.Pointer(unsafe.SliceData(message)), C.size_t(len(message)),
 			unsafe.Pointer(&signature[0]), C.size_t(len(signature)), &length)

@@ -27,8 +27,9 @@ type Conn struct {
 	desc *C.tlssep_desc_t // nil once closed
 
 	handshaking sync.Mutex
+	overdue     *time.Timer // see handshakePatience
 	established atomic.Bool
-	midWrite    atomic.Bool // a Write still has bytes to hand over
+	midWrite    atomic.Bool // the last Write has handed over only a part
 
 	reading, writing side
 	local, remote    net.Addr
@@ -41,7 +42,16 @@ type side struct {
 	deadline atomic.Pointer[time.Time] // nil if there is none
 }
 
+// errAgain is TLSSEP_STATUS_AGAIN, which no caller of the package sees.
 var errAgain = errors.New("the call would block")
+
+// A stuck worker wakes nobody. After this long, the library itself reports a handshake's time-out.
+const handshakePatience = 32 * time.Second
+
+func (c *Conn) wakeBoth() {
+	c.reading.wake()
+	c.writing.wake()
+}
 
 func newConn(local, remote net.Addr) *Conn {
 	conn := &Conn{local: local, remote: remote}
@@ -72,24 +82,24 @@ func (s *side) sleep() {
 	}
 }
 
-func (s *side) setDeadline(deadline time.Time) error {
+func (s *side) setDeadline(deadline time.Time) {
 	if deadline.IsZero() {
 		s.deadline.Store(nil)
-		return nil
+		return
 	}
 	s.deadline.Store(&deadline)
 	s.wake()
-	return nil
 }
 
-func (c *Conn) result(outcome status, which C.uint) error {
-	switch outcome {
+// result turns the status of a call on TLSSEP_READ's or TLSSEP_WRITE's side into an error.
+func (c *Conn) result(status C.tlssep_status_t, which C.uint) error {
+	switch status {
 	case C.TLSSEP_STATUS_OK:
 		return nil
 	case C.TLSSEP_STATUS_AGAIN:
 		return errAgain
 	}
-	return &Error{Status(outcome), C.GoString(C.tlssep_detail_of(c.desc, which))}
+	return &Error{Status(status), C.GoString(C.tlssep_detail_of(c.desc, which))}
 }
 
 // establish collects the result of the handshake, which only one thread may do at a time.
@@ -105,9 +115,8 @@ func (c *Conn) establish() error {
 	err := c.result(C.tlssep_handshake(c.desc), C.TLSSEP_READ)
 	if err == nil {
 		c.established.Store(true)
-		// The set need not report a result that has been collected.
-		c.reading.wake()
-		c.writing.wake()
+		c.overdue.Stop()
+		c.wakeBoth() // The set need not report a result that has been collected.
 	}
 	return err
 }
@@ -170,8 +179,8 @@ func (c *Conn) Read(buffer []byte) (int, error) {
 	var count C.int
 	err := c.await(&c.reading, func() error {
 		size := C.int(min(len(buffer), math.MaxInt32))
-		outcome := C.tlssep_read(c.desc, unsafe.Pointer(&buffer[0]), size, &count)
-		return c.result(outcome, C.TLSSEP_READ)
+		status := C.tlssep_read(c.desc, unsafe.Pointer(&buffer[0]), size, &count)
+		return c.result(status, C.TLSSEP_READ)
 	})
 	if err == nil && count == 0 {
 		return 0, io.EOF
@@ -184,17 +193,18 @@ func (c *Conn) Read(buffer []byte) (int, error) {
 func (c *Conn) Write(data []byte) (int, error) {
 	c.writing.turn.Lock()
 	defer c.writing.turn.Unlock()
-	defer c.midWrite.Store(false)
 	done := 0
 	err := c.await(&c.writing, func() error {
 		for done < len(data) {
 			var count C.int
 			size := C.int(min(len(data)-done, math.MaxInt32))
-			outcome := C.tlssep_write(c.desc, unsafe.Pointer(&data[done]), size, &count)
+			status := C.tlssep_write(c.desc, unsafe.Pointer(&data[done]), size, &count)
 			done += int(count)
-			c.midWrite.Store(done < len(data))
-			if outcome != C.TLSSEP_STATUS_OK {
-				return c.result(outcome, C.TLSSEP_WRITE)
+			if count > 0 {
+				c.midWrite.Store(done < len(data))
+			}
+			if status != C.TLSSEP_STATUS_OK {
+				return c.result(status, C.TLSSEP_WRITE)
 			}
 		}
 		return nil
@@ -212,8 +222,9 @@ func (c *Conn) CloseWrite() error {
 	return c.describe("close", err)
 }
 
-// Close ends the connection cleanly, and the decorator sends what is left. But if it interrupts a
-// Write, it cuts the stream, so that the peer cannot take half a message for a whole one.
+// Close ends the connection cleanly, and the decorator sends what is left. But during a Write, or
+// after one that stopped halfway, it cuts the stream, so that the peer cannot take a part for the
+// whole.
 func (c *Conn) Close() error {
 	c.lock.Lock()
 	defer c.lock.Unlock()
@@ -225,18 +236,26 @@ func (c *Conn) Close() error {
 	}
 	err := leave(c.desc)
 	c.desc = nil
-	c.reading.wake()
-	c.writing.wake()
+	c.overdue.Stop()
+	c.wakeBoth()
 	return c.describe("close", err)
 }
 
 func (c *Conn) LocalAddr() net.Addr  { return c.local }
 func (c *Conn) RemoteAddr() net.Addr { return c.remote }
 
-func (c *Conn) SetReadDeadline(deadline time.Time) error  { return c.reading.setDeadline(deadline) }
-func (c *Conn) SetWriteDeadline(deadline time.Time) error { return c.writing.setDeadline(deadline) }
-
 func (c *Conn) SetDeadline(deadline time.Time) error {
 	c.reading.setDeadline(deadline)
-	return c.writing.setDeadline(deadline)
+	c.writing.setDeadline(deadline)
+	return nil
+}
+
+func (c *Conn) SetReadDeadline(deadline time.Time) error {
+	c.reading.setDeadline(deadline)
+	return nil
+}
+
+func (c *Conn) SetWriteDeadline(deadline time.Time) error {
+	c.writing.setDeadline(deadline)
+	return nil
 }

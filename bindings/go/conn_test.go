@@ -49,7 +49,9 @@ func TestNoByteIsLostAtAWriteDeadline(t *testing.T) {
 	taken, err := client.Write(make([]byte, 64<<20))
 	expectError(t, err, os.ErrDeadlineExceeded)
 	expectError(t, client.Close(), nil)
-	expect(t, must(io.Copy(io.Discard, server)), int64(taken))
+	received, err := io.Copy(io.Discard, server)
+	expect(t, received, int64(taken))
+	expectError(t, err, ErrTruncated)
 }
 
 func TestADeadlineCoversTheHandshake(t *testing.T) {
@@ -177,7 +179,7 @@ func TestTerminateWakesReadersAndAnotherDecoratorStarts(t *testing.T) {
 		_, err := client.Read(make([]byte, 1))
 		failure <- err
 	}()
-	Terminate()
+	expectError(t, Terminate(), nil)
 	if err := <-failure; err == nil || err == io.EOF || os.IsTimeout(err) {
 		t.Fatalf("the read gave %v", err)
 	}
@@ -187,17 +189,31 @@ func TestTerminateWakesReadersAndAnotherDecoratorStarts(t *testing.T) {
 	expectError(t, client.HandshakeContext(t.Context()), nil)
 }
 
+// Only this test's decorators have its own directory in their command lines.
+func signalDecorators(signal syscall.Signal) {
+	for _, path := range must(filepath.Glob("/proc/[0-9]*/cmdline")) {
+		if line, _ := os.ReadFile(path); strings.Contains(string(line), home+"/tlssep.cfg") {
+			syscall.Kill(must(strconv.Atoi(filepath.Base(filepath.Dir(path)))), signal)
+		}
+	}
+}
+
+func TestADialTimesOutBesideAStoppedDecorator(t *testing.T) {
+	address := listen(t, Options{}).Addr().String()
+	signalDecorators(syscall.SIGSTOP)
+	defer signalDecorators(syscall.SIGCONT)
+	ctx, cancel := context.WithTimeout(t.Context(), 2*handshakePatience)
+	defer cancel()
+	_, err := DialContext(ctx, "tcp", address)
+	expectError(t, err, ErrTimeout)
+}
+
 func TestAServerOutlivesItsDecorator(t *testing.T) {
 	url := serveHTTP(t, Options{})
 	client, _ := pair(t)
 	expectError(t, client.HandshakeContext(t.Context()), nil)
 
-	// Only this test's decorators have its own directory in their command lines.
-	for _, path := range must(filepath.Glob("/proc/[0-9]*/cmdline")) {
-		if line, _ := os.ReadFile(path); strings.Contains(string(line), home+"/tlssep.cfg") {
-			syscall.Kill(must(strconv.Atoi(filepath.Base(filepath.Dir(path)))), syscall.SIGKILL)
-		}
-	}
+	signalDecorators(syscall.SIGKILL)
 	if _, err := client.Read(make([]byte, 1)); err == nil || err == io.EOF || os.IsTimeout(err) {
 		t.Fatalf("the read gave %v", err)
 	}

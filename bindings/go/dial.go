@@ -8,9 +8,11 @@ import (
 	"net"
 	"strings"
 	"syscall"
+	"time"
 )
 
-// Options are what a program may choose. The policy decides the rest.
+// Options are what a program may choose for its connections. The policy decides the rest. The
+// zero value is ready for use.
 type Options struct {
 	Protocols []string // for ALPN, best first
 	Identity  string   // the name of one of the policy's identities
@@ -23,18 +25,19 @@ type Options struct {
 	RequireClientCertificate bool
 }
 
-// Dial is like [net.Dial], but gives a [*Conn] whose server is verified as the host.
+// Dial connects as [net.Dial] does, and verifies the server as the host of the address. The
+// connection is a [*Conn].
 func Dial(network, address string) (net.Conn, error) {
 	return DialContext(context.Background(), network, address)
 }
 
-// DialContext is like [Dial], but gives up when the context ends.
+// DialContext is like [Dial], but gives up connecting and the handshake when the context ends.
 func DialContext(ctx context.Context, network, address string) (net.Conn, error) {
 	return Options{}.DialContext(ctx, network, address)
 }
 
-// Listen is like [net.Listen], but fails if the policy grants no identity. Accept gives a [*Conn]
-// without waiting for its handshake.
+// Listen listens as [net.Listen] does. It fails at once if the policy grants no identity. Accept
+// gives a [*Conn] without waiting for its handshake, so a slow client holds up no other.
 func Listen(network, address string) (net.Listener, error) {
 	return Options{}.Listen(network, address)
 }
@@ -62,9 +65,12 @@ func (o Options) DialContext(ctx context.Context, network, address string) (net.
 // Listen is the function [Listen] with options.
 func (o Options) Listen(network, address string) (net.Listener, error) {
 	var texts cStrings
-	defer texts.Unpin()
+	defer texts.free()
 	identity := texts.add(o.Identity)
-	err := forConnections.use(&texts, func(context *C.tlssep_context_t) status {
+	if texts.err != nil {
+		return nil, texts.err
+	}
+	err := useForConnections(func(context *C.tlssep_context_t) C.tlssep_status_t {
 		return C.tlssep_check_identity(context, identity)
 	})
 	if err != nil {
@@ -94,12 +100,16 @@ func (l *listener) Accept() (net.Conn, error) {
 	return conn, nil
 }
 
-// Client takes over a TCP or UNIX connection, on failure too, and begins a handshake. It needs
-// PeerName.
-func (o Options) Client(socket net.Conn) (*Conn, error) { return o.start(socket, 0) }
+// Client begins a handshake on a TCP or UNIX connection, and needs PeerName. The decorator takes
+// the socket over, and the caller's copy is closed, on failure too.
+func (o Options) Client(socket net.Conn) (*Conn, error) {
+	return o.start(socket, 0)
+}
 
 // Server is like [Options.Client], for the other side.
-func (o Options) Server(socket net.Conn) (*Conn, error) { return o.start(socket, C.TLSSEP_SERVER) }
+func (o Options) Server(socket net.Conn) (*Conn, error) {
+	return o.start(socket, C.TLSSEP_SERVER)
+}
 
 func (o Options) start(socket net.Conn, flags C.uint) (*Conn, error) {
 	defer socket.Close()
@@ -108,33 +118,37 @@ func (o Options) start(socket net.Conn, flags C.uint) (*Conn, error) {
 			return nil, &Error{ErrInvalid, "a protocol's name is empty or has a comma"}
 		}
 	}
-	if o.RequireClientCertificate && flags == C.TLSSEP_SERVER {
-		flags |= C.TLSSEP_CLIENT_CERT
-	}
 	var texts cStrings
-	defer texts.Unpin()
+	defer texts.free()
 	options := C.tlssep_options_t{
 		flags:         flags,
 		expected_name: texts.add(o.PeerName),
 		identity:      texts.add(o.Identity),
 		alpn:          texts.add(strings.Join(o.Protocols, ",")),
 	}
-	fd, err := duplicate(socket)
+	if texts.err != nil {
+		return nil, texts.err
+	}
+	if o.RequireClientCertificate && flags == C.TLSSEP_SERVER {
+		options.flags |= C.TLSSEP_CLIENT_CERT
+	}
+	if err := startPoller(); err != nil {
+		return nil, err
+	}
+	fd, err := descriptorOf(socket)
 	if err != nil {
 		return nil, err
 	}
 	conn := newConn(socket.LocalAddr(), socket.RemoteAddr())
-	err = forConnections.use(&texts, func(context *C.tlssep_context_t) status {
-		return conn.join(context, &fd, options)
-	})
-	if err != nil {
-		syscall.Close(fd) // This does nothing if the library has taken it.
+	if err := join(conn, fd, &options); err != nil {
 		return nil, err
 	}
+	conn.overdue = time.AfterFunc(handshakePatience, conn.wakeBoth)
 	return conn, nil
 }
 
-func duplicate(socket net.Conn) (int, error) {
+// descriptorOf gives a copy of the socket's descriptor.
+func descriptorOf(socket net.Conn) (int, error) {
 	system, ok := socket.(syscall.Conn)
 	if !ok {
 		return -1, &Error{ErrInvalid, "the connection is not a socket of the system"}
@@ -143,14 +157,10 @@ func duplicate(socket net.Conn) (int, error) {
 	if err != nil {
 		return -1, err
 	}
-	var copied uintptr
-	var errno syscall.Errno
-	err = raw.Control(func(fd uintptr) {
-		const aboveStderr = 3
-		copied, _, errno = syscall.Syscall(syscall.SYS_FCNTL, fd, syscall.F_DUPFD_CLOEXEC, aboveStderr)
-	})
-	if errno != 0 {
-		return -1, errno
+	var copied int
+	var failure error
+	if err := raw.Control(func(fd uintptr) { copied, failure = duplicate(fd) }); err != nil {
+		return -1, err
 	}
-	return int(copied), err
+	return copied, failure
 }

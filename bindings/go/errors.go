@@ -3,12 +3,7 @@ package tlssep
 // #include <tlssep.h>
 import "C"
 
-import (
-	"runtime"
-	"slices"
-)
-
-type status = C.tlssep_status_t
+import "runtime"
 
 // A Status is a kind of failure, for use with [errors.Is]. tlssep.h describes each.
 type Status int
@@ -33,7 +28,9 @@ const (
 	ErrSystem    Status = C.TLSSEP_STATUS_SYSTEM
 )
 
-func (s Status) Error() string { return C.GoString(C.tlssep_strerror(status(s))) }
+func (s Status) Error() string {
+	return C.GoString(C.tlssep_strerror(C.tlssep_status_t(s)))
+}
 
 // An Error is a failure of the C library or of the decorator.
 type Error struct {
@@ -45,17 +42,22 @@ func (e *Error) Error() string { return "tlssep: " + e.Detail }
 func (e *Error) Unwrap() error { return e.Status }
 func (e *Error) Timeout() bool { return e.Status == ErrTimeout }
 
-// Temporary makes net/http go on accepting where a later connection may succeed.
+// Temporary tells whether a later connection may succeed. If so, net/http goes on accepting.
 func (e *Error) Temporary() bool {
-	return slices.Contains([]Status{ErrTimeout, ErrLimit, ErrDied, ErrLost}, e.Status)
+	switch e.Status {
+	case ErrTimeout, ErrLimit, ErrDied, ErrLost:
+		return true
+	}
+	return false
 }
 
-// check makes a call that leaves the cause of its failure with the thread.
-func check(call func() status) error {
+// check makes a call that leaves the cause of its failure with the calling thread.
+func check(call func() C.tlssep_status_t) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	if result := call(); result != C.TLSSEP_STATUS_OK {
-		return &Error{Status(result), C.GoString(C.tlssep_detail())}
+	status := call()
+	if status == C.TLSSEP_STATUS_OK {
+		return nil
 	}
-	return nil
+	return &Error{Status(status), C.GoString(C.tlssep_detail())}
 }

@@ -21,7 +21,8 @@ func (c *Conn) fact(which C.tlssep_info_t) string {
 	var length C.size_t
 	C.tlssep_info(c.desc, which, nil, 0, &length)
 	buffer := make([]byte, length+1)
-	if C.tlssep_info(c.desc, which, unsafe.Pointer(&buffer[0]), length+1, nil) != C.TLSSEP_STATUS_OK {
+	status := C.tlssep_info(c.desc, which, unsafe.Pointer(&buffer[0]), length+1, nil)
+	if status != C.TLSSEP_STATUS_OK {
 		return ""
 	}
 	return string(buffer[:length])

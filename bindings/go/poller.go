@@ -12,34 +12,67 @@ import (
 	"unsafe"
 )
 
-// All connections are in one set. One goroutine waits for it in Go's poller and wakes the others,
-// so a connection takes no thread and no descriptor.
-var (
-	setLock sync.Mutex // held to wait on the set, and to start or close a connection
-	set     = (*C.tlssep_set_t)(C.calloc(1, C.sizeof_tlssep_set_t))
-	members = map[unsafe.Pointer]*Conn{} // by their set_data
-)
+// All connections are in one set of the C library. One goroutine waits for that set in Go's
+// poller and wakes the others, so a connection takes no thread and no descriptor.
+var poller struct {
+	lock    sync.Mutex // held to wait on the set, and to start or close a connection
+	set     *C.tlssep_set_t
+	members map[unsafe.Pointer]*Conn // by their set_data
+}
 
-// openSet needs the lock.
-func openSet() status {
-	if set.opaque != nil {
-		return C.TLSSEP_STATUS_OK
+// duplicate gives a descriptor that the caller owns.
+func duplicate(fd uintptr) (int, error) {
+	const aboveStderr = 3
+	copied, _, errno := syscall.Syscall(syscall.SYS_FCNTL, fd, syscall.F_DUPFD_CLOEXEC, aboveStderr)
+	if errno != 0 {
+		return -1, os.NewSyscallError("fcntl", errno)
 	}
-	result := C.tlssep_set_open(set)
-	if result == C.TLSSEP_STATUS_OK {
-		go poll(int(set.fd))
+	return int(copied), nil
+}
+
+// startPoller opens the set, the first time that it is called.
+func startPoller() error {
+	poller.lock.Lock()
+	defer poller.lock.Unlock()
+	if poller.set != nil {
+		return nil
 	}
-	return result
+	set := (*C.tlssep_set_t)(C.malloc(C.sizeof_tlssep_set_t))
+	err := check(func() C.tlssep_status_t { return C.tlssep_set_open(set) })
+	var waitable syscall.RawConn
+	if err == nil {
+		waitable, err = addToGoPoller(uintptr(set.fd))
+	}
+	if err != nil {
+		C.tlssep_set_close(set)
+		C.free(unsafe.Pointer(set))
+		return err
+	}
+	poller.set = set
+	poller.members = make(map[unsafe.Pointer]*Conn)
+	go poll(waitable)
+	return nil
+}
+
+func addToGoPoller(fd uintptr) (syscall.RawConn, error) {
+	// os.NewFile takes only non-blocking descriptors into the poller.
+	if err := syscall.SetNonblock(int(fd), true); err != nil {
+		return nil, err
+	}
+	copied, err := duplicate(fd)
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(copied), "tlssep set").SyscallConn()
 }
 
 // poll runs for the life of the process.
-func poll(fd int) {
-	syscall.SetNonblock(fd, true) // Go's poller takes no other descriptors.
-	waitable, _ := os.NewFile(uintptr(fd), "tlssep set").SyscallConn()
+func poll(waitable syscall.RawConn) {
 	events := make([]C.tlssep_event_t, 256)
 	err := waitable.Read(func(uintptr) bool {
 		for wakeReady(events) > 0 {
-			runtime.Gosched() // More events gather meanwhile, which saves a sleep.
+			// More events gather while those goroutines run, which saves a sleep.
+			runtime.Gosched()
 		}
 		return false // Read waits until the set is readable, and calls us again.
 	})
@@ -47,12 +80,12 @@ func poll(fd int) {
 }
 
 func wakeReady(events []C.tlssep_event_t) int {
-	setLock.Lock()
-	defer setLock.Unlock()
+	poller.lock.Lock()
+	defer poller.lock.Unlock()
 	var count C.int
-	C.tlssep_set_wait(set, &events[0], C.int(len(events)), 0, &count)
+	C.tlssep_set_wait(poller.set, &events[0], C.int(len(events)), 0, &count)
 	for _, event := range events[:count] {
-		conn := members[event.data]
+		conn := poller.members[event.data]
 		if event.events&C.TLSSEP_READ != 0 {
 			conn.reading.wake()
 		}
@@ -64,31 +97,37 @@ func wakeReady(events []C.tlssep_event_t) int {
 	return int(count)
 }
 
-// join begins the handshake. The library takes the socket, which is then set to -1.
-func (c *Conn) join(context *C.tlssep_context_t, socket *int, options C.tlssep_options_t) status {
-	setLock.Lock()
-	defer setLock.Unlock()
-	if result := openSet(); result != C.TLSSEP_STATUS_OK {
-		return result
+// join begins the handshake on a socket, which it owns from the call on.
+func join(conn *Conn, socket int, options *C.tlssep_options_t) error {
+	desc := (*C.tlssep_desc_t)(C.malloc(C.sizeof_tlssep_desc_t))
+	handedOver := false
+	err := useForConnections(func(context *C.tlssep_context_t) C.tlssep_status_t {
+		poller.lock.Lock()
+		defer poller.lock.Unlock()
+		options.set = poller.set
+		options.set_data = unsafe.Pointer(desc)
+		handedOver = true
+		status := C.tlssep_start(context, C.int(socket), options, desc)
+		if status == C.TLSSEP_STATUS_OK {
+			conn.desc = desc
+			poller.members[options.set_data] = conn
+		}
+		return status
+	})
+	if !handedOver {
+		syscall.Close(socket)
 	}
-	options.set = set
-	options.set_data = C.malloc(C.sizeof_tlssep_desc_t)
-	c.desc = (*C.tlssep_desc_t)(options.set_data)
-	result := C.tlssep_start(context, C.int(*socket), &options, c.desc)
-	*socket = -1
-	if result == C.TLSSEP_STATUS_OK {
-		members[options.set_data] = c
-	} else {
-		C.free(options.set_data)
+	if err != nil {
+		C.free(unsafe.Pointer(desc))
 	}
-	return result
+	return err
 }
 
-// leave closes a connection and frees desc, without waiting for the peer.
+// leave closes a connection and frees desc. It does not wait for the peer.
 func leave(desc *C.tlssep_desc_t) error {
-	setLock.Lock()
-	defer setLock.Unlock()
+	poller.lock.Lock()
+	defer poller.lock.Unlock()
 	defer C.free(unsafe.Pointer(desc))
-	delete(members, unsafe.Pointer(desc))
-	return check(func() status { return C.tlssep_close(desc) })
+	delete(poller.members, unsafe.Pointer(desc))
+	return check(func() C.tlssep_status_t { return C.tlssep_close(desc) })
 }

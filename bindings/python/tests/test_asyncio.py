@@ -140,6 +140,32 @@ def test_a_cut_wakes_a_waiting_reader(cause):
     run(main())
 
 
+def test_a_failed_read_leaves_the_data_before_the_cut():
+    async def main():
+        reader, _client_writer, _, writer = await connect()
+        reading = asyncio.create_task(reader.readline())
+        writer.write(b"part")
+        await asyncio.sleep(0.05)
+        writer.transport.abort()
+        with pytest.raises(tlssep.TruncatedError):
+            await reading
+        assert await reader.read(100) == b"part"
+
+    run(main())
+
+
+def test_a_writer_that_is_dropped_cuts_its_stream_after_its_data():
+    async def main():
+        _, writer, reader, _server_writer = await connect()
+        writer.write(bytes(8 * MIB))
+        del writer
+        assert await reader.readexactly(8 * MIB) == bytes(8 * MIB)
+        with pytest.raises(tlssep.TruncatedError):
+            await reader.read()
+
+    run(main())
+
+
 class Failing(asyncio.Protocol):
     def data_received(self, data):
         raise KeyError

@@ -127,6 +127,8 @@ def test_what_cannot_be_honoured_is_refused(url, leaf):
     context = tlssep.http.SSLContext()
     with pytest.raises(NotImplementedError, match="minimum_version"):
         context.minimum_version = ssl.TLSVersion.TLSv1_3
+    with pytest.raises(NotImplementedError, match="versions"):
+        context.options |= ssl.OP_NO_TLSv1_2
     with pytest.raises(NotImplementedError, match="ciphers"):
         context.set_ciphers("AES256")
     with pytest.raises(NotImplementedError, match="one file"):

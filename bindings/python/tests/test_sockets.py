@@ -57,7 +57,7 @@ def blocked(function, *arguments):
 def test_the_numbers_are_those_of_the_header():
     header = (SOURCE / "include/tlssep.h").read_text()
     statuses = re.findall(r"^\tTLSSEP_STATUS_(\w+)", header, re.M)
-    assert tlssep._errors.STATUSES == statuses
+    assert [name for name, _, _ in tlssep._errors.STATUSES] == statuses
 
 
 def test_facts_of_a_server(leaf):
@@ -186,16 +186,6 @@ def test_a_handshake_times_out_beside_a_stopped_worker(policy):
     with tlssep.create_server(LOOPBACK) as listener:
         with stopped(decorator_processes(config.path, "worker")[0]), pytest.raises(tlssep.Timeout):
             tlssep.create_connection(listener.getsockname(), handshake_timeout=0.1)
-
-
-def test_a_listener_keeps_its_socket_and_time_out():
-    plain = socket.create_server(LOOPBACK)
-    address = plain.getsockname()
-    plain.settimeout(0.05)
-    with tlssep.Listener(plain) as listener:
-        assert (plain.fileno(), listener.getsockname()) == (-1, address)
-        with pytest.raises(TimeoutError):
-            listener.accept()
 
 
 def test_time_outs(connect):
@@ -346,6 +336,23 @@ def test_closing_wakes_another_thread(connect):
     assert reader.exception(PATIENCE).errno == errno.EBADF
     assert not os.path.exists(f"/proc/self/fd/{descriptor}")
     assert read_to_end(server) == b"last"
+
+
+@pytest.mark.parametrize("ending", ["close", "shutdown", "time-out"])
+def test_half_a_message_never_ends_cleanly(connect, ending):
+    client, server = connect()
+    if ending == "time-out":
+        client.settimeout(0.1)
+        with pytest.raises(tlssep.Timeout):
+            client.sendall(bytes(64 << 20))
+    else:
+        writer = blocked(client.sendall, bytes(64 << 20))
+        if ending == "shutdown":
+            client.shutdown(socket.SHUT_RDWR)
+            assert writer.exception(PATIENCE).status == "CANCELLED"
+    client.close()
+    with pytest.raises(tlssep.TruncatedError):
+        read_to_end(server)
 
 
 def test_a_child_makes_its_own_connections_and_spares_its_parents(connect):

@@ -20,11 +20,11 @@ typedef struct {
 } Connection;
 
 static tlssep_context_t context;
-static PyObject *make_error, *connection_type;
+static PyObject *errors, *connection_type;
 
 static PyObject *raise_status(tlssep_status_t status)
 {
-	PyObject *error = PyObject_CallFunction(make_error, "is", status, tlssep_detail());
+	PyObject *error = PyObject_CallMethod(errors, "make_error", "is", status, tlssep_detail());
 
 	if (error)
 		PyErr_SetObject((PyObject *)Py_TYPE(error), error);
@@ -37,6 +37,30 @@ static PyObject *result(tlssep_status_t status, int count)
 	if (status == TLSSEP_STATUS_AGAIN)
 		Py_RETURN_NONE;
 	return status == TLSSEP_STATUS_OK ? PyLong_FromLong(count) : raise_status(status);
+}
+
+/* The socket is detached last, so it is always either the caller's or the library's. */
+static PyObject *connection_start(Connection *self, PyObject *arguments)
+{
+	tlssep_options_t options = { 0 };
+	PyObject *socket, *set, *key;
+
+	if (!PyArg_ParseTuple(arguments, "OzOOIIzzzz#z#", &socket, &options.expected_name, &set,
+	                      &key, &options.flags, &options.handshake_timeout, &options.alpn,
+	                      &options.identity, &options.pins, &options.ca.data, &options.ca.size,
+	                      &options.crl.data, &options.crl.size))
+		return NULL;
+	options.flags |= TLSSEP_NONBLOCK;
+	options.set = set == Py_None ? NULL : PyCapsule_GetPointer(set, "set");
+	options.set_data = PyLong_AsVoidPtr(key);
+
+	PyObject *detached = PyObject_CallMethod(socket, "detach", NULL);
+	if (!detached)
+		return NULL;
+	tlssep_status_t status =
+		tlssep_start(&context, (int)PyLong_AsLong(detached), &options, &self->desc);
+	Py_DECREF(detached);
+	return result(status, 0);
 }
 
 static PyObject *connection_handshake(Connection *self, PyObject *unused)
@@ -81,7 +105,7 @@ static PyObject *connection_recv(Connection *self, PyObject *argument)
 		return bytes;
 
 	status = tlssep_read(&self->desc, PyBytes_AsString(bytes), size, &count);
-	if (count == size)
+	if (status == TLSSEP_STATUS_OK && count == size)
 		return bytes;
 	Py_DECREF(bytes);
 	return raise_status(status == TLSSEP_STATUS_OK ? TLSSEP_STATUS_DIED : status);
@@ -213,37 +237,6 @@ static PyObject *take_ready(PyObject *module, PyObject *capsule)
 	return keys;
 }
 
-/* The socket is detached last, so it is always either the caller's or the library's. */
-static PyObject *start(PyObject *module, PyObject *arguments)
-{
-	tlssep_options_t options = { 0 };
-	PyObject *socket, *set, *key;
-
-	if (!PyArg_ParseTuple(arguments, "OzOOIIzzzz#z#", &socket, &options.expected_name, &set,
-	                      &key, &options.flags, &options.handshake_timeout, &options.alpn,
-	                      &options.identity, &options.pins, &options.ca.data, &options.ca.size,
-	                      &options.crl.data, &options.crl.size))
-		return NULL;
-	options.flags |= TLSSEP_NONBLOCK;
-	options.set = set == Py_None ? NULL : PyCapsule_GetPointer(set, "set");
-	options.set_data = PyLong_AsVoidPtr(key);
-
-	PyObject *made = PyType_GenericAlloc((PyTypeObject *)connection_type, 0);
-	PyObject *detached = made ? PyObject_CallMethod(socket, "detach", NULL) : NULL;
-	if (detached) {
-		int fd = (int)PyLong_AsLong(detached);
-		tlssep_status_t status =
-			tlssep_start(&context, fd, &options, &((Connection *)made)->desc);
-
-		Py_DECREF(detached);
-		if (status == TLSSEP_STATUS_OK)
-			return made;
-		raise_status(status);
-	}
-	Py_XDECREF(made);
-	return NULL;
-}
-
 static PyObject *is_running(PyObject *module, PyObject *unused)
 {
 	return PyBool_FromLong(tlssep_mode(&context, NULL) == TLSSEP_STATUS_OK);
@@ -300,27 +293,30 @@ static PyObject *check_identity(PyObject *module, PyObject *argument)
 	return result(tlssep_check_identity(&context, identity), 0);
 }
 
-#define METHOD(name, flags) \
-	{ \
-#name, (PyCFunction)connection_##name, flags, NULL \
-	}
-#define FUNCTION(name, flags) \
-	{ \
-#name, name, flags, NULL \
-	}
-
 static PyMethodDef methods[] = {
-	METHOD(cancel, METH_NOARGS),   METHOD(close, METH_NOARGS),     METHOD(fileno, METH_NOARGS),
-	METHOD(flush, METH_NOARGS),    METHOD(handshake, METH_NOARGS), METHOD(info, METH_O),
-	METHOD(recv, METH_O),          METHOD(recv_into, METH_O),      METHOD(send, METH_O),
-	METHOD(shutdown, METH_NOARGS), METHOD(wait, METH_VARARGS),     { 0 },
+	{ "cancel", (PyCFunction)connection_cancel, METH_NOARGS, NULL },
+	{ "close", (PyCFunction)connection_close, METH_NOARGS, NULL },
+	{ "fileno", (PyCFunction)connection_fileno, METH_NOARGS, NULL },
+	{ "flush", (PyCFunction)connection_flush, METH_NOARGS, NULL },
+	{ "handshake", (PyCFunction)connection_handshake, METH_NOARGS, NULL },
+	{ "info", (PyCFunction)connection_info, METH_O, NULL },
+	{ "recv", (PyCFunction)connection_recv, METH_O, NULL },
+	{ "recv_into", (PyCFunction)connection_recv_into, METH_O, NULL },
+	{ "send", (PyCFunction)connection_send, METH_O, NULL },
+	{ "shutdown", (PyCFunction)connection_shutdown, METH_NOARGS, NULL },
+	{ "start", (PyCFunction)connection_start, METH_VARARGS, NULL },
+	{ "wait", (PyCFunction)connection_wait, METH_VARARGS, NULL },
+	{ 0 },
 };
 
 static PyMethodDef functions[] = {
-	FUNCTION(check_identity, METH_O),  FUNCTION(init, METH_VARARGS),
-	FUNCTION(is_running, METH_NOARGS), FUNCTION(open_set, METH_NOARGS),
-	FUNCTION(start, METH_VARARGS),     FUNCTION(take_ready, METH_O),
-	FUNCTION(terminate, METH_NOARGS),  { 0 },
+	{ "check_identity", check_identity, METH_O, NULL },
+	{ "init", init, METH_VARARGS, NULL },
+	{ "is_running", is_running, METH_NOARGS, NULL },
+	{ "open_set", open_set, METH_NOARGS, NULL },
+	{ "take_ready", take_ready, METH_O, NULL },
+	{ "terminate", terminate, METH_NOARGS, NULL },
+	{ 0 },
 };
 
 PyMODINIT_FUNC PyInit__native(void)
@@ -330,12 +326,16 @@ PyMODINIT_FUNC PyInit__native(void)
 	PyType_Slot slots[] = { { Py_tp_methods, methods },
 		                { Py_tp_dealloc, connection_free },
 		                { 0 } };
-	PyType_Spec spec = { "tlssep._native.Connection", sizeof(Connection), 0,
-		             Py_TPFLAGS_DISALLOW_INSTANTIATION, slots };
-	PyObject *errors = PyImport_ImportModule("tlssep._errors");
+	PyType_Spec spec = { "tlssep._native.Connection", sizeof(Connection), 0, 0, slots };
 
-	make_error = errors ? PyObject_GetAttrString(errors, "make_error") : NULL;
-	Py_XDECREF(errors);
-	connection_type = make_error ? PyType_FromSpec(&spec) : NULL;
-	return connection_type ? PyModule_Create(&definition) : NULL;
+	errors = PyImport_ImportModule("tlssep._errors");
+	if (!errors)
+		return NULL;
+	connection_type = PyType_FromSpec(&spec);
+	if (!connection_type)
+		return NULL;
+	PyObject *module = PyModule_Create(&definition);
+	if (module && PyModule_AddObjectRef(module, "Connection", connection_type) < 0)
+		Py_CLEAR(module);
+	return module;
 }

@@ -33,13 +33,15 @@ class Socket:
             self._connection = options.start(sock, name)
         self._patience = options.patience
         self._closed = False
+        self._mid_message = False  # A sendall() has sent only a part.
         self._io_refs = 0  # The files of makefile() keep the connection open.
 
     def _repeat(
-        self, events: int, call: Callable[..., T | None], *args: Any, began: float = 0
+        self, events: int, call: Callable[..., T | None], *args: Any, began: float | None = None
     ) -> T:
         """Makes a call until it has a result, and waits in between."""
-        began = began or time.monotonic()
+        if began is None:
+            began = time.monotonic()
         while self.fileno() >= 0:
             result = call(*args)
             if result is not None:
@@ -71,10 +73,11 @@ class Socket:
         return self._repeat(POLLIN, self._connection.recv, size) if size else b""
 
     def recv_into(self, buffer: WriteableBuffer, nbytes: int = 0) -> int:
-        with memoryview(buffer).cast("B") as whole, whole[: nbytes or None] as part:
+        with memoryview(buffer).cast("B") as whole:
             if not 0 <= nbytes <= len(whole):
                 raise ValueError("nbytes is negative, or larger than the buffer")
-            return self._repeat(POLLIN, self._connection.recv_into, part) if part else 0
+            with whole[: nbytes or None] as part:
+                return self._repeat(POLLIN, self._connection.recv_into, part) if part else 0
 
     def send(self, data: ReadableBuffer) -> int:
         return self._repeat(POLLOUT, self._connection.send, data)
@@ -85,6 +88,7 @@ class Socket:
             while sent < len(whole):
                 with whole[sent:] as rest:
                     sent += self._repeat(POLLOUT, self._connection.send, rest, began=began)
+                self._mid_message = sent < len(whole)
 
     def flush(self) -> None:
         self._repeat(POLLOUT, self._connection.flush)
@@ -95,16 +99,21 @@ class Socket:
             self._repeat(POLLOUT, self._connection.shutdown)
         elif how == socket.SHUT_RDWR:
             try:
-                self._connection.shutdown()
+                if not self._mid_message:
+                    self._connection.shutdown()
             finally:
                 self._connection.cancel()
         else:
             raise OSError(errno.EOPNOTSUPP, "TLS can shut down only SHUT_WR or SHUT_RDWR")
 
     def close(self) -> None:
+        """Ends the stream cleanly, unless the peer would take half a message for a whole."""
         self._closed = True
-        if self._io_refs == 0:
-            self._connection.close()
+        if self._io_refs > 0:
+            return
+        if self._mid_message:
+            self._connection.cancel()
+        self._connection.close()
 
     def abort(self) -> None:
         """Closes, so that the peer sees a cut stream."""
@@ -154,20 +163,26 @@ class Socket:
             self.abort()
 
 
-class Listener(socket.socket):
-    """Takes over a listening socket."""
+class Listener:
+    """Accepts TLS connections on socket, which is an ordinary listening socket."""
 
     def __init__(self, sock: socket.socket, **options: Unpack[Keywords]) -> None:
         self._options = Options(True, **options)
         self._options.check_identity()
-        timeout = sock.gettimeout()
-        super().__init__(fileno=sock.detach())
-        self.settimeout(timeout)
+        self.socket = sock
+        self.close, self.fileno, self.getsockname = sock.close, sock.fileno, sock.getsockname
+        self.setblocking, self.settimeout = sock.setblocking, sock.settimeout
 
-    def accept(self) -> tuple[Socket, Any]:  # type: ignore[override]
+    def accept(self) -> tuple[Socket, Any]:
         """Does not wait for the handshake, so a slow client holds up no other."""
-        sock, address = super().accept()
+        sock, address = self.socket.accept()
         return Socket(sock, self._options, None), address
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
 
 def wrap_socket(
@@ -180,8 +195,10 @@ def wrap_socket(
     """Takes over a connected socket. A blocking client waits for the handshake."""
     if not isinstance(sock, socket.socket) or hasattr(sock, "do_handshake"):
         raise TypeError("wrap_socket takes a plain socket: there is no TLS inside TLS")
-    if server_side == bool(server_hostname):
-        raise ValueError("a client needs a server_hostname, and a server takes none")
+    if server_side and server_hostname is not None:
+        raise ValueError("server_hostname is only for a client")
+    if not server_side and not server_hostname:
+        raise ValueError("a client needs the server_hostname to verify")
     wrapped = Socket(sock, Options(server_side, **options), server_hostname)
     if not server_side and wrapped.getblocking():
         try:
@@ -218,11 +235,15 @@ def create_server(
     dualstack_ipv6: bool = False,
     **options: Unpack[Keywords],
 ) -> Listener:
-    with socket.create_server(
+    sock = socket.create_server(
         address,
         family=family,
         backlog=backlog,
         reuse_port=reuse_port,
         dualstack_ipv6=dualstack_ipv6,
-    ) as sock:
+    )
+    try:
         return Listener(sock, **options)
+    except BaseException:
+        sock.close()
+        raise

@@ -9,7 +9,7 @@ from . import _native
 TYPE_CHECKING = False  # Importing typing would slow every program's start.
 if TYPE_CHECKING:
     from collections.abc import Sequence
-    from typing import Any, Literal, TypedDict, Unpack
+    from typing import Any, Literal, TypedDict
 
     class Keywords(TypedDict, total=False):
         alpn: Sequence[str]
@@ -21,8 +21,6 @@ if TYPE_CHECKING:
         pins: Sequence[str]
         handshake_timeout: float
 
-
-KEYWORDS = "alpn identity client_certificate require_tls13 ca crl pins handshake_timeout".split()
 
 # The flags of tlssep_options_t.
 SERVER = 1 << 0
@@ -60,31 +58,33 @@ def join(separator: str, items: Sequence[str]) -> str | None:
 
 
 class Options:
-    def __init__(self, server_side: bool, **given: Unpack[Keywords]) -> None:
-        if given.keys() - KEYWORDS:
-            raise TypeError(f"unknown options: {given.keys() - KEYWORDS}")
-        flags = CLIENT_CERTIFICATE.get(given.get("client_certificate"))
-        if flags is None:
+    def __init__(
+        self,
+        server_side: bool,
+        *,
+        alpn: Sequence[str] = (),
+        identity: str | None = None,
+        client_certificate: Literal["required", "optional"] | None = None,
+        require_tls13: bool = False,
+        ca: bytes | None = None,
+        crl: bytes | None = None,
+        pins: Sequence[str] = (),
+        handshake_timeout: float = 30,
+    ) -> None:
+        if client_certificate not in CLIENT_CERTIFICATE:
             raise ValueError('client_certificate is "required", "optional" or None')
+        if not handshake_timeout > 0:
+            raise ValueError("handshake_timeout must be positive")
+        flags = CLIENT_CERTIFICATE[client_certificate]
         if server_side:
             flags |= SERVER
-        if given.get("require_tls13"):
+        if require_tls13:
             flags |= TLS13
-        timeout = given.get("handshake_timeout", 30)
-        if not timeout > 0:
-            raise ValueError("handshake_timeout must be positive")
+        limit = milliseconds(handshake_timeout)
+        self._fields = (flags, limit, join(",", alpn), identity, join(";", pins), ca, crl)
+        self._identity = identity
         # A stuck worker wakes nobody. After this long, the library itself reports the time-out.
-        self.patience = timeout + 2
-        self._identity = given.get("identity")
-        self._native = (
-            flags,
-            milliseconds(timeout),
-            join(",", given.get("alpn", ())),
-            self._identity,
-            join(";", given.get("pins", ())),
-            given.get("ca"),
-            given.get("crl"),
-        )
+        self.patience = handshake_timeout + 2
 
     def check_identity(self) -> None:
         """Lets a server with no usable key fail as it starts."""
@@ -92,13 +92,15 @@ class Options:
         _native.check_identity(self._identity)
 
     def start(
-        self, sock: socket.socket, name: str | None, set: Any = None, key: int = 0
+        self, sock: socket.socket, name: str | None, set: object = None, key: int = 0
     ) -> _native.Connection:
         """Takes the socket, and begins a handshake with the peer of that name."""
         if name is not None and not name.isascii():
-            name = name.encode("idna").decode()
+            name = name.encode("idna").decode()  # as the socket module does to look it up
         need_decorator()
-        return _native.start(sock, name, set, key, *self._native)
+        connection = _native.Connection()
+        connection.start(sock, name, set, key, *self._fields)
+        return connection
 
 
 def peer_address(sock: socket.socket) -> Any:

@@ -26,7 +26,7 @@ class Poller:
         self.set, fd = _native.open_set()
         self.transports: dict[int, Transport] = {}
         self._turn_due = False
-        loop.add_reader(fd, self._serve, False)
+        loop.add_reader(fd, self._serve)
 
     def discard(self) -> None:
         for transport in self.transports.values():
@@ -34,22 +34,26 @@ class Poller:
             transport.connection.close()
         self.set = None
 
-    def _serve(self, is_turn: bool) -> None:
+    def _serve(self) -> None:
         """The set wakes us only once we have found it empty. Until then we take turns."""
         keys = _native.take_ready(self.set)
-        if is_turn:
-            self._turn_due = False
         if keys and not self._turn_due:
             self._turn_due = True
-            self.loop.call_soon(self._serve, True)
+            self.loop.call_soon(self._take_turn)
         try:
-            for transport in filter(None, map(self.transports.get, keys)):
-                transport.context.run(transport.on_ready)
+            for key in keys:
+                transport = self.transports.get(key)
+                if transport is not None:
+                    transport.context.run(transport.on_ready)
         except BaseException:
             # The loop may run again after Ctrl-C, and the set would not repeat these events.
             for transport in self.transports.values():
                 transport.call_soon(transport.on_ready)
             raise
+
+    def _take_turn(self) -> None:
+        self._turn_due = False
+        self._serve()
 
 
 def poller_of(loop: asyncio.AbstractEventLoop) -> Poller:
@@ -66,9 +70,11 @@ def poller_of(loop: asyncio.AbstractEventLoop) -> Poller:
 
 
 class Transport(asyncio.transports._FlowControlMixin):
-    """Makes its protocol once the peer is verified. The future gets None then, or the failure."""
+    """Makes its protocol once the peer is verified. outcome then gets None, or else the failure."""
 
     _protocol: Any = None
+
+    # These come from the base class, which keeps the limits of the write buffer.
     _loop: asyncio.AbstractEventLoop
     _extra: dict[str, Any]
     _maybe_pause_protocol: Callable[[], None]
@@ -80,23 +86,27 @@ class Transport(asyncio.transports._FlowControlMixin):
         options: Options,
         name: str | None,
         make_protocol: Callable[[], asyncio.BaseProtocol],
-        verified: asyncio.Future[Exception | None],
+        outcome: asyncio.Future[Exception | None],
     ) -> None:
-        loop = verified.get_loop()
+        loop = outcome.get_loop()
         super().__init__({"peername": peer_address(sock), "sockname": sock.getsockname()}, loop)
         self.context = contextvars.copy_context()
         self._make_protocol = make_protocol
-        self._verified = verified
+        self._outcome = outcome
 
         self._reading = False  # The protocol wants data now.
         self._writing = True  # Neither write_eof() nor close() has been called.
-        self._closing = self._closed = self.peer_has_ended = False
+        self._closing = False  # close() has been called, or the connection has ended.
+        self._closed = False
+        self.peer_has_ended = False
+        self.ends_cleanly = True  # or else close() cuts the stream after the last byte
         self._backlog: deque[memoryview] = deque()  # The library has had no room for this.
         self._backlog_size = 0
 
         self._poller = poller_of(loop)
         self.connection = options.start(sock, name, self._poller.set, id(self))
         self._poller.transports[id(self)] = self
+        # This asks for the result of the handshake even if the worker is stuck.
         self._timer = loop.call_later(options.patience, self.on_ready, context=self.context)
 
     def call_soon(self, callback: Callable[..., object], *args: object) -> None:
@@ -109,8 +119,10 @@ class Transport(asyncio.transports._FlowControlMixin):
             if self._backlog:
                 self._send_backlog()
             # The set reports us again only after a read has found nothing. Two reads are our share.
-            if self._read() and self._read():
-                self.call_soon(self.on_ready)
+            for _ in range(2):
+                if not self._reading or not self._read():
+                    return
+            self.call_soon(self.on_ready)
         except Exception as error:
             if not isinstance(error, Error):
                 report = {"message": "a protocol's callback failed", "exception": error}
@@ -118,33 +130,32 @@ class Transport(asyncio.transports._FlowControlMixin):
             self._end(error)
 
     def _finish_handshake(self) -> None:
-        if self._closed or self._verified.cancelled() or self.connection.handshake() is None:
+        if self._closed or self._outcome.cancelled() or self.connection.handshake() is None:
             return
         self._timer.cancel()
         self._extra["tlssep"] = Facts(self.connection)
         self.set_protocol(self._make_protocol())
         self._reading = True
-        self._verified.set_result(None)
+        self._outcome.set_result(None)
         self._protocol.connection_made(self)
 
     def _read(self) -> bool:
         """Returns whether there was data."""
-        if not self._reading:
-            return False
+        count: int | None = None
         if self._fills_buffers:
-            got: Any = self.connection.recv_into(self._protocol.get_buffer(-1))
-            if got:
-                self._protocol.buffer_updated(got)
-        else:
-            got = self.connection.recv(READ_SIZE)
-            if got:
-                self._protocol.data_received(got)
-        if got is not None and not got:
+            count = self.connection.recv_into(self._protocol.get_buffer(-1))
+            if count:
+                self._protocol.buffer_updated(count)
+        elif (data := self.connection.recv(READ_SIZE)) is not None:
+            count = len(data)
+            if count:
+                self._protocol.data_received(data)
+        if count == 0:
             self._reading = False
             self.peer_has_ended = True
             if not self._protocol.eof_received():
                 self.close()
-        return bool(got)
+        return bool(count)
 
     def _end(self, error: Exception | None, *, clean: bool = False) -> None:
         if self._closed:
@@ -161,8 +172,8 @@ class Transport(asyncio.transports._FlowControlMixin):
         if self._protocol is not None:
             self.call_soon(self._protocol.connection_lost, error)
             self.call_soon(self.set_protocol, asyncio.Protocol())  # This breaks the cycle.
-        elif not self._verified.done():
-            self._verified.set_result(error)
+        elif not self._outcome.done():
+            self._outcome.set_result(error)
 
     def write(self, data: bytes | bytearray | memoryview) -> None:
         if self._closing:
@@ -171,8 +182,10 @@ class Transport(asyncio.transports._FlowControlMixin):
             raise RuntimeError("Cannot call write() after write_eof()")
         if type(data) is not bytes:
             data = memoryview(data).tobytes()  # The caller may change its buffer.
+        sent = 0
         try:
-            sent = 0 if self._backlog else self.connection.send(data) or 0
+            if not self._backlog:
+                sent = self.connection.send(data) or 0
         except Error as error:
             self._end(error)
             return
@@ -197,7 +210,7 @@ class Transport(asyncio.transports._FlowControlMixin):
         if self._writing or self._backlog:
             return
         if self._closing:
-            self._end(None, clean=True)
+            self._end(None, clean=self.ends_cleanly)
             return
         try:
             self.connection.shutdown()

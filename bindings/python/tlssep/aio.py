@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from ._errors import TruncatedError
-from ._start import KEYWORDS, Options
+from ._start import Options
 from ._transport import Transport
 
 P = TypeVar("P", bound=asyncio.BaseProtocol)
@@ -20,7 +20,8 @@ Handler = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]
 def _take_options(server_side: bool, keywords: dict[str, Any]) -> Options:
     if "ssl" in keywords:
         raise TypeError("tlssep does the TLS, so there is no ssl argument")
-    return Options(server_side, **{key: keywords.pop(key) for key in keywords.keys() & KEYWORDS})
+    ours = keywords.keys() & inspect.signature(Options).parameters.keys()
+    return Options(server_side, **{name: keywords.pop(name) for name in ours})
 
 
 class _Handover(asyncio.Protocol):
@@ -30,21 +31,21 @@ class _Handover(asyncio.Protocol):
 
     def __init__(self, options: Options, name: str | None, factory: Callable[[], Any]) -> None:
         self._arguments = (options, name, factory)
-        self.verified: asyncio.Future[Exception | None] = asyncio.Future()
+        self.outcome: asyncio.Future[Exception | None] = asyncio.Future()
 
     def connection_made(self, plain: Any) -> None:
         try:
-            if not self.verified.cancelled():
+            if not self.outcome.cancelled():
                 with plain.get_extra_info("socket").dup() as sock:
-                    self.transport = Transport(sock, *self._arguments, self.verified)
+                    self.transport = Transport(sock, *self._arguments, self.outcome)
         except Exception as error:
-            self.verified.set_result(error)
+            self.outcome.set_result(error)
         plain.abort()
 
     def log_failure(self, _: object) -> None:
-        if self.verified.result() is not None:
+        if self.outcome.result() is not None:
             level = logging.INFO if self.transport else logging.ERROR  # Then the fault is ours.
-            logging.getLogger("tlssep").log(level, "a handshake failed: %s", self.verified.result())
+            logging.getLogger("tlssep").log(level, "a handshake failed: %s", self.outcome.result())
 
 
 async def create_connection(
@@ -63,9 +64,9 @@ async def create_connection(
     handover = _Handover(_take_options(False, keywords), name, lambda: protocol)
     try:
         await asyncio.get_running_loop().create_connection(lambda: handover, host, port, **keywords)
-        error = await handover.verified
+        error = await handover.outcome
     except BaseException:
-        handover.verified.cancel()
+        handover.outcome.cancel()
         if handover.transport:
             handover.transport.abort()
         raise
@@ -87,7 +88,7 @@ async def create_server(
 
     def accept() -> _Handover:
         handover = _Handover(options, None, protocol_factory)
-        handover.verified.add_done_callback(handover.log_failure)
+        handover.outcome.add_done_callback(handover.log_failure)
         return handover
 
     return await asyncio.get_running_loop().create_server(accept, host, port, **keywords)
@@ -109,8 +110,8 @@ class _Reader(asyncio.StreamReader):
 
     def set_exception(self, exc: Exception) -> None:
         self._failure = exc
-        if self._waiter is not None:
-            super().set_exception(exc)
+        if self._waiter is not None and not self._waiter.done():
+            self._waiter.set_exception(exc)
 
     def exception(self) -> Any:
         return self._failure
@@ -121,13 +122,24 @@ class _Reader(asyncio.StreamReader):
         return super()._wait_for_data(caller)  # type: ignore[misc]
 
 
+class _Writer(asyncio.StreamWriter):
+    _transport: Transport
+    _loop: asyncio.AbstractEventLoop
+
+    def __del__(self, warnings: Any = None) -> None:
+        """Nobody has said that the stream is complete. asyncio would end it cleanly."""
+        if not self.is_closing() and not self._loop.is_closed():
+            self._transport.ends_cleanly = False
+            self.close()
+
+
 async def open_connection(
     host: Any = None, port: Any = None, *, limit: int = 2**16, **keywords: Any
 ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
     reader = _Reader(limit)
     protocol = asyncio.StreamReaderProtocol(reader)
     transport, _ = await create_connection(lambda: protocol, host, port, **keywords)
-    return reader, asyncio.StreamWriter(transport, protocol, reader, asyncio.get_running_loop())
+    return reader, _Writer(transport, protocol, reader, asyncio.get_running_loop())
 
 
 async def start_server(
@@ -136,6 +148,7 @@ async def start_server(
     """If the handler fails, its client sees a cut stream."""
 
     async def handle(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        writer.__class__ = _Writer  # asyncio has no way to choose the class.
         try:
             result = handler(reader, writer)
             if inspect.isawaitable(result):

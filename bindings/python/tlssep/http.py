@@ -60,4 +60,6 @@ class SSLContext(ssl.SSLContext):
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _NOT_OURS:
             raise NotImplementedError(f"the policy decides on {name}")
+        if name == "options" and value & (ssl.OP_NO_TLSv1_2 | ssl.OP_NO_TLSv1_3):
+            raise NotImplementedError("the policy decides on the versions; see require_tls13")
         super().__setattr__(name, value)

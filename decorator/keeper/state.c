@@ -201,7 +201,7 @@ struct snapshot *state_acquire(struct error *error)
 	look_if_older_than(LOOK_INTERVAL_MS);
 	if (reload_has_run_for(RELOAD_LIMIT_MS)) {
 		error_set(
-			error, TLSSEP_STATUS_CONFIG,
+			error, TLSSEP_STATUS_TIMEOUT,
 			"reloading the policy has waited too long for a disk or the user database");
 		return NULL;
 	}

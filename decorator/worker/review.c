@@ -100,6 +100,8 @@ static bool judge(struct connection *connection)
 	grounds->doubted_since = 0;
 	if (lists.ask_again || grant.ask_again)
 		come_back(deadline_in(SECOND_READ_MS));
+	else if (task_unfinished(&connection->tls.task)) /* It may yet present an identity. */
+		come_back(deadline_in(HANDSHAKE_RETRY_MS));
 	else
 		grounds->reviewed = pass.changes;
 	return true;
@@ -110,7 +112,7 @@ static bool needs_review(const struct connection *connection)
 	if (!connection || connection->tls.grounds.reviewed >= pass.changes)
 		return false;
 	/* A handshake that began before the change may rest on an answer from then. */
-	if (connection->phase == PHASE_HANDSHAKE || task_unfinished(&connection->tls.task)) {
+	if (connection->phase == PHASE_HANDSHAKE) {
 		come_back(deadline_in(HANDSHAKE_RETRY_MS));
 		return false;
 	}
@@ -152,8 +154,7 @@ void review_serve(void)
 		begin_pass_if_due();
 	if (pass.under_way)
 		continue_pass();
-	if (!pass.under_way)
-		lane.next_timer = MIN(lane.next_timer, pass.next);
+	lane.next_timer = MIN(lane.next_timer, pass.under_way ? rulings_deadline() : pass.next);
 }
 
 bool review_is_due(void)

@@ -7,6 +7,9 @@
 /* A question for identity 0 is one for the CRLs. */
 #define ABOUT_CRLS 0
 
+/* One about an identity may wait for the user database or a device, and revocations must not. */
+#define IDENTITY_PATIENCE_MS 1000
+
 static void ruling_free(void *pointer)
 {
 	struct ruling *ruling = pointer;
@@ -22,7 +25,9 @@ DEFINE_CACHE(rulings, MEGABYTES(16), ruling_free);
 static struct {
 	struct task task;
 	bool woken;
+	int64_t deadline;
 	bool out_of_memory; /* Nothing more is asked in this pass. */
+	bool was_late;      /* Nothing more is asked about identities in this pass. */
 	uint8_t question[2 * REQUEST_MAX];
 	size_t size;
 } asking;
@@ -140,10 +145,12 @@ static bool find_or_ask(struct standing_question question, struct ruling *ret)
 		*ret = *known;
 		return true;
 	}
-	if (asking.out_of_memory) {
+	bool about_identity = question.identity != ABOUT_CRLS;
+	if (asking.out_of_memory || (about_identity && asking.was_late)) {
 		*ret = (struct ruling){ .ask_again = true };
 		return true;
 	}
+	asking.deadline = about_identity ? deadline_in(IDENTITY_PATIENCE_MS) : NEVER;
 	asking.task = (struct task){ .work = fetch, .woken = mark_woken };
 	run_task();
 	return false;
@@ -185,7 +192,16 @@ bool rulings_continue(void)
 {
 	if (task_unfinished(&asking.task) && asking.woken)
 		run_task();
+	if (now_ms() >= rulings_deadline()) {
+		asking.was_late = true;
+		task_cancel(&asking.task);
+	}
 	return !task_unfinished(&asking.task);
+}
+
+int64_t rulings_deadline(void)
+{
+	return task_unfinished(&asking.task) ? asking.deadline : NEVER;
 }
 
 bool rulings_waiting(void)
@@ -197,4 +213,5 @@ void rulings_forget(void)
 {
 	cache_clear(&rulings);
 	asking.out_of_memory = false;
+	asking.was_late = false;
 }

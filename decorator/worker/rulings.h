@@ -28,6 +28,9 @@ MUST_CHECK bool rulings_continue(void);
 /* Whether a question is open, and there is nothing to do until the keeper answers. */
 bool rulings_waiting(void);
 
+/* When rulings_continue() will give up on the open question, or NEVER. */
+int64_t rulings_deadline(void);
+
 /* Ends a pass. No question may be open. */
 void rulings_forget(void);
 

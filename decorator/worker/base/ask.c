@@ -92,7 +92,7 @@ bool ask_standing(struct standing_question question, enum standing *ret, struct 
 	struct standing_answer decoded;
 
 	code_standing_question(ENCODER(&message), &question);
-	AUTO(answer_t) answer = keeper_ask(&message, QUEUE_GENERAL, error);
+	AUTO(answer_t) answer = keeper_ask(&message, QUEUE_STANDING, error);
 	struct message body = body_of(answer);
 	code_standing_answer(DECODER(&body), &decoded);
 	*ret = (enum standing)decoded.standing;

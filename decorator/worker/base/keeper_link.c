@@ -43,6 +43,7 @@ static const unsigned open_limits[QUEUE_COUNT] = {
 	[QUEUE_SIGN] = 2,
 	[QUEUE_SIGN_IN_DEVICE] = 1,
 	[QUEUE_STORE] = 2,
+	[QUEUE_STANDING] = 1,
 };
 
 static TAILQ_HEAD(, pending) queues[QUEUE_COUNT];

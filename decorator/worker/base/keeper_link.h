@@ -14,7 +14,14 @@ extern struct notice keeper_notice;
  * Questions wait in one of these queues, and only a few of each are with the keeper at a time. So a
  * flood of one kind, or a slow device or disk, does not hold up the other kinds.
  */
-enum queue { QUEUE_GENERAL, QUEUE_SIGN, QUEUE_SIGN_IN_DEVICE, QUEUE_STORE, QUEUE_COUNT };
+enum queue {
+	QUEUE_GENERAL,
+	QUEUE_SIGN,
+	QUEUE_SIGN_IN_DEVICE,
+	QUEUE_STORE,
+	QUEUE_STANDING,
+	QUEUE_COUNT
+};
 
 /* The body of a successful answer. Its users and the cache share it. */
 typedef struct answer {

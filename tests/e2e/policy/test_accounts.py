@@ -1,6 +1,7 @@
 """Users and groups that come from a service, which may fail or be slow."""
 
 import contextlib
+import select
 import time
 
 import pytest
@@ -8,12 +9,15 @@ import pytest
 import installs
 from app_process import App, app_command
 from conversation import fails
-from peers import Client, Server
-from support import PATIENCE, wait_until
+from peers import Client, Server, daemon, reserved_port
+from proxy import check_both_ways, check_cut, connect_to
+from support import PATIENCE, replace, wait_until
 from tlssep import Error, Status
 from userdb import UserDatabase
 
 DAVE, STAFF = 60123, 60124
+AS_DAVE = ["setpriv", f"--reuid={DAVE}", f"--regid={DAVE}", f"--groups={STAFF}"]
+CUT_TIME = 5  # seconds, as documented
 PINNED = {"verification": "pin", "pins": "sha256//" + "A" * 43 + "="}
 
 
@@ -31,8 +35,7 @@ def dave(install, cleanup):
 
     def dave():
         script = app_command(installs.LIBRARY, None, installs.PREFIX / "tests/app_process.py")
-        ids = ["setpriv", f"--reuid={DAVE}", f"--regid={DAVE}", f"--groups={STAFF}"]
-        app = App(install.command(*ids, *script), installs.ENVIRONMENT)
+        app = App(install.command(*AS_DAVE, *script), installs.ENVIRONMENT)
         return cleanup.enter_context(contextlib.closing(app))
 
     return dave
@@ -110,7 +113,66 @@ def test_a_slow_look_up_holds_up_nothing_and_then_fails_closed(
         time.sleep(0.1)
         return link.meet(Client(ca, version), app.server())[1].error
 
-    assert "waited too long" in str(wait_until(lambda: refusal("1.3"), "the reload's limit"))
+    error = wait_until(lambda: refusal("1.3"), "the reload's limit")
+    # A worker takes CONFIG for a fault that lasts until a file changes, and would not ask again.
+    assert error.status == Status.TIMEOUT and "waited too long" in str(error)
     database.may_answer.set()
     wait_until(lambda: not refusal("1.3"), "the reload to end")
     assert refusal("1.2")
+
+
+@pytest.fixture
+def proxy_of_dave(install, cleanup):
+    """Runs tlssep serve or connect --listen, and gives its address."""
+
+    def start(words, *rest):
+        port = cleanup.enter_context(reserved_port())
+        command = install.command(*AS_DAVE, installs.COMMAND, *words, port, *rest)
+        cleanup.enter_context(daemon(command, port, env=installs.ENVIRONMENT))
+        return "127.0.0.1", port
+
+    return start
+
+
+def test_a_slow_look_up_delays_no_revocation(install, database, proxy_of_dave, cleanup, ca, leaf):
+    crl = install.put(installs.SYSCONFDIR / "crl", ca.crl())
+    trust = {"client_capath": install.anchor(ca), "client_crlpath": crl}
+    install.configure(users="dave", require_client_cert=True, **trust, **install.identity(leaf))
+    address = proxy_of_dave(["serve"], "--", "cat")
+    alice, mallory = ca.issue("alice"), ca.issue("mallory")
+    bystander, revoked = (
+        cleanup.enter_context(Client(ca, identity=each).wrap(connect_to(address)))
+        for each in (alice, mallory)
+    )
+    for tls in bystander, revoked:
+        check_both_ways(tls, tls)
+
+    database.may_answer.clear()
+    replace(install.outside(crl), ca.crl(mallory))
+    assert select.select([revoked], [], [], CUT_TIME)[0]
+    check_cut(revoked)
+    check_both_ways(bystander, bystander)
+
+
+def test_a_late_request_for_our_certificate_delays_no_revocation(
+    link, install, database, proxy_of_dave, cleanup, ca, leaf
+):
+    crl = install.put(installs.SYSCONFDIR / "crl", ca.crl())
+    me = install.identity(ca.issue("dave"), "me", "client_")
+    install.configure(users="dave", capath=install.anchor(ca), crlpath=crl, **me)
+    server = Server(leaf, "1.3", client_ca=ca)
+    server.context.post_handshake_auth = True
+    address = proxy_of_dave(["connect", "--allow-anyone", "--listen"], f"127.0.0.1:{link.port}")
+    plain = cleanup.enter_context(connect_to(address))
+    tls = cleanup.enter_context(server.wrap(link.listener.accept()[0]))
+    check_both_ways(plain, tls)
+
+    time.sleep(1.1)  # The worker remembers for a second that the identity is granted.
+    database.asked.clear()
+    database.may_answer.clear()
+    tls.verify_client_post_handshake()
+    tls.do_handshake()
+    assert database.asked.wait(PATIENCE)
+    replace(install.outside(crl), ca.crl(leaf))
+    assert select.select([plain], [], [], CUT_TIME)[0]
+    check_cut(plain)

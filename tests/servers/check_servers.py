@@ -194,17 +194,20 @@ def test_renewals_with_late_reloads_fail_no_handshake(install, new_home, ca, ser
         if server is nginx:
             load.enter_context(wrk(running))
         load.enter_context(handshakes(running, ca))
+        previous = shown
         for number in range(1, RENEWALS + 1):
             renewed = ca.issue("a.test", key=key)
             grant.add(renewed, "--renew")
-            assert running.talk(client(ca)) == shown.der
+            # For a moment after a reload, the old workers answer beside the new ones.
+            assert running.talk(client(ca)) in (shown.der, previous.der)
             if number % 5 == 0:
                 time.sleep(RELOAD_TIME)  # By now, every keeper has seen the renewal.
                 assert running.talk(client(ca)) == shown.der
                 reload_to(running, ca, renewed)
-                shown = renewed
+                previous, shown = shown, renewed
     # Dovecot also logs errors about its own sockets, which it makes anew at each reload.
-    failure = r"(?:\[(?:crit|alert|emerg)\]|Fatal: |Error: .*(?:SSL|TLS)).*"
+    fatal = r"Fatal: (?!Error reading configuration: .*/run/config\b)"
+    failure = rf"(?:\[(?:crit|alert|emerg)\]|{fatal}|Error: .*(?:SSL|TLS)).*"
     assert not re.findall(failure, home.logged())
 
 

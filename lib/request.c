@@ -1,8 +1,6 @@
 /* Requests on a lane's socket, and their replies. No wait here is without a limit. */
 #include "lib/internal.h"
 
-#include "channel/spin.h"
-
 #include <poll.h>
 #include <sys/socket.h>
 
@@ -51,25 +49,16 @@ bool lane_send(struct lane *lane, struct outgoing *request, const int *fds, size
 	return false;
 }
 
-static bool has_reply(void *pointer)
-{
-	const struct lane *lane = pointer;
-
-	return poll_until(lane->socket, POLLIN, 0) != 0;
-}
-
 /* Passes over the replies that came too late for earlier calls. */
 static bool await_reply(struct lane *lane, struct message *reply, int64_t deadline)
 {
-	static _Thread_local struct spin spin = { .limit_ns = SPIN_NS };
 	const struct message empty = *reply;
 
 	for (;;) {
 		struct reply_header header;
 
 		*reply = empty;
-		if (!spin_until(&spin, has_reply, lane) &&
-		    poll_until(lane->socket, POLLIN, deadline) == 0)
+		if (poll_until(lane->socket, POLLIN, deadline) == 0)
 			return fail_unanswered();
 		if (!message_receive(lane->socket, reply, NULL, MSG_DONTWAIT)) {
 			lane_report_death(lane);

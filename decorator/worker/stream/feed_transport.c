@@ -69,7 +69,6 @@ static void finish_feeding(struct connection *connection)
 	feed->feeding = false;
 	connection_set_timer(connection, TIMER_FEED_REPLY, NEVER);
 	ring_transport_publish_held();
-	traffic_expect_answer();
 	connection->slot->fed_taken = reply.taken;
 	feed_transport_reply(feed->serial, reply);
 }

@@ -119,11 +119,6 @@ bool traffic_answer_is_due(void)
 	return answer_due;
 }
 
-void traffic_expect_answer(void)
-{
-	answer_due = true;
-}
-
 void traffic_mark_heavy(const struct connection *connection)
 {
 	pages[connection->index] = PAGES_MANY;

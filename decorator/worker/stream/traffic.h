@@ -17,7 +17,6 @@ bool traffic_note(struct connection *connection);
 
 /* Whether the application is likely to need us again in a moment. */
 bool traffic_answer_is_due(void);
-void traffic_expect_answer(void);
 
 /* For TIMER_TRIM. */
 void traffic_trim(struct connection *connection);

@@ -13,6 +13,8 @@
 
 #include <malloc.h>
 
+#define FLIGHT_NS 600000 /* for a near peer to do its part of a handshake */
+
 static bool holds_up_termination(const struct connection *connection)
 {
 	if (!connection)
@@ -84,18 +86,24 @@ static bool look(void *unused)
 	return events_collect(0) || round_has_work();
 }
 
+/* A worker with several handshakes is busy, and its machine has better uses for the core. */
+static bool flight_is_due(void)
+{
+	return handshakes_under_way() == 1 && now_ns() - handshakes_last_step_ns() < FLIGHT_NS;
+}
+
 /*
  * Spins for a moment where an answer is due. Otherwise we sleep at once, because a stream moves
  * faster in the larger batches that gather meanwhile.
  */
 static bool look_briefly(void)
 {
-	static struct spin flight = { .limit_ns = SPIN_NS }, answer = { .limit_ns = SPIN_NS };
+	static struct spin flight = { .limit_ns = FLIGHT_NS }, answer = { .limit_ns = SPIN_NS };
 
 	/* The keeper or the resolver is at work, and needs a core more than a spin does. */
 	if (tasks_unfinished())
 		return false;
-	if (handshakes_under_way())
+	if (flight_is_due())
 		return spin_until(&flight, look, NULL);
 	return traffic_answer_is_due() && spin_until(&answer, look, NULL);
 }

@@ -255,7 +255,7 @@ static void check_all_is_freed(void)
 {
 	require(run.frees == 1 && lane.board->busy[0] == 0);
 	require(lane.connection_count == 0 && lane.descriptor_count == 0);
-	require(!tasks_unfinished() && !handshakes_under_way());
+	require(!tasks_unfinished() && handshakes_under_way() == 0);
 }
 
 static bool arrived_whole(const struct tally *sender, const struct tally *receiver)

@@ -20,6 +20,7 @@
 #define CLIENT_CHAIN_MAX_BYTES (30L * 1024)
 
 static size_t handshake_count;
+static int64_t last_step_ns;
 
 /* The result of the task that has just returned, for handshake_advance() to pick up. */
 static enum handshake_progress step_progress;
@@ -225,6 +226,7 @@ static enum handshake_progress take_step(struct tls *tls, struct error *error)
 		tls->handshake->is_alone = handshake_count == 1;
 	ERR_clear_error();
 	int result = SSL_do_handshake(tls->ssl);
+	last_step_ns = now_ns();
 	if (result != 1 && SSL_get_error(tls->ssl, result) == SSL_ERROR_WANT_READ)
 		return HANDSHAKE_WANTS_INPUT;
 	if (result != 1) {
@@ -346,7 +348,12 @@ void tls_end(struct tls *tls)
 	tls->may_be_refused = false;
 }
 
-bool handshakes_under_way(void)
+size_t handshakes_under_way(void)
 {
-	return handshake_count > 0;
+	return handshake_count;
+}
+
+int64_t handshakes_last_step_ns(void)
+{
+	return last_step_ns;
 }

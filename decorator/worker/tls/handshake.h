@@ -43,7 +43,10 @@ void handshake_report_failure(struct tls *tls, const struct error *error);
 /* Cancels what is under way, and frees all. It may be called again. */
 void tls_end(struct tls *tls);
 
-/* Whether any handshake has begun and not ended. */
-bool handshakes_under_way(void);
+/* How many handshakes have begun and not ended. */
+size_t handshakes_under_way(void);
+
+/* When the latest step of any handshake ended, as now_ns() counts. */
+int64_t handshakes_last_step_ns(void);
 
 #endif

@@ -3,11 +3,16 @@ library_sources = files(
   'read.c', 'reap.c', 'relay.c', 'request.c', 'set.c', 'signing.c', 'signing_link.c',
   'status.c', 'write.c',
 )
+
+# A small read or write is a dozen tiny calls across files, which only the linker can inline.
+lto = cc.links('int main(void) { return 0; }', args: '-flto', name: '-flto') ? ['-flto'] : []
 libtlssep = shared_library(
-  'tlssep', library_sources,
-  dependencies: [channel_dep, threads],
+  'tlssep', library_sources, channel_sources,
+  include_directories: includes,
+  dependencies: threads,
+  c_args: lto,
   gnu_symbol_visibility: 'hidden',
-  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'tlssep.map',
+  link_args: [lto, '-Wl,--version-script=' + meson.current_source_dir() / 'tlssep.map'],
   link_depends: 'tlssep.map',
   version: '1.0.0',
   install: true,

@@ -20,6 +20,7 @@
 #include <fcntl.h>
 #include <openssl/decoder.h>
 #include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
@@ -289,6 +290,7 @@ void spawner_run(const struct caller *caller)
 	char greeted;
 
 	start_keeper_or_die(caller);
+	sched_yield(); /* The caller waits for the keeper, which may have begun on our core. */
 	list_decoders(); /* The keeper reads the policy meanwhile. */
 	int children = watch_children_or_die();
 	enter_sandbox_or_die(SANDBOX_SPAWNER);

@@ -5,6 +5,7 @@ library_sources = files(
 )
 
 # A small read or write is a dozen tiny calls across files, which only the linker can inline.
+# Whatever takes the library's objects in must link with this too.
 lto = cc.links('int main(void) { return 0; }', args: '-flto', name: '-flto') ? ['-flto'] : []
 libtlssep = shared_library(
   'tlssep', library_sources, channel_sources,

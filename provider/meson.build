@@ -10,7 +10,9 @@ provider = shared_module(
   objects: libtlssep.extract_all_objects(recursive: false),
   dependencies: [standin_dep, threads],
   gnu_symbol_visibility: 'hidden',
-  link_args: ['-Wl,-z,nodelete', '-Wl,--version-script=' + meson.current_source_dir() / 'provider.map'],
+  link_args: [
+    lto, '-Wl,-z,nodelete', '-Wl,--version-script=' + meson.current_source_dir() / 'provider.map',
+  ],
   link_depends: 'provider.map',
   install: true,
   install_dir: module_directory,

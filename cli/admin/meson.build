@@ -13,6 +13,7 @@ tlssep_admin = executable(
   status_sources,
   # The library itself and not a link to it, because tlssep status finds a decorator as it does.
   objects: libtlssep.extract_all_objects(recursive: false),
+  link_args: lto,
   link_with: decorator_parts,
   dependencies: decorator_deps,
   install: true,

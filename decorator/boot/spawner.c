@@ -290,7 +290,8 @@ void spawner_run(const struct caller *caller)
 	char greeted;
 
 	start_keeper_or_die(caller);
-	sched_yield(); /* The caller waits for the keeper, which may have begun on our core. */
+	/* The caller waits for the keeper, which may have begun on our core. */
+	sched_yield();
 	list_decoders(); /* The keeper reads the policy meanwhile. */
 	int children = watch_children_or_die();
 	enter_sandbox_or_die(SANDBOX_SPAWNER);

@@ -4,13 +4,13 @@ library_sources = files(
   'status.c', 'write.c',
 )
 
-# A small read or write is a dozen tiny calls across files, which only the linker can inline.
-# Whatever takes the library's objects in must link with this too.
+# A small read or write is a dozen tiny calls across files, which only the linker can inline. Some
+# are the ring's, so the library has its own build of that file. Whatever takes the library's objects
+# in must link with these arguments too.
 lto = cc.links('int main(void) { return 0; }', args: '-flto', name: '-flto') ? ['-flto'] : []
 libtlssep = shared_library(
-  'tlssep', library_sources, channel_sources,
-  include_directories: includes,
-  dependencies: threads,
+  'tlssep', library_sources, '../channel/ring.c',
+  dependencies: [channel_dep, threads],
   c_args: lto,
   gnu_symbol_visibility: 'hidden',
   link_args: [lto, '-Wl,--version-script=' + meson.current_source_dir() / 'tlssep.map'],

@@ -217,6 +217,7 @@ def test_the_keeper_does_not_wait_to_refuse_a_signing_socket(init, leaf):
     before = own_sockets()
     context = init(**leaf.as_server, signing=True)
     (fd,) = own_sockets() - before
+    context.open_key()  # The spawner takes no socket until the keeper has finished its start.
     (keeper,) = decorator_processes(context.config.path, "keeper")
     protocol = (SOURCE / "channel/protocol.h").read_text()
     version = int(protocol.split("#define PROTOCOL_VERSION ")[1].split()[0])

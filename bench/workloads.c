@@ -106,6 +106,7 @@ static void stalled_server(void)
 	struct peer *peers = open_peers();
 	bool moved = true;
 
+	take_message(&peers[0], 1);
 	for (size_t i = 0; i < settings.connections; i++)
 		conn_nonblock(peers[i].conn);
 	while (moved) {
@@ -119,6 +120,19 @@ static void stalled_server(void)
 	/* These connections cannot be closed in good order. */
 	await_driver();
 	exit(0);
+}
+
+static void stalled_client(void)
+{
+	connect_once();
+	timing_begin();
+
+	struct peer *peers = open_peers();
+
+	/* Until now, more bytes could have come in one read with the last greeting. */
+	put_message(&peers[0], 1);
+	timing_end();
+	close_peers(peers);
 }
 
 /* facts: asks count times for version, cipher, group and resumption. The server is idle's. */
@@ -159,7 +173,7 @@ const struct workload *workload_prepare(const char *name)
 		{ "stream", stream_server, stream_client },
 		{ "connects", connects_server, connects_client },
 		{ "idle", idle_server, idle_client },
-		{ "stalled", stalled_server, idle_client },
+		{ "stalled", stalled_server, stalled_client },
 		{ "requests", requests_server, requests_client },
 		{ "facts", idle_server, facts_client },
 		{ "contexts", contexts_server, contexts_client },

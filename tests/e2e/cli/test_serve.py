@@ -357,15 +357,21 @@ def test_commands_wait_their_turn_whatever_other_child_ends(serve, client):
     assert b"." + read_all(first) == read_all(third) == b"." + GREETING
 
 
-def test_a_newcomer_does_not_pass_a_waiting_client(serve, client):
+@pytest.mark.parametrize("attempt", range(5))
+def test_a_newcomer_does_not_pass_a_waiting_client(serve, client, attempt):
+    """The newcomer's chance lasts only until the proxy's next sweep, so it gets several."""
     proxy = serve("--max-commands", 1, "--", "sh", "-c", "echo $$; exec head -n1")
-    first, newcomer, waiting = proxy.tls(client), proxy.plain(), proxy.tls(client)
-    command = Path(f"/proc/{int(first.recv(100))}/stat")
-    proxy.process.send_signal(signal.SIGSTOP)
+    first = proxy.tls(client)
+    command = Path(f"/proc/{int(first.recv(100))}")
+    newcomer, waiting = proxy.plain(), proxy.tls(client)
+    # A client's handshake ends before the proxy hears of it. Once the proxy has logged a later
+    # client's failure, it has also queued this one.
+    proxy.plain().sendall(b"This is not a hello.")
+    wait_until(lambda: proxy.log, "the failure to be logged")
+
     first.sendall(GREETING)
-    wait_until(lambda: ") Z " in command.read_text(), "the command to exit")
+    wait_until(lambda: not command.exists(), "the proxy to reap the command")
     proxy.cleanup.enter_context(client.wrap(newcomer))
-    proxy.process.send_signal(signal.SIGCONT)
     assert waiting.recv(100)
 
 
